@@ -1,0 +1,64 @@
+/* libmoejit-checkpoint: the experts of a Hugging Face folder or a GGUF file.
+ *
+ * Files are mapped, not read, so loading takes host memory for the expert in hand only. An open
+ * checkpoint is never modified, and threads may share it. Errors go to moejit_last_error(). */
+#ifndef MOEJIT_CHECKPOINT_H
+#define MOEJIT_CHECKPOINT_H
+
+#include <moejit/pack.h>
+
+typedef struct moejit_checkpoint moejit_checkpoint;
+
+/* `path` is a folder with config.json and safetensors, or a GGUF file (any one of a split). */
+MOEJIT_API moejit_status moejit_checkpoint_open(const char *path, moejit_checkpoint **checkpoint);
+MOEJIT_API void moejit_checkpoint_close(moejit_checkpoint *checkpoint);
+
+typedef struct moejit_checkpoint_info {
+    uint32_t struct_size;
+    uint32_t layers; /* dense ones included */
+    uint32_t experts, top_k;
+    uint32_t hidden, intermediate; /* an expert's input size and width */
+    uint32_t activation_type;      /* the model's own: bf16, f16 or f32 */
+    uint32_t interleaved;          /* 1 if the rows of MOEJIT_GATE_UP alternate, gate first */
+    const char *architecture;      /* lives as long as the checkpoint */
+} moejit_checkpoint_info;
+
+MOEJIT_API moejit_status moejit_checkpoint_query(const moejit_checkpoint *checkpoint,
+                                                 moejit_checkpoint_info *info);
+
+/* 1 if the layer has experts; 0 if it is dense or past the last. */
+MOEJIT_API int32_t moejit_checkpoint_has_experts(const moejit_checkpoint *checkpoint,
+                                                 uint32_t layer);
+
+typedef enum moejit_projection {
+    MOEJIT_GATE_UP = 0, /* both in one matrix; unsupported where they can't share a format */
+    MOEJIT_DOWN = 1,
+    MOEJIT_GATE = 2, /* alone; unsupported where the checkpoint stores them as one tensor */
+    MOEJIT_UP = 3,
+} moejit_projection;
+
+/* Checks every expert's tensors, and describes the packed matrix that they share. */
+MOEJIT_API moejit_status moejit_checkpoint_matrix(const moejit_checkpoint *checkpoint,
+                                                  uint32_t layer, uint32_t projection,
+                                                  moejit_matrix *matrix);
+
+typedef struct moejit_load_args {
+    uint32_t struct_size;
+    uint32_t layer, projection;
+    uint32_t first_expert;
+    uint32_t expert_count; /* default: all the rest */
+    uint32_t reserved;
+    void *packed; /* gets the experts, moejit_matrix_bytes() apart */
+    uint64_t packed_bytes;
+    moejit_context *context; /* if set, `packed` is device memory, and the GPU does the packing */
+} moejit_load_args;
+
+/* Packs experts, and returns when they are in place. */
+MOEJIT_API moejit_status moejit_checkpoint_load(const moejit_checkpoint *checkpoint,
+                                                const moejit_load_args *args);
+
+/* The projection's bias [experts, n], valid until the checkpoint closes; absent if it has none. */
+MOEJIT_API moejit_status moejit_checkpoint_bias(const moejit_checkpoint *checkpoint, uint32_t layer,
+                                                uint32_t projection, moejit_tensor *bias);
+
+#endif

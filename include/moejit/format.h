@@ -1,0 +1,62 @@
+/* How weights are quantized, and how an expert's matrix lies in memory. */
+#ifndef MOEJIT_FORMAT_H
+#define MOEJIT_FORMAT_H
+
+#include <moejit/core.h>
+
+/* With q a weight's code and s its group's scale: */
+typedef enum moejit_zero {
+    MOEJIT_ZERO_NONE = 0,   /* s * value(q) */
+    MOEJIT_ZERO_INT = 1,    /* s * (q - z), where z is a u8 */
+    MOEJIT_ZERO_FLOAT = 2,  /* s * (q - z), where z has the scale's type */
+    MOEJIT_ZERO_OFFSET = 3, /* s * q + z, where z has the scale's type */
+} moejit_zero;
+
+enum {
+    /* Each row is also multiplied by an f32: a per-row, per-tensor or global scale. */
+    MOEJIT_FORMAT_FACTOR = 1,
+    /* Groups are runs of a permutation of K, which each expert carries. */
+    MOEJIT_FORMAT_ACT_ORDER = 2,
+};
+
+/* Scales of type u8 or i8 are GGUF's K-quants: each is multiplied by an f16 that this many weights
+ * share, and so is each offset. */
+#define MOEJIT_SUPER_GROUP 256
+
+typedef struct moejit_format {
+    uint32_t element;     /* a moejit_type */
+    uint32_t scale;       /* a moejit_type; none if the groups have no scales */
+    uint32_t group;       /* weights along K per group, a multiple of 16; 0 is the whole row */
+    uint32_t zero;        /* a moejit_zero */
+    uint32_t flags;       /* MOEJIT_FORMAT_* */
+    uint32_t reserved[3]; /* zero */
+} moejit_format;
+
+#define MOEJIT_FORMAT_NAME_SIZE 64
+
+/* Reads a name such as "int4-g128", "mxfp4", "q4_k" or "int8-g64-f16-zp": docs/formats.md. */
+MOEJIT_API moejit_status moejit_format_parse(const char *name, moejit_format *format);
+
+/* Writes the name that moejit_format_parse() reads back. */
+MOEJIT_API moejit_status moejit_format_name(const moejit_format *format,
+                                            char name[MOEJIT_FORMAT_NAME_SIZE]);
+
+/* Store the layout beside packed weights that you keep: later releases add ids, and keep these. */
+typedef enum moejit_layout {
+    MOEJIT_LAYOUT_ROW_MAJOR = 1, /* bf16 or f16 [n, k], read where it lies */
+    MOEJIT_LAYOUT_PACKED_V1 = 2, /* from moejit_pack(), for 16- and 32-bit activations */
+} moejit_layout;
+
+/* One expert's weights W, for y = x * transpose(W). */
+typedef struct moejit_matrix {
+    moejit_format format;
+    uint32_t layout;      /* a moejit_layout */
+    uint32_t n, k;        /* output features, input features */
+    uint32_t reserved[5]; /* zero */
+} moejit_matrix;
+
+/* The size of one expert, or 0 with a message if the matrix is not valid. A packed expert is one
+ * relocatable range of bytes, a multiple of 16. */
+MOEJIT_API uint64_t moejit_matrix_bytes(const moejit_matrix *matrix);
+
+#endif

@@ -1,0 +1,96 @@
+/* The grouped GEMM. For each row r that the grouping gives to an expert e:
+ *
+ *     output[r] = router_weights[r] * (input[r] * transpose(W[e]) + bias[e])
+ *
+ * Sums are kept in f32. One config gives the same bits on every run. */
+#ifndef MOEJIT_GEMM_H
+#define MOEJIT_GEMM_H
+
+#include <moejit/format.h>
+#include <moejit/plan.h>
+
+/* How rows reach their experts. All of it is read on the device, and values out of range never
+ * cause an access outside the buffers. */
+typedef enum moejit_grouping {
+    /* `sorted` from moejit_sort(), for the same tokens. Routes with invalid ids get zeros. */
+    MOEJIT_GROUPING_SORTED = 0,
+    /* Rows are in expert order already, and `offsets[experts]` holds each expert's end.
+     * Rows past the last end are left unwritten. */
+    MOEJIT_GROUPING_OFFSETS = 1,
+    /* Your own list: expert e has `counts[e]` entries of `routes`, from `offsets[e]` on.
+     * Routes that no expert has are left unwritten. */
+    MOEJIT_GROUPING_LISTS = 2,
+} moejit_grouping;
+
+/* Which row of a matrix belongs to a route. MOEJIT_GROUPING_OFFSETS has positions only. */
+typedef enum moejit_rows {
+    MOEJIT_ROWS_DEFAULT = 0,  /* by token for the input, by route for the output */
+    MOEJIT_ROWS_TOKEN = 1,    /* route / top_k; input only */
+    MOEJIT_ROWS_ROUTE = 2,    /* token * top_k + slot */
+    MOEJIT_ROWS_POSITION = 3, /* the route's place in the sorted list */
+} moejit_rows;
+
+typedef struct moejit_gemm_desc {
+    uint32_t struct_size;
+    uint32_t experts;
+    moejit_matrix weights;
+    uint32_t top_k;          /* default 1; a run has tokens * top_k rows */
+    uint32_t max_tokens;     /* bounds runs and what a warm call covers; default: no bound */
+    uint32_t input_type;     /* bf16 (the default), f16 or f32 */
+    uint32_t output_type;    /* bf16, f16 or f32; default: the input's */
+    uint32_t bias_type;      /* bf16, f16 or f32; default: no bias */
+    uint32_t router_weights; /* 1 if runs pass them */
+    uint32_t grouping;       /* a moejit_grouping */
+    uint32_t index_type;     /* of `offsets` and `counts`: i32 (the default) or i64 */
+    uint32_t input_rows;     /* a moejit_rows */
+    uint32_t output_rows;    /* a moejit_rows */
+    /* What a run's pointers and strides are multiples of: a power of two up to 16. The default is
+     * what dense rows have. Input below 16 costs a copy to the workspace. */
+    uint32_t input_alignment, output_alignment;
+    uint32_t weight_alignment; /* packed weights always need 16 */
+    /* Ascending token counts that end the buckets, at most 32; default: the powers of two. */
+    uint32_t bucket_count;
+    const uint32_t *buckets;
+    /* Skips tuning: a family with any of its knobs, such as "generic" or "hopper,rows=64". */
+    const char *config;
+} moejit_gemm_desc;
+
+/* All pointers are device memory that must outlive the work. */
+typedef struct moejit_gemm_args {
+    uint32_t struct_size;
+    uint32_t tokens; /* 0 is valid and launches nothing */
+    const void *weights;
+    uint64_t expert_stride;     /* every stride defaults to dense */
+    uint64_t weight_row_stride; /* MOEJIT_LAYOUT_ROW_MAJOR only */
+    const void *input;          /* rows of k */
+    uint64_t input_stride;
+    void *output; /* rows of n; must not overlap the input */
+    uint64_t output_stride;
+    const void *bias; /* [experts, n] */
+    uint64_t bias_stride;
+    const float *router_weights; /* [tokens * top_k], by route */
+    const void *sorted;
+    const void *offsets, *counts;
+    const int32_t *routes;    /* [tokens * top_k] */
+    uint64_t min_rows;        /* experts with fewer rows are skipped, their output left as it is */
+    void *workspace;          /* aligned to 16 bytes; may hold garbage */
+    uint64_t workspace_bytes; /* at least moejit_plan_workspace_bytes() */
+    void *stream;             /* a CUstream or cudaStream_t */
+} moejit_gemm_args;
+
+/* MOEJIT_OK if moejit_gemm_plan() would accept the descriptor; else why not. Compiles nothing. */
+MOEJIT_API moejit_status moejit_gemm_supported(moejit_context *context,
+                                               const moejit_gemm_desc *desc);
+
+/* Copies the descriptor, and compiles nothing yet. The plan must not outlive the context. */
+MOEJIT_API moejit_status moejit_gemm_plan(moejit_context *context, const moejit_gemm_desc *desc,
+                                          moejit_plan **plan);
+
+/* Enqueues one grouped GEMM.
+ *
+ * A bucket's first run may compile, and tune on scratch data of its own, after waiting for
+ * `stream`. Inside a graph capture it never tunes: the bucket runs its default until a run outside
+ * one. moejit_plan_warm() does all that ahead of time. */
+MOEJIT_API moejit_status moejit_gemm(moejit_plan *plan, const moejit_gemm_args *args);
+
+#endif

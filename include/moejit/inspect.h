@@ -1,0 +1,77 @@
+/* Seeing which kernels a plan runs, and what is inside them. */
+#ifndef MOEJIT_INSPECT_H
+#define MOEJIT_INSPECT_H
+
+#include <moejit/plan.h>
+
+#define MOEJIT_CONFIG_SIZE 128
+#define MOEJIT_KEY_SIZE 33
+
+/* Where a bucket's config comes from. */
+typedef enum moejit_choice {
+    MOEJIT_CHOICE_DEFAULT = 0,
+    MOEJIT_CHOICE_EXPLICIT = 1,
+    MOEJIT_CHOICE_STORED = 2, /* a winner from the cache */
+    MOEJIT_CHOICE_TUNED = 3,  /* a winner found by this plan */
+} moejit_choice;
+
+typedef struct moejit_bucket_info {
+    uint32_t struct_size;
+    uint32_t tokens;       /* the bucket's bound, at which it is tuned */
+    uint32_t choice;       /* a moejit_choice */
+    uint32_t kernel_count; /* launches per run, at most */
+    char config[MOEJIT_CONFIG_SIZE];
+} moejit_bucket_info;
+
+/* What the bucket of `tokens` runs or, before its first use, would run without tuning.
+ * With no device, that is the winner stored by any GPU of the context's architecture. */
+MOEJIT_API moejit_status moejit_plan_query(moejit_plan *plan, uint32_t tokens,
+                                           moejit_bucket_info *info);
+
+typedef enum moejit_kernel_state {
+    MOEJIT_KERNEL_UNSEEN = 0, /* the context has not needed it yet */
+    MOEJIT_KERNEL_COMPILED = 1,
+    MOEJIT_KERNEL_CACHED = 2,
+} moejit_kernel_state;
+
+typedef struct moejit_kernel_info {
+    uint32_t struct_size;
+    uint32_t state; /* a moejit_kernel_state */
+    uint32_t threads;
+    uint32_t shared_bytes;
+    char name[160]; /* the symbol, as a profiler shows it */
+    char key[MOEJIT_KEY_SIZE];
+} moejit_kernel_info;
+
+/* Describes launch `index` of that bucket. The op's main kernel is the last. */
+MOEJIT_API moejit_status moejit_plan_kernel(moejit_plan *plan, uint32_t tokens, uint32_t index,
+                                            moejit_kernel_info *info);
+
+/* Config `index` of those that tuning would try; 0 is the default. "" past the last. */
+MOEJIT_API moejit_status moejit_plan_candidate(moejit_plan *plan, uint32_t tokens, uint32_t index,
+                                               char config[MOEJIT_CONFIG_SIZE]);
+
+typedef enum moejit_emit {
+    MOEJIT_EMIT_PTX = 0,
+    MOEJIT_EMIT_SOURCE = 1, /* the #defines and templates, as one file */
+    MOEJIT_EMIT_CUBIN = 2,
+    MOEJIT_EMIT_STATS = 3, /* lines of "name: value": registers, spills, shared memory */
+} moejit_emit;
+
+typedef struct moejit_dump_args {
+    uint32_t struct_size;
+    uint32_t emit; /* a moejit_emit */
+    /* Either a launch of a plan's bucket, which is compiled if need be... */
+    moejit_plan *plan;
+    uint32_t tokens, index;
+    /* ...or the key of a kernel in the cache, which needs no NVRTC. */
+    const char *key;
+    uint32_t lineinfo; /* 1 maps a plan's PTX to lines of the templates */
+    uint32_t reserved;
+} moejit_dump_args;
+
+/* `*data` gets `*bytes` bytes and a final NUL; release it with free(). */
+MOEJIT_API moejit_status moejit_dump(moejit_context *context, const moejit_dump_args *args,
+                                     void **data, uint64_t *bytes);
+
+#endif

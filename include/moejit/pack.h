@@ -1,0 +1,95 @@
+/* Packing: from a checkpoint's own tensors to the one layout that every kernel reads, and back. */
+#ifndef MOEJIT_PACK_H
+#define MOEJIT_PACK_H
+
+#include <moejit/context.h>
+#include <moejit/format.h>
+
+/* A dense row-major tensor. It is absent while `data` is NULL. */
+typedef struct moejit_tensor {
+    const void *data;
+    const char *name; /* for messages; may be NULL */
+    uint32_t type;    /* a moejit_type */
+    uint32_t rank;    /* at most 4 */
+    uint64_t shape[4];
+} moejit_tensor;
+
+/* Whose tensors these are. docs/formats.md lists each one's tensors and options. */
+typedef enum moejit_origin {
+    MOEJIT_ORIGIN_COMPRESSED_TENSORS = 1, /* pack-quantized integers */
+    MOEJIT_ORIGIN_UNQUANTIZED = 2,        /* bf16 or f16 [n, k] */
+    MOEJIT_ORIGIN_UNQUANTIZED_KN = 3,     /* bf16 or f16 [k, n] */
+    MOEJIT_ORIGIN_GPTQ_V1 = 4,
+    MOEJIT_ORIGIN_GPTQ_V2 = 5,
+    MOEJIT_ORIGIN_AWQ = 6, /* the GEMM layout */
+    MOEJIT_ORIGIN_HQQ = 7,
+    MOEJIT_ORIGIN_ONNX_MATMUL_NBITS = 8,
+    MOEJIT_ORIGIN_ONNX_QMOE = 9,
+    MOEJIT_ORIGIN_FP8 = 10,   /* with float scales, or E8M0 ones (MXFP8) */
+    MOEJIT_ORIGIN_MXFP4 = 11, /* gpt-oss and compressed-tensors */
+    MOEJIT_ORIGIN_NVFP4_MODELOPT = 12,
+    MOEJIT_ORIGIN_NVFP4_COMPRESSED_TENSORS = 13,
+    MOEJIT_ORIGIN_GGUF = 14,
+} moejit_origin;
+
+#define MOEJIT_ALL_ROWS UINT32_MAX
+
+/* One matrix as its maker stored it. An option or a tensor that the origin lacks is refused. */
+typedef struct moejit_source {
+    uint32_t struct_size;
+    uint32_t origin; /* a moejit_origin */
+    uint32_t n, k;
+    uint32_t bits;       /* of integer codes */
+    uint32_t group;      /* weights along K per scale; 0 is the whole row */
+    uint32_t block_rows; /* FP8: rows per scale, or MOEJIT_ALL_ROWS; default 1 */
+    uint32_t swizzled;   /* FP8: 1 if the scales are in the 32_4_4 swizzle */
+    uint32_t ggml_type;  /* GGUF: the tensor's type id */
+    uint32_t hqq_axis0;  /* HQQ: 1 if quantized along axis 0, which is refused */
+    moejit_tensor codes, scales, zeros;
+    moejit_tensor group_index;  /* act-order: i32 [k] */
+    moejit_tensor global_scale; /* NVFP4 */
+} moejit_source;
+
+#define MOEJIT_MAX_PARTS 2
+
+/* Checks the parts, which are stacked along N (gate, then up), and describes the packed matrix.
+ * Reads no tensor's data, so any `group_index` means act-order: leave out one that is in order. */
+MOEJIT_API moejit_status moejit_describe(const moejit_source *parts, uint32_t count,
+                                         moejit_matrix *matrix);
+
+typedef struct moejit_pack_args {
+    uint32_t struct_size;
+    uint32_t part_count; /* default 1 */
+    const moejit_source *parts;
+    void *packed;          /* must not overlap the tensors */
+    uint64_t packed_bytes; /* at least moejit_matrix_bytes() */
+    /* NULL packs host memory on this thread. A context packs device memory, to the same bytes, on
+     * `stream`; it waits for the stream only to read a `group_index`. */
+    moejit_context *context;
+    void *stream;
+} moejit_pack_args;
+
+/* Packs one expert, into the matrix that moejit_describe() gives for the same parts. */
+MOEJIT_API moejit_status moejit_pack(const moejit_pack_args *args);
+
+/* The plain form of any format: dense host arrays, with G groups and S super-groups in a row.
+ * Arrays that the format lacks are ignored. */
+typedef struct moejit_plain {
+    uint32_t struct_size;
+    uint32_t reserved;
+    void *codes;            /* [n, k]: a byte each, or two for 16-bit elements */
+    void *scales;           /* [n, G] */
+    void *zeros;            /* [n, G] */
+    uint16_t *super_scales; /* f16 [n, S] */
+    uint16_t *super_zeros;  /* f16 [n, S] */
+    float *factors;         /* [n] */
+    int32_t *group_index;   /* [k]: each column's group */
+} moejit_plain;
+
+/* Both work on host memory, and each undoes the other. */
+MOEJIT_API moejit_status moejit_pack_plain(const moejit_matrix *matrix, const moejit_plain *plain,
+                                           void *packed, uint64_t packed_bytes);
+MOEJIT_API moejit_status moejit_unpack(const moejit_matrix *matrix, const void *packed,
+                                       uint64_t packed_bytes, const moejit_plain *plain);
+
+#endif

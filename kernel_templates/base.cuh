@@ -1,0 +1,104 @@
+// Short names and small helpers for every template.
+#pragma once
+
+#include "portable.h"
+
+using u8 = uint8_t;
+using u16 = uint16_t;
+using u32 = uint32_t;
+using i64 = int64_t;
+using u64 = uint64_t;
+
+#define DEV __device__ __forceinline__
+#define UNROLLED_FOR _Pragma("unroll") for
+
+constexpr u32 ALL_LANES = ~0u;
+
+// Spelled as the library spells them in #defines.
+enum class Type {
+    none,
+    bf16,
+    f16,
+    f32,
+    e4m3,
+    e2m1,
+    e8m0,
+    u8,
+    i8,
+    i32,
+    u32,
+    i64,
+    int1,
+    int2,
+    int4,
+    int5,
+    int6,
+    int8
+};
+
+template <Type T>
+constexpr int BYTES = T == Type::none                     ? 0
+                      : T == Type::f32                    ? 4
+                      : T == Type::bf16 || T == Type::f16 ? 2
+                                                          : 1;
+
+template <bool FIRST, class A, class B> struct Choose {
+    using Result = A;
+};
+template <class A, class B> struct Choose<false, A, B> {
+    using Result = B;
+};
+template <bool FIRST, class A, class B> using Either = typename Choose<FIRST, A, B>::Result;
+
+// Hands a lambda a compile-time number.
+template <int VALUE> struct Constant {
+    static constexpr int value = VALUE;
+};
+
+template <class T> DEV constexpr T smaller(T a, T b)
+{
+    return a < b ? a : b;
+}
+
+template <class T> DEV constexpr T larger(T a, T b)
+{
+    return a > b ? a : b;
+}
+
+template <class T> DEV constexpr T clamp(T value, T low, T high)
+{
+    return smaller(larger(value, low), high);
+}
+
+DEV constexpr int ceil_div(u32 a, u32 b)
+{
+    return int((a + b - 1) / b);
+}
+
+DEV int lane_id()
+{
+    return int(threadIdx.x % 32);
+}
+
+// The shuffle tells the compiler that the value is uniform across the warp.
+DEV int warp_id()
+{
+    return __shfl_sync(ALL_LANES, int(threadIdx.x / 32), 0);
+}
+
+// The sum of `value` over this lane and those below it.
+DEV int warp_prefix_sum(int value)
+{
+    UNROLLED_FOR (int distance = 1; distance < 32; distance *= 2) {
+        const int below = __shfl_up_sync(ALL_LANES, value, distance);
+        value += lane_id() >= distance ? below : 0;
+    }
+    return value;
+}
+
+// Registers that move to and from memory in the widest accesses that their size allows.
+template <int COUNT> struct alignas(COUNT % 4 == 0 ? 16 : COUNT % 2 == 0 ? 8 : 4) Words {
+    u32 at[COUNT];
+};
+template <> struct Words<0> {
+};

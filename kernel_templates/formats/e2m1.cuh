@@ -1,0 +1,26 @@
+// The 4-bit floats of MXFP4 and NVFP4.
+#pragma once
+
+#include "formats/decoder.cuh"
+
+// With its bits at the low end of a wider float's exponent, a small float keeps its value but for
+// the difference in bias, subnormals included.
+template <> struct Decoder<Type::e2m1> : NoZeroPoint {
+    static constexpr int BITS = 4;
+
+    // Undoes mj_place_code(): the sign goes to bit 15, the magnitude to bits 8 to 6.
+    static DEV u32 gather(u32 word, int field)
+    {
+        if (field < 3)
+            return word << 3 * field & 0x81c081c0;
+        return and_or<0x00c000c0>(word >> 4, and_or<0x01000100>(word >> 5, word << 1 & SIGNS));
+    }
+
+    template <class Pair> static DEV u32 pair(const u32 *words, int index, u32)
+    {
+        u32 bits = gather(words[index / 4], index % 4);
+        if constexpr (Pair::TYPE == Type::f16)
+            bits = and_or<0x0e000e00>(bits << 3, bits & SIGNS);
+        return multiply<Pair>(bits, power_of_two<Pair>(Pair::BIAS - 1));
+    }
+};

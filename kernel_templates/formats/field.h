@@ -1,0 +1,65 @@
+/* Where a checkpoint keeps a value, as data. Every maker's layout fits one rule: write the row and
+ * the column in a mixed radix, and give each digit a stride in bits. So one packer reads them all.
+ */
+#pragma once
+
+#include "portable.h"
+
+enum { MJ_DIGITS = 4 };
+
+typedef struct mj_digit {
+    uint64_t stride;
+    uint32_t radix; /* 0 on the last digit, which takes what is left */
+} mj_digit;
+
+typedef struct mj_axis {
+    mj_digit digits[MJ_DIGITS];
+} mj_axis;
+
+typedef struct mj_field {
+    const uint8_t *data; /* NULL reads as 0 */
+    uint64_t first_bit;
+    mj_axis row, column;
+    uint32_t bits;        /* fewer than 8 stay within a byte; more are whole bytes, unaligned */
+    uint32_t word_addend; /* added to the 32-bit word around the value before reading it */
+    uint32_t flip;        /* XORed into the value */
+} mj_field;
+
+MJ_PORTABLE uint64_t mj_axis_offset(const mj_axis *axis, uint32_t index)
+{
+    uint64_t offset = 0;
+    const mj_digit *digit = axis->digits;
+    for (; digit->radix; digit++) {
+        offset += index % digit->radix * digit->stride;
+        index /= digit->radix;
+    }
+    return offset + index * digit->stride;
+}
+
+MJ_PORTABLE uint32_t mj_load_bytes(const uint8_t *from, uint32_t count)
+{
+    uint32_t value = 0;
+    for (uint32_t i = 0; i < count; i++)
+        value |= (uint32_t)from[i] << 8 * i;
+    return value;
+}
+
+/* Ignores `word_addend`, which codes never have. */
+MJ_PORTABLE uint32_t mj_field_at(const mj_field *field, uint64_t bit)
+{
+    if (field->bits > 8)
+        return mj_load_bytes(field->data + bit / 8, field->bits / 8) ^ field->flip;
+    return (field->data[bit / 8] >> bit % 8 & ((1u << field->bits) - 1)) ^ field->flip;
+}
+
+MJ_PORTABLE uint32_t mj_field_read(const mj_field *field, uint32_t row, uint32_t column)
+{
+    if (!field->data)
+        return 0;
+    const uint64_t bit = field->first_bit + mj_axis_offset(&field->row, row) +
+                         mj_axis_offset(&field->column, column);
+    if (!field->word_addend)
+        return mj_field_at(field, bit);
+    const uint32_t word = mj_load_bytes(field->data + bit / 32 * 4, 4) + field->word_addend;
+    return word >> bit % 32 & ((1u << field->bits) - 1);
+}

@@ -1,0 +1,60 @@
+// Unsigned codes of 1 to 8 bits, less a zero point.
+#pragma once
+
+#include "formats/decoder.cuh"
+
+// A code in the mantissa of 2^MANTISSA reads as that power plus the code, so one subtraction
+// removes the power and the zero point. Scaling before it would round.
+template <int CODE_BITS> struct IntegerDecoder {
+    static constexpr int BITS = CODE_BITS;
+    static constexpr int LOW = BITS == 5 || BITS == 6 ? 4 : BITS, HIGH = BITS - LOW;
+
+    template <class Pair> static constexpr u32 POWER = power_of_two<Pair>(Pair::MANTISSA);
+    template <class Pair> static constexpr bool FITS = BITS <= Pair::MANTISSA;
+
+    template <class Pair> static DEV u32 zero_term(u32 zero)
+    {
+        if constexpr (FITS<Pair>)
+            return (SIGNS | POWER<Pair>)+zero * 0x10001;
+        else
+            return Pair::pack(128 - float(zero), 128 - float(zero));
+    }
+
+    // Moves a pair's field of one plane to bit TO of each half.
+    template <int WIDTH, int TO> static DEV u32 field(const u32 *plane, int index)
+    {
+        const int from = index * WIDTH % 16;
+        const u32 word = plane[index * WIDTH / 16];
+        return from >= TO ? word >> (from - TO) : word << (TO - from);
+    }
+
+    template <class Pair> static DEV u32 pair(const u32 *words, int index, u32 term)
+    {
+        const u32 low = field<LOW, 0>(words, index);
+        if constexpr (FITS<Pair>) {
+            u32 biased = and_or<both_halves((1 << LOW) - 1)>(low, POWER<Pair>);
+            if constexpr (HIGH > 0)
+                biased = and_or<both_halves(((1 << HIGH) - 1) << LOW)>(
+                    field<HIGH, LOW>(words + LOW, index), biased);
+            return add<Pair>(biased, term);
+        } else {
+            // bf16 has room for 7 bits. The eighth picks what to subtract: 128 if set, else 256.
+            const u32 biased = and_or<0x007f007f>(low, POWER<Pair>);
+            const u32 centered = add<Pair>(biased, (~low & 0x00800080) | SIGNS | POWER<Pair>);
+            return add<Pair>(centered, term);
+        }
+    }
+};
+
+template <> struct Decoder<Type::int1> : IntegerDecoder<1> {
+};
+template <> struct Decoder<Type::int2> : IntegerDecoder<2> {
+};
+template <> struct Decoder<Type::int4> : IntegerDecoder<4> {
+};
+template <> struct Decoder<Type::int5> : IntegerDecoder<5> {
+};
+template <> struct Decoder<Type::int6> : IntegerDecoder<6> {
+};
+template <> struct Decoder<Type::int8> : IntegerDecoder<8> {
+};

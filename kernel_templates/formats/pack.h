@@ -1,0 +1,191 @@
+/* Packing one unit. The CPU and the GPU both run this code, so they write the same bytes.
+ *
+ * `threads` threads share each of the three phases, with a barrier between phases. */
+#pragma once
+
+#include "formats/field.h"
+#include "formats/layout.h"
+
+enum { MJ_PARTS = 2 };
+
+typedef enum mj_factor_kind {
+    MJ_FACTOR_F32,
+    MJ_FACTOR_F16,
+    MJ_FACTOR_BF16,
+    MJ_FACTOR_RECIPROCAL, /* of an f32 */
+} mj_factor_kind;
+
+/* One source matrix. A value in two fields has its low bits in the first. */
+typedef struct mj_part {
+    mj_field codes[2];                /* by row and column */
+    mj_field scales[2], zeros[2];     /* by row and group */
+    mj_field super_scale, super_zero; /* by row and super-group */
+    mj_field factor;                  /* by row */
+    uint32_t factor_kind;
+    uint32_t rows;
+} mj_part;
+
+typedef struct mj_pack_job {
+    mj_layout layout;
+    mj_part parts[MJ_PARTS]; /* stacked along N */
+    uint8_t *packed;         /* with act-order, holds its columns already */
+    uint32_t padding_code;   /* one that decodes to zero */
+} mj_pack_job;
+
+typedef struct mj_pack_scratch {
+    uint64_t row_bits[2][MJ_STRIP];
+    uint64_t column_bits[MJ_PARTS][2][MJ_MAX_UNIT_K];
+    uint16_t codes[MJ_STRIP][MJ_MAX_UNIT_K + 2]; /* padded against bank conflicts */
+} mj_pack_scratch;
+
+typedef struct mj_pack_worker {
+    const mj_pack_job *job;
+    mj_pack_scratch *scratch;
+    uint32_t strip, unit, thread, threads;
+} mj_pack_worker;
+
+typedef struct mj_source_row {
+    const mj_part *part;
+    uint32_t row;
+    bool exists;
+} mj_source_row;
+
+MJ_PORTABLE mj_source_row mj_locate_row(const mj_pack_worker *w, uint32_t feature)
+{
+    const uint32_t row = w->strip * MJ_STRIP + feature, first = w->job->parts[0].rows;
+    const mj_source_row found = {&w->job->parts[row >= first], row >= first ? row - first : row,
+                                 row < w->job->layout.n};
+    return found;
+}
+
+/* Phase 1: a code's address is its row's plus its column's, so find each of those once. */
+MJ_PORTABLE void mj_pack_addresses(const mj_pack_worker *w)
+{
+    const mj_layout *layout = &w->job->layout;
+    for (uint32_t i = w->thread; i < 2 * MJ_STRIP; i += w->threads) {
+        const mj_source_row from = mj_locate_row(w, i / 2);
+        const mj_field *field = &from.part->codes[i % 2];
+        w->scratch->row_bits[i % 2][i / 2] =
+            field->first_bit + mj_axis_offset(&field->row, from.row);
+    }
+    for (uint32_t i = w->thread; i < layout->unit_k; i += w->threads) {
+        uint32_t column = w->unit * layout->unit_k + i;
+        if (layout->columns_at && column < layout->k)
+            column = mj_load_bytes(w->job->packed + layout->columns_at + 4ul * column, 4);
+        for (uint32_t part = 0; part < MJ_PARTS; part++)
+            for (uint32_t plane = 0; plane < 2; plane++)
+                w->scratch->column_bits[part][plane][i] =
+                    mj_axis_offset(&w->job->parts[part].codes[plane].column, column);
+    }
+}
+
+/* Phase 2: read the unit's codes. */
+MJ_PORTABLE void mj_pack_gather(const mj_pack_worker *w)
+{
+    const uint32_t unit_k = w->job->layout.unit_k, left = w->job->layout.k - w->unit * unit_k;
+    for (uint32_t feature = 0; feature < MJ_STRIP; feature++) {
+        const mj_source_row from = mj_locate_row(w, feature);
+        const mj_field *low = &from.part->codes[0], *high = &from.part->codes[1];
+        const uint64_t *low_columns = w->scratch->column_bits[from.part - w->job->parts][0];
+        const uint64_t *high_columns = w->scratch->column_bits[from.part - w->job->parts][1];
+        for (uint32_t i = w->thread; i < unit_k; i += w->threads) {
+            uint32_t code = w->job->padding_code;
+            if (from.exists && i < left) {
+                code = mj_field_at(low, w->scratch->row_bits[0][feature] + low_columns[i]);
+                if (high->data)
+                    code |= mj_field_at(high, w->scratch->row_bits[1][feature] + high_columns[i])
+                            << low->bits;
+            }
+            w->scratch->codes[feature][i] = (uint16_t)code;
+        }
+    }
+}
+
+MJ_PORTABLE void mj_store_bytes(uint8_t *to, uint32_t value, uint32_t count)
+{
+    for (uint32_t i = 0; i < count; i++)
+        to[i] = (uint8_t)(value >> 8 * i);
+}
+
+/* Writes bits [shift, shift + bits) of one lane's codes. Slices are numbered through the unit. */
+MJ_PORTABLE void mj_pack_plane(const mj_pack_worker *w, uint8_t *plane, uint32_t slice,
+                               uint32_t lane, uint32_t shift, uint32_t bits)
+{
+    const mj_layout *layout = &w->job->layout;
+    const uint32_t mask = (1u << bits) - 1;
+    for (uint32_t word = 0, pair = 0; word < bits; word++) {
+        uint32_t value = 0;
+        for (uint32_t field = 0; field * bits < 16; field++, pair++) {
+            const uint16_t *two =
+                &w->scratch->codes[mj_pair_feature(slice % 2, lane, pair)]
+                                  [slice / 2 * MJ_CHUNK + mj_pair_column(lane, pair)];
+            value |= mj_place_code(layout, bits, two[0] >> shift & mask, field) |
+                     mj_place_code(layout, bits, two[1] >> shift & mask, field) << 16;
+        }
+        mj_store_bytes(plane + mj_word_at(bits, lane, word), value, 4);
+    }
+}
+
+MJ_PORTABLE uint32_t mj_read_split(const mj_field *two, uint32_t row, uint32_t column)
+{
+    const uint32_t low = mj_field_read(&two[0], row, column);
+    return two[1].data ? low | mj_field_read(&two[1], row, column) << two[0].bits : low;
+}
+
+MJ_PORTABLE uint32_t mj_read_factor(mj_source_row from)
+{
+    const uint32_t bits = mj_field_read(&from.part->factor, from.row, 0);
+    switch (from.part->factor_kind) {
+    case MJ_FACTOR_F16: return mj_float_bits(mj_f16_float(bits));
+    case MJ_FACTOR_BF16: return bits << 16;
+    case MJ_FACTOR_RECIPROCAL: /* processors differ in the NaN that a division yields */
+        return (bits & 0x7fffffff) > 0x7f800000 ? bits : mj_float_bits(1 / mj_bits_float(bits));
+    default: return bits;
+    }
+}
+
+MJ_PORTABLE void mj_pack_scales(const mj_pack_worker *w, uint8_t *unit, uint32_t feature)
+{
+    const mj_layout *layout = &w->job->layout;
+    const mj_source_row from = mj_locate_row(w, feature);
+    const uint32_t first = w->unit * layout->unit_k;
+    for (uint32_t i = 0; i < layout->unit_k; i += layout->span) {
+        const bool real = from.exists && first + i < layout->k;
+        const uint32_t group = (first + i) / layout->group;
+        const uint64_t index = mj_scale_index(layout, feature, i);
+        mj_store_bytes(unit + layout->scales_at + index * layout->scale_bytes,
+                       real ? mj_read_split(from.part->scales, from.row, group) : 0,
+                       layout->scale_bytes);
+        mj_store_bytes(unit + layout->zeros_at + index * layout->zero_bytes,
+                       real ? mj_read_split(from.part->zeros, from.row, group) : 0,
+                       layout->zero_bytes);
+    }
+    if (layout->super_scales_at)
+        mj_store_bytes(
+            unit + layout->super_scales_at + 2ul * feature,
+            from.exists ? mj_field_read(&from.part->super_scale, from.row, first / 256) : 0, 2);
+    if (layout->super_zeros_at)
+        mj_store_bytes(
+            unit + layout->super_zeros_at + 2ul * feature,
+            from.exists ? mj_field_read(&from.part->super_zero, from.row, first / 256) : 0, 2);
+    if (layout->factors_at && w->unit == 0)
+        mj_store_bytes(w->job->packed + layout->factors_at + 4ul * (w->strip * MJ_STRIP + feature),
+                       from.exists ? mj_read_factor(from) : 0, 4);
+}
+
+/* Phase 3: write the unit. */
+MJ_PORTABLE void mj_pack_write(const mj_pack_worker *w)
+{
+    const mj_layout *layout = &w->job->layout;
+    const uint32_t low_bits = mj_low_plane_bits(layout->bits);
+    uint8_t *unit =
+        w->job->packed + ((uint64_t)w->strip * layout->units + w->unit) * layout->unit_bytes;
+    for (uint32_t i = w->thread; i < layout->unit_k / MJ_CHUNK * 2 * 32; i += w->threads) {
+        const uint32_t slice = i / 32, lane = i % 32;
+        uint8_t *planes = unit + 128ul * slice * layout->bits;
+        mj_pack_plane(w, planes, slice, lane, 0, low_bits);
+        mj_pack_plane(w, planes + 128ul * low_bits, slice, lane, low_bits, layout->bits - low_bits);
+    }
+    for (uint32_t feature = w->thread; feature < MJ_STRIP; feature += w->threads)
+        mj_pack_scales(w, unit, feature);
+}

@@ -1,0 +1,105 @@
+// The weight operand: an element's decoder under a scale scheme. Main loops see only Chunk.
+#pragma once
+
+#include "formats/e2m1.cuh"
+#include "formats/e4m3.cuh"
+#include "formats/integer.cuh"
+#include "formats/unquantized.cuh"
+#include "gemm/problem.cuh"
+
+enum class Zero { none, integer, fraction, offset };
+
+using Element = Decoder<Type::MJ_ELEMENT>;
+constexpr int BITS = Element::BITS;
+constexpr Type SCALE = Type::MJ_SCALE, ZERO_TYPE = Type::MJ_ZERO_TYPE;
+constexpr Zero ZERO = Zero::MJ_ZERO;
+constexpr bool HAS_SUPER = SCALE == Type::u8 || SCALE == Type::i8;
+constexpr bool HAS_OFFSET = ZERO == Zero::fraction || ZERO == Zero::offset;
+
+// A chunk has SPANS runs of K, each under one scale.
+constexpr int SPANS = MJ_SPAN < CHUNK ? CHUNK / MJ_SPAN : 1, SPAN_STEPS = STEPS / SPANS;
+
+// Scaling a span's f32 sums is exact, and cheaper for narrow tiles. Scaling the fragments rounds
+// each weight to Pair, but needs no second set of sums.
+constexpr bool SCALE_SUMS = MJ_SCALE_SUMS;
+
+// weight = scale * (value - zero) + offset. The zero is whole, so the difference is exact.
+struct Group {
+    float scale, offset;
+    u32 zero;
+};
+
+// One lane's share of a strip's chunk.
+struct Chunk {
+    u32 codes[2][BITS];
+    Words<SPANS * BYTES<SCALE>> scales; // [span][feature]
+    Words<SPANS * BYTES<ZERO_TYPE>> zeros;
+    Words<HAS_SUPER ? 2 : 0> super_scales;
+    Words<HAS_SUPER && HAS_OFFSET ? 2 : 0> super_zeros;
+
+    template <Type T, class Values, class Supers>
+    static DEV float value(const Values &values, const Supers &supers, int span, int feature)
+    {
+        if constexpr (T == Type::none)
+            return 1;
+        else if constexpr (sizeof supers == sizeof(Words<2>))
+            return widen<T>(values.at, 4 * span + feature) * widen<Type::f16>(supers.at, feature);
+        else
+            return widen<T>(values.at, 4 * span + feature);
+    }
+
+    template <Zero KIND = ZERO> DEV Group group(int span, int feature) const
+    {
+        Group out = {value<SCALE>(scales, super_scales, span, feature), 0, 1u << (BITS - 1)};
+        if constexpr (KIND == Zero::integer) {
+            out.zero = reinterpret_cast<const u32 *>(&zeros)[span] >> 8 * feature & 0xff;
+        } else if constexpr (KIND != Zero::none) {
+            const float stored = value<ZERO_TYPE>(zeros, super_zeros, span, feature);
+            // Fragments round the offset, so move all that can go into the whole-number zero.
+            if constexpr (!SCALE_SUMS) {
+                const float zero = KIND == Zero::fraction ? stored : __fdividef(-stored, out.scale);
+                out.zero = __float_as_uint(fminf(fmaxf(zero, 0), (1 << BITS) - 1) + 0x1p23f) & 0xff;
+            }
+            const float whole = __uint_as_float(0x4b000000 | out.zero) - 0x1p23f;
+            out.offset = KIND == Zero::fraction ? (whole - stored) * out.scale
+                                                : __fmaf_rn(whole, out.scale, stored);
+        }
+        return out;
+    }
+
+    template <Type T = SCALE> DEV u32 scale_pair(const Group &group, int span, int feature) const
+    {
+        if constexpr (T == Pair::TYPE)
+            return __byte_perm(reinterpret_cast<const u32 *>(&scales)[2 * span + feature / 2], 0,
+                               feature % 2 ? 0x3232 : 0x1010);
+        else
+            return Pair::pack(group.scale, group.scale);
+    }
+
+    // The A operand of one MMA. It is already scaled, unless SCALE_SUMS.
+    DEV void decode(u32 (&fragment)[4], int slice, int step) const
+    {
+        UNROLLED_FOR (int i = 0; i < 4; i++) {
+            const int span = step / SPAN_STEPS, feature = 2 * slice + i % 2;
+            const Group its = group(span, feature);
+            fragment[i] =
+                Element::pair<Pair>(codes[slice], 4 * step + i, Element::zero_term<Pair>(its.zero));
+            if constexpr (!SCALE_SUMS && SCALE != Type::none)
+                fragment[i] = Pair::fma(fragment[i], scale_pair(its, span, feature),
+                                        HAS_OFFSET ? Pair::pack(its.offset, its.offset) : SIGNS);
+        }
+    }
+
+    // With SCALE_SUMS, adds one MMA's sums over a span to the totals. `row_sums` are those of the
+    // lane's two rows of activations, which formats with an offset need.
+    DEV void accumulate(float *totals, const float *sums, const float *row_sums, int slice,
+                        int span) const
+    {
+        UNROLLED_FOR (int i = 0; i < 4; i++) {
+            const Group its = group(span, 2 * slice + i / 2);
+            totals[i] = __fmaf_rn(its.scale, sums[i], totals[i]);
+            if constexpr (HAS_OFFSET)
+                totals[i] = __fmaf_rn(its.offset, row_sums[i % 2], totals[i]);
+        }
+    }
+};

@@ -1,0 +1,19 @@
+/* The sorted list: starts, routes, octets, then the sort's own scratch. No config shapes it. */
+#pragma once
+
+#include "portable.h"
+
+/* Up to 8 rows of one group. The list ends in octets of no rows. */
+typedef struct __attribute__((aligned(16))) mj_octet {
+    int32_t group, first, rows;
+    int32_t group_rows;
+} mj_octet;
+
+typedef struct mj_sort_params {
+    const char *ids;
+    uint64_t ids_stride;
+    int32_t *starts, *routes;
+    mj_octet *octets;
+    int32_t *block_counts; /* [blocks][experts + 1] */
+    int32_t rows, octet_count;
+} mj_sort_params;

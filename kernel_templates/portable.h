@@ -1,0 +1,42 @@
+/* What headers need that compile both as C, in the library, and as C++, in NVRTC. */
+#pragma once
+
+#ifdef __cplusplus
+typedef unsigned char uint8_t;
+typedef unsigned short uint16_t;
+typedef int int32_t;
+typedef unsigned uint32_t;
+typedef long int64_t;
+typedef unsigned long uint64_t;
+#define MJ_PORTABLE __device__ __forceinline__
+#else
+#include <stdbool.h>
+#include <stdint.h>
+#define MJ_PORTABLE static inline
+#endif
+
+MJ_PORTABLE uint32_t mj_float_bits(float value)
+{
+    const union {
+        float value;
+        uint32_t bits;
+    } both = {value};
+    return both.bits;
+}
+
+MJ_PORTABLE float mj_bits_float(uint32_t bits)
+{
+    const union {
+        uint32_t bits;
+        float value;
+    } both = {bits};
+    return both.value;
+}
+
+MJ_PORTABLE float mj_f16_float(uint32_t half)
+{
+    const uint32_t sign = (half & 0x8000) << 16, magnitude = (half & 0x7fff) << 13;
+    if ((half & 0x7c00) == 0x7c00)
+        return mj_bits_float(sign | magnitude | 0x7f800000);
+    return mj_bits_float(sign | magnitude) * 0x1p112f;
+}

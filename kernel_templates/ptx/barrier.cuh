@@ -1,0 +1,63 @@
+// Hopper's shared-memory barriers, and the copies that complete on them.
+#pragma once
+
+#include "ptx/memory.cuh"
+
+struct Barrier {
+    u64 state;
+
+    DEV void init(int arrivals)
+    {
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)),
+                     "r"(arrivals)
+                     : "memory");
+    }
+
+    DEV void arrive()
+    {
+        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this))
+                     : "memory");
+    }
+
+    // Arrives, and holds the phase open until `bytes` of bulk copies have landed.
+    DEV void arrive_expecting(int bytes)
+    {
+        asm volatile(
+            "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+            "r"(bytes)
+            : "memory");
+    }
+
+    // Arrives once this thread's copy_async() calls so far have landed.
+    DEV void arrive_after_copies()
+    {
+        asm volatile(
+            "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(this))
+            : "memory");
+    }
+
+    // Waits for the end of the phase with this parity.
+    DEV void wait(int parity)
+    {
+        asm volatile("{ .reg .pred done;\n"
+                     "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+                     "@!done bra again; }" ::"r"(shared_address(this)),
+                     "r"(parity)
+                     : "memory");
+    }
+};
+
+DEV void copy_bulk(char *to, const char *from, int bytes, Barrier &landed)
+{
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+            "r"(shared_address(to)),
+        "l"(from), "r"(bytes), "r"(shared_address(&landed))
+        : "memory");
+}
+
+// Orders ordinary shared-memory writes before reads by wgmma and the copy engine.
+DEV void fence_async_proxy()
+{
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}

@@ -1,0 +1,83 @@
+// Shared memory, streaming loads, and asynchronous copies into shared memory.
+#pragma once
+
+#include "base.cuh"
+
+// The block's shared memory. The library sizes it, so the template checks the size.
+template <class T> DEV T &shared_memory()
+{
+    static_assert(sizeof(T) <= MJ_SHARED_BYTES, "the launch has too little shared memory");
+    extern __shared__ __align__(1024) char dynamic_shared[];
+    return *reinterpret_cast<T *>(dynamic_shared);
+}
+
+DEV u32 shared_address(const void *pointer)
+{
+    return u32(__cvta_generic_to_shared(pointer));
+}
+
+// Keeps a global address in its registers. Left alone, the compiler folds its terms into every
+// access.
+DEV const char *held(const char *pointer)
+{
+    asm("" : "+l"(pointer));
+    __builtin_assume(__isGlobal(pointer));
+    return pointer;
+}
+
+// For weights, which are read once: leaves L1 to the activations.
+template <int COUNT> DEV Words<COUNT> load_once(const char *from)
+{
+    Words<COUNT> w;
+    if constexpr (COUNT == 4)
+        asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(w.at[0]), "=r"(w.at[1]), "=r"(w.at[2]), "=r"(w.at[3])
+                     : "l"(from));
+    else if constexpr (COUNT == 2)
+        asm volatile("ld.global.L1::no_allocate.v2.u32 {%0, %1}, [%2];"
+                     : "=r"(w.at[0]), "=r"(w.at[1])
+                     : "l"(from));
+    else
+        asm volatile("ld.global.L1::no_allocate.u32 %0, [%1];" : "=r"(w.at[0]) : "l"(from));
+    return w;
+}
+
+// Starts copying 16 bytes to shared memory. Unless `valid`, it reads nothing and writes zeros.
+DEV void copy_async(char *to, const char *from, bool valid = true)
+{
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(valid ? 16 : 0)
+                 : "memory");
+#else
+    *reinterpret_cast<Words<4> *>(to) =
+        valid ? *reinterpret_cast<const Words<4> *>(from) : Words<4>{};
+#endif
+}
+
+// Ends a group of this thread's copies.
+DEV void commit_copies()
+{
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Waits until at most PENDING of this thread's groups are unfinished.
+template <int PENDING> DEV void await_copies()
+{
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+#endif
+}
+
+// Loads four 8x8 matrices as MMA fragments. Lane l names row l % 8 of matrix l / 8.
+DEV Words<4> load_matrices(const char *row)
+{
+    Words<4> w;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w.at[0]), "=r"(w.at[1]), "=r"(w.at[2]), "=r"(w.at[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+    return w;
+}

@@ -1,0 +1,94 @@
+// Two 16-bit floats in one register, and the bit tricks that make them.
+#pragma once
+
+#include "base.cuh"
+
+// (value & MASK) | bits, in one instruction.
+template <u32 MASK> DEV u32 and_or(u32 value, u32 bits)
+{
+    u32 out;
+    asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(out) : "r"(value), "n"(MASK), "r"(bits));
+    return out;
+}
+
+struct F16 {
+    static constexpr Type TYPE = Type::f16;
+    static constexpr int MANTISSA = 10, BIAS = 15;
+
+    static DEV u32 fma(u32 a, u32 b, u32 c)
+    {
+        asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+        return a;
+    }
+
+    static DEV u32 pack(float low, float high)
+    {
+        u32 pair;
+#if __CUDA_ARCH__ >= 800
+        asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+#else
+        asm("{ .reg .f16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h}; }"
+            : "=r"(pair)
+            : "f"(low), "f"(high));
+#endif
+        return pair;
+    }
+
+    static DEV float widen(u32 pair, int half)
+    {
+        float value;
+        asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(u16(pair >> 16 * half)));
+        return value;
+    }
+};
+
+struct Bf16 {
+    static constexpr Type TYPE = Type::bf16;
+    static constexpr int MANTISSA = 7, BIAS = 127;
+
+    static DEV float widen(u32 pair, int half)
+    {
+        return __uint_as_float(half ? pair & 0xffff0000 : pair << 16);
+    }
+
+#if __CUDA_ARCH__ >= 800
+    static DEV u32 fma(u32 a, u32 b, u32 c)
+    {
+        asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+        return a;
+    }
+
+    static DEV u32 pack(float low, float high)
+    {
+        u32 pair;
+        asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+        return pair;
+    }
+#else // no bf16 instructions: these cards only convert
+    static DEV u32 narrow(float value)
+    {
+        const u32 bits = __float_as_uint(value);
+        return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    }
+
+    static DEV u32 pack(float low, float high)
+    {
+        return narrow(low) | narrow(high) << 16;
+    }
+#endif
+};
+
+// The two E4M3 numbers in one half of a word, as an f16 pair.
+DEV u32 e4m3_pair(u32 word, int half)
+{
+#if __CUDA_ARCH__ >= 890
+    u32 pair;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(word >> 16 * half)));
+    return pair;
+#else
+    const u32 spread = __byte_perm(word, 0, half ? 0x3424 : 0x1404);
+    const u32 magnitude = spread >> 1 & 0x3f803f80;
+    const u32 nan = (magnitude + 0x00800080) & 0x40004000;
+    return F16::fma((spread & 0x80008000) | magnitude | nan, 0x5c005c00, 0x80008000); // times 256
+#endif
+}

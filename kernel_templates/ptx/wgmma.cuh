@@ -1,0 +1,123 @@
+// Hopper's warpgroup-wide MMA: sums[64 x WIDTH] += a[64 x 16] * b[16 x WIDTH].
+//
+// Each warp holds 16 rows of `a` and of the sums, laid out as for mma(). `b` is in shared memory.
+#pragma once
+
+#include "ptx/memory.cuh"
+
+// Names `b`: rows of 128 bytes along K, in the 128-byte swizzle.
+struct SharedTile {
+    u32 start;
+
+    // The shuffle keeps the descriptor in a uniform register.
+    static DEV SharedTile at(const char *rows)
+    {
+        return {__shfl_sync(ALL_LANES, 1 << 16 | shared_address(rows) >> 4, 0)};
+    }
+
+    DEV SharedTile operator+(int bytes) const { return {start + bytes / 16}; }
+
+    // 128-byte swizzle, with 1024 bytes between groups of 8 rows
+    DEV u64 descriptor() const { return 1ul << 62 | 64ul << 32 | start; }
+};
+
+// PTX wants every sum named, so each width lists its operands after the first.
+// clang-format off
+#define MJ_SUMS_8(F) F(1) F(2) F(3)
+#define MJ_SUMS_16(F) MJ_SUMS_8(F) F(4) F(5) F(6) F(7)
+#define MJ_SUMS_24(F) MJ_SUMS_16(F) F(8) F(9) F(10) F(11)
+#define MJ_SUMS_32(F) MJ_SUMS_24(F) F(12) F(13) F(14) F(15)
+#define MJ_SUMS_40(F) MJ_SUMS_32(F) F(16) F(17) F(18) F(19)
+#define MJ_SUMS_48(F) MJ_SUMS_40(F) F(20) F(21) F(22) F(23)
+#define MJ_SUMS_56(F) MJ_SUMS_48(F) F(24) F(25) F(26) F(27)
+#define MJ_SUMS_64(F) MJ_SUMS_56(F) F(28) F(29) F(30) F(31)
+#define MJ_SUMS_72(F) MJ_SUMS_64(F) F(32) F(33) F(34) F(35)
+#define MJ_SUMS_80(F) MJ_SUMS_72(F) F(36) F(37) F(38) F(39)
+#define MJ_SUMS_88(F) MJ_SUMS_80(F) F(40) F(41) F(42) F(43)
+#define MJ_SUMS_96(F) MJ_SUMS_88(F) F(44) F(45) F(46) F(47)
+#define MJ_SUMS_104(F) MJ_SUMS_96(F) F(48) F(49) F(50) F(51)
+#define MJ_SUMS_112(F) MJ_SUMS_104(F) F(52) F(53) F(54) F(55)
+#define MJ_SUMS_120(F) MJ_SUMS_112(F) F(56) F(57) F(58) F(59)
+#define MJ_SUMS_128(F) MJ_SUMS_120(F) F(60) F(61) F(62) F(63)
+#define MJ_SUMS_136(F) MJ_SUMS_128(F) F(64) F(65) F(66) F(67)
+#define MJ_SUMS_144(F) MJ_SUMS_136(F) F(68) F(69) F(70) F(71)
+#define MJ_SUMS_152(F) MJ_SUMS_144(F) F(72) F(73) F(74) F(75)
+#define MJ_SUMS_160(F) MJ_SUMS_152(F) F(76) F(77) F(78) F(79)
+#define MJ_SUMS_168(F) MJ_SUMS_160(F) F(80) F(81) F(82) F(83)
+#define MJ_SUMS_176(F) MJ_SUMS_168(F) F(84) F(85) F(86) F(87)
+#define MJ_SUMS_184(F) MJ_SUMS_176(F) F(88) F(89) F(90) F(91)
+#define MJ_SUMS_192(F) MJ_SUMS_184(F) F(92) F(93) F(94) F(95)
+#define MJ_SUM_NAME(i) ", %" #i
+#define MJ_SUM_OPERAND(i) , "+f"(sums[i])
+
+#define MJ_WGMMA_OF(type, width, a0, a1, a2, a3, tile) \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type \
+                 " {%0" MJ_SUMS_##width(MJ_SUM_NAME) "}," \
+                 " {%" #a0 ", %" #a1 ", %" #a2 ", %" #a3 "}, %" #tile ", 1, 1, 1, 0;" \
+                 : "+f"(sums[0]) MJ_SUMS_##width(MJ_SUM_OPERAND) \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.descriptor()))
+#define MJ_WGMMA(width, ...) \
+    if constexpr (WIDTH == width && Pair::TYPE == Type::bf16) \
+        MJ_WGMMA_OF("bf16", width, __VA_ARGS__); \
+    else if constexpr (WIDTH == width) \
+        MJ_WGMMA_OF("f16", width, __VA_ARGS__);
+
+template <class Pair, int WIDTH> DEV void wgmma(float *sums, const u32 (&a)[4], SharedTile b)
+{
+    static_assert(WIDTH <= 192 && WIDTH % (WIDTH <= 64 ? 8 : 16) == 0, "not in the list below");
+    MJ_WGMMA(8, 4, 5, 6, 7, 8)
+    MJ_WGMMA(16, 8, 9, 10, 11, 12)
+    MJ_WGMMA(24, 12, 13, 14, 15, 16)
+    MJ_WGMMA(32, 16, 17, 18, 19, 20)
+    MJ_WGMMA(40, 20, 21, 22, 23, 24)
+    MJ_WGMMA(48, 24, 25, 26, 27, 28)
+    MJ_WGMMA(56, 28, 29, 30, 31, 32)
+    MJ_WGMMA(64, 32, 33, 34, 35, 36)
+    MJ_WGMMA(80, 40, 41, 42, 43, 44)
+    MJ_WGMMA(96, 48, 49, 50, 51, 52)
+    MJ_WGMMA(112, 56, 57, 58, 59, 60)
+    MJ_WGMMA(128, 64, 65, 66, 67, 68)
+    MJ_WGMMA(144, 72, 73, 74, 75, 76)
+    MJ_WGMMA(160, 80, 81, 82, 83, 84)
+    MJ_WGMMA(176, 88, 89, 90, 91, 92)
+    MJ_WGMMA(192, 96, 97, 98, 99, 100)
+}
+// clang-format on
+
+// Keeps the compiler from moving a register's accesses across the wgmma calls around this one.
+DEV void pin(u32 &value)
+{
+    asm volatile("" : "+r"(value)::"memory");
+}
+
+DEV void pin(float &value)
+{
+    asm volatile("" : "+f"(value)::"memory");
+}
+
+// Comes between writing a wgmma's registers and issuing it.
+DEV void wgmma_fence()
+{
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+DEV void wgmma_commit()
+{
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int PENDING> DEV void wgmma_wait()
+{
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+// A warpgroup gives up registers, or takes those that others gave up.
+template <int COUNT> DEV void shrink_registers()
+{
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
+template <int COUNT> DEV void grow_registers()
+{
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+}

@@ -1,0 +1,206 @@
+/* The public calls. */
+#include "checkpoint/checkpoint.h"
+
+#include "util/numbers.h"
+
+#include <moejit/memory.h>
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+enum { TENSORS_PER_SOURCE = 5 };
+
+moejit_status moejit_checkpoint_open(const char *path, moejit_checkpoint **checkpoint)
+{
+    struct stat info;
+    MJ_REQUIRE(checkpoint);
+    *checkpoint = NULL;
+    MJ_REQUIRE(path);
+    if (stat(path, &info))
+        return mj_fail(MOEJIT_ERR_IO, "cannot open %s: %s", path, strerror(errno));
+    moejit_checkpoint *made = calloc(1, sizeof *made);
+    if (!made)
+        return mj_no_memory();
+    const moejit_status status =
+        S_ISDIR(info.st_mode) ? mj_folder_open(made, path) : mj_gguf_open(made, path);
+    made->info.architecture = made->architecture;
+    if (status == MOEJIT_OK)
+        *checkpoint = made;
+    else
+        moejit_checkpoint_close(made);
+    return status;
+}
+
+void moejit_checkpoint_close(moejit_checkpoint *checkpoint)
+{
+    if (!checkpoint)
+        return;
+    mj_tensors_free(&checkpoint->tensors);
+    json_decref(checkpoint->config);
+    json_decref(checkpoint->side_config);
+    free(checkpoint);
+}
+
+moejit_status moejit_checkpoint_query(const moejit_checkpoint *checkpoint,
+                                      moejit_checkpoint_info *info)
+{
+    MJ_REQUIRE(checkpoint);
+    return mj_write_struct(info, &checkpoint->info, sizeof checkpoint->info,
+                           "moejit_checkpoint_info");
+}
+
+int32_t moejit_checkpoint_has_experts(const moejit_checkpoint *checkpoint, uint32_t layer)
+{
+    return checkpoint && mj_has_experts(checkpoint, layer);
+}
+
+static moejit_status check_place(const moejit_checkpoint *checkpoint, uint32_t layer,
+                                 uint32_t projection)
+{
+    MJ_REQUIRE(checkpoint);
+    if (layer >= checkpoint->info.layers)
+        return mj_fail(MOEJIT_ERR_INVALID, "there is no layer %u: the checkpoint has %u", layer,
+                       checkpoint->info.layers);
+    if (!mj_has_experts(checkpoint, layer))
+        return mj_fail(MOEJIT_ERR_INVALID, "layer %u has no experts", layer);
+    if (projection > MOEJIT_UP)
+        return mj_fail(MOEJIT_ERR_INVALID, "projection %u is not a moejit_projection", projection);
+    return MOEJIT_OK;
+}
+
+/* Finds an expert. With `matrix->n` 0 it describes the matrix; else the expert must match it. */
+static moejit_status find_matching(const moejit_checkpoint *checkpoint, uint32_t layer,
+                                   uint32_t projection, uint32_t index, mj_expert *expert,
+                                   moejit_matrix *matrix)
+{
+    moejit_matrix own;
+    MJ_TRY(mj_find_expert(checkpoint, layer, projection, index, expert));
+    const moejit_status status = moejit_describe(expert->parts, expert->count, &own);
+    if (status != MOEJIT_OK)
+        return mj_fail(status == MOEJIT_ERR_INVALID ? MOEJIT_ERR_CORRUPT : status,
+                       "layer %u, expert %u: %s", layer, index, moejit_last_error());
+    if (matrix->n && memcmp(&own, matrix, sizeof own) != 0) {
+        char names[2][MOEJIT_FORMAT_NAME_SIZE];
+        moejit_format_name(&own.format, names[0]);
+        moejit_format_name(&matrix->format, names[1]);
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                       "%s is %s, but expert 0 is %s; a layer's experts must share one format",
+                       expert->parts[0].codes.name, names[0], names[1]);
+    }
+    *matrix = own;
+    return MOEJIT_OK;
+}
+
+moejit_status moejit_checkpoint_matrix(const moejit_checkpoint *checkpoint, uint32_t layer,
+                                       uint32_t projection, moejit_matrix *matrix)
+{
+    mj_expert expert;
+    MJ_TRY(check_place(checkpoint, layer, projection));
+    MJ_REQUIRE(matrix);
+    *matrix = (moejit_matrix){0};
+    for (uint32_t i = 0; i < checkpoint->info.experts; i++)
+        MJ_TRY(find_matching(checkpoint, layer, projection, i, &expert, matrix));
+    return MOEJIT_OK;
+}
+
+moejit_status moejit_checkpoint_bias(const moejit_checkpoint *checkpoint, uint32_t layer,
+                                     uint32_t projection, moejit_tensor *bias)
+{
+    MJ_TRY(check_place(checkpoint, layer, projection));
+    MJ_REQUIRE(bias);
+    return mj_find_bias(checkpoint, layer, projection, bias);
+}
+
+static moejit_tensor *tensor_of(mj_expert *expert, size_t index)
+{
+    moejit_source *s = &expert->parts[index / TENSORS_PER_SOURCE];
+    moejit_tensor *tensors[TENSORS_PER_SOURCE] = {&s->codes, &s->scales, &s->zeros, &s->group_index,
+                                                  &s->global_scale};
+    return tensors[index % TENSORS_PER_SOURCE];
+}
+
+/* Device memory for one expert's tensors. */
+typedef struct staging {
+    moejit_context *context;
+    void *memory;
+    uint64_t bytes;
+} staging;
+
+/* Copies wait for the default stream, so the expert before has been packed by then. */
+static moejit_status upload(staging *s, mj_expert *expert)
+{
+    const size_t count = (size_t)expert->count * TENSORS_PER_SOURCE;
+    uint64_t needed = 0, used = 0;
+    for (size_t i = 0; i < count; i++)
+        needed += mj_round_up(mj_tensor_bytes(tensor_of(expert, i)), 16);
+    if (needed > s->bytes) {
+        moejit_free(s->context, s->memory);
+        MJ_TRY(moejit_malloc(s->context, needed, &s->memory));
+        s->bytes = needed;
+    }
+    for (size_t i = 0; i < count; i++) {
+        moejit_tensor *tensor = tensor_of(expert, i);
+        if (!tensor->data)
+            continue;
+        MJ_TRY(moejit_copy(s->context, (char *)s->memory + used, tensor->data,
+                           mj_tensor_bytes(tensor)));
+        tensor->data = (char *)s->memory + used;
+        used += mj_round_up(mj_tensor_bytes(tensor), 16);
+    }
+    return MOEJIT_OK;
+}
+
+static moejit_status load_experts(const moejit_checkpoint *checkpoint, const moejit_load_args *a,
+                                  staging *s)
+{
+    moejit_matrix matrix = {0};
+    mj_expert stored;
+    MJ_TRY(find_matching(checkpoint, a->layer, a->projection, 0, &stored, &matrix));
+    const uint64_t bytes = moejit_matrix_bytes(&matrix);
+    if (a->packed_bytes / bytes < a->expert_count)
+        return mj_fail(MOEJIT_ERR_INVALID, "packed_bytes is %zu, but %u experts take %zu each",
+                       (size_t)a->packed_bytes, a->expert_count, (size_t)bytes);
+
+    for (uint32_t i = 0; i < a->expert_count; i++) {
+        MJ_TRY(find_matching(checkpoint, a->layer, a->projection, a->first_expert + i, &stored,
+                             &matrix));
+        mj_expert at_hand = stored;
+        if (a->context)
+            MJ_TRY(upload(s, &at_hand));
+        const moejit_pack_args pack = {.struct_size = sizeof pack,
+                                       .part_count = at_hand.count,
+                                       .parts = at_hand.parts,
+                                       .packed = (char *)a->packed + i * bytes,
+                                       .packed_bytes = bytes,
+                                       .context = a->context};
+        const moejit_status status = moejit_pack(&pack);
+        if (status != MOEJIT_OK)
+            return mj_fail(status, "cannot pack %s: %s", stored.parts[0].codes.name,
+                           moejit_last_error());
+        for (size_t t = 0; t < (size_t)stored.count * TENSORS_PER_SOURCE; t++)
+            mj_tensor_evict(tensor_of(&stored, t));
+    }
+    return a->context ? moejit_copy(a->context, NULL, NULL, 0) : MOEJIT_OK; /* waits for the last */
+}
+
+moejit_status moejit_checkpoint_load(const moejit_checkpoint *checkpoint,
+                                     const moejit_load_args *args)
+{
+    moejit_load_args a;
+    MJ_TRY(mj_read_struct(&a, sizeof a, args, "moejit_load_args"));
+    MJ_TRY(check_place(checkpoint, a.layer, a.projection));
+    MJ_REQUIRE(a.packed);
+    const uint32_t experts = checkpoint->info.experts;
+    if (a.first_expert >= experts || a.expert_count > experts - a.first_expert)
+        return mj_fail(MOEJIT_ERR_INVALID,
+                       "first_expert is %u and expert_count is %u, but a layer has %u",
+                       a.first_expert, a.expert_count, experts);
+    a.expert_count = (uint32_t)mj_or(a.expert_count, experts - a.first_expert);
+
+    staging s = {.context = a.context};
+    const moejit_status status = load_experts(checkpoint, &a, &s);
+    moejit_free(s.context, s.memory);
+    return status;
+}

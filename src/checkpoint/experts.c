@@ -1,0 +1,187 @@
+/* How architectures name and stack their experts' tensors. */
+#include "checkpoint/checkpoint.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static const char *const projection_names[] = {"gate_up", "down", "gate", "up"};
+static const char *const mixtral_names[] = {NULL, "w2", "w1", "w3"};
+
+/* Finds what the names of a layer's expert tensors begin with. */
+static bool find_stem(const moejit_checkpoint *c, uint32_t layer, char stem[MJ_NAME_SIZE / 2])
+{
+    static const char *const roots[] = {"model.", "language_model.model.", "model.language_model.",
+                                        ""};
+    static const char *const blocks[] = {"block_sparse_moe", "mlp", "feed_forward"};
+    for (size_t i = 0; i < MJ_COUNT(roots) * MJ_COUNT(blocks); i++) {
+        if (c->is_gguf)
+            snprintf(stem, MJ_NAME_SIZE / 2, "blk.%u.ffn_down_exps.", layer);
+        else
+            snprintf(stem, MJ_NAME_SIZE / 2, "%slayers.%u.%s.experts.", roots[i / MJ_COUNT(blocks)],
+                     layer, blocks[i % MJ_COUNT(blocks)]);
+        const mj_stored *next = mj_tensors_from(&c->tensors, stem);
+        if (next < mj_tensors_end(&c->tensors) && !strncmp(next->tensor.name, stem, strlen(stem)))
+            return true;
+    }
+    return false;
+}
+
+bool mj_has_experts(const moejit_checkpoint *checkpoint, uint32_t layer)
+{
+    char stem[MJ_NAME_SIZE / 2];
+    return layer < checkpoint->info.layers && find_stem(checkpoint, layer, stem);
+}
+
+typedef struct place {
+    const moejit_checkpoint *checkpoint;
+    uint32_t layer, expert;
+    char stem[MJ_NAME_SIZE / 2];
+} place;
+
+static place place_of(const moejit_checkpoint *checkpoint, uint32_t layer, uint32_t expert)
+{
+    place p = {checkpoint, layer, expert};
+    find_stem(checkpoint, layer, p.stem);
+    return p;
+}
+
+/* A tensor with all the experts' weights, or with `kind` their "blocks", "scales" or "bias". */
+static const mj_stored *find_stacked(const place *p, uint32_t projection, const char *kind)
+{
+    const mj_tensors *tensors = &p->checkpoint->tensors;
+    if (p->checkpoint->is_gguf)
+        return mj_tensors_find(tensors, "blk.%u.ffn_%s_exps.%s", p->layer,
+                               projection_names[projection], kind ? kind : "weight");
+    return mj_tensors_find(tensors, "%s%s_proj%s%s", p->stem, projection_names[projection],
+                           kind ? "_" : "", kind ? kind : "");
+}
+
+static bool is_fused(const place *p)
+{
+    return find_stacked(p, MOEJIT_GATE_UP, NULL) || find_stacked(p, MOEJIT_GATE_UP, "blocks");
+}
+
+static moejit_status slice_expert(const place *p, const mj_stored *stacked, const char *what,
+                                  moejit_tensor *slice)
+{
+    const uint32_t experts = p->checkpoint->info.experts;
+    if (!stacked)
+        return mj_fail(MOEJIT_ERR_CORRUPT, "layer %u lacks the experts' %s tensor", p->layer, what);
+    *slice = stacked->tensor;
+    if (slice->rank < 3 || slice->shape[0] != experts)
+        return mj_fail(
+            MOEJIT_ERR_CORRUPT,
+            "tensor %s has %u dimensions, the first of %zu; expected %u experts' matrices",
+            slice->name, slice->rank, (size_t)slice->shape[0], experts);
+    slice->data = (const char *)slice->data + stacked->bytes / experts * p->expert;
+    memmove(slice->shape, slice->shape + 1, --slice->rank * sizeof *slice->shape);
+    return MOEJIT_OK;
+}
+
+/* Models stack [experts, outputs, inputs] or the transpose. At most one projection is square. */
+static bool has_inputs_first(const place *p)
+{
+    const moejit_checkpoint_info *info = &p->checkpoint->info;
+    const bool by_down = info->hidden != info->intermediate;
+    const mj_stored *telling = find_stacked(p, by_down ? MOEJIT_DOWN : MOEJIT_GATE_UP, NULL);
+    return telling && telling->tensor.shape[1] == (by_down ? info->intermediate : info->hidden);
+}
+
+static moejit_status stacked_source(const place *p, uint32_t projection, moejit_source *source)
+{
+    const mj_stored *blocks = find_stacked(p, projection, "blocks"),
+                    *plain = find_stacked(p, projection, NULL);
+    if (blocks) {
+        source->origin = MOEJIT_ORIGIN_MXFP4;
+        MJ_TRY(slice_expert(p, find_stacked(p, projection, "scales"), "scales", &source->scales));
+        return slice_expert(p, blocks, "blocks", &source->codes);
+    }
+    MJ_TRY(slice_expert(p, plain, projection_names[projection], &source->codes));
+    if (!p->checkpoint->is_gguf) {
+        source->origin =
+            has_inputs_first(p) ? MOEJIT_ORIGIN_UNQUANTIZED_KN : MOEJIT_ORIGIN_UNQUANTIZED;
+        return MOEJIT_OK;
+    }
+    source->origin = MOEJIT_ORIGIN_GGUF;
+    source->ggml_type = plain->ggml_type;
+    if (find_stacked(p, projection, "scale"))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "tensor %s is not supported, and can't be left out",
+                       find_stacked(p, projection, "scale")->tensor.name);
+    return MOEJIT_OK;
+}
+
+static moejit_status find_source(const place *p, uint32_t projection, moejit_source *source)
+{
+    const moejit_checkpoint *c = p->checkpoint;
+    const uint32_t width = c->info.intermediate * (projection == MOEJIT_GATE_UP ? 2 : 1);
+    *source = (moejit_source){.struct_size = sizeof *source,
+                              .n = projection == MOEJIT_DOWN ? c->info.hidden : width,
+                              .k = projection == MOEJIT_DOWN ? width : c->info.hidden};
+    if (c->is_gguf || is_fused(p))
+        return stacked_source(p, projection, source);
+
+    char module[MJ_NAME_SIZE];
+    const size_t length = (size_t)snprintf(module, sizeof module, "%s%u.w", p->stem, 0);
+    const mj_stored *next = mj_tensors_from(&c->tensors, module);
+    if (next < mj_tensors_end(&c->tensors) && !strncmp(next->tensor.name, module, length))
+        snprintf(module, sizeof module, "%s%u.%s", p->stem, p->expert, mixtral_names[projection]);
+    else
+        snprintf(module, sizeof module, "%s%u.%s_proj", p->stem, p->expert,
+                 projection_names[projection]);
+    return mj_module_source(c, module, source);
+}
+
+static moejit_status refuse_half_of_fused(const place *p, uint32_t projection)
+{
+    if ((projection == MOEJIT_GATE || projection == MOEJIT_UP) && is_fused(p))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                       "layer %u stores gate and up as one tensor: ask for MOEJIT_GATE_UP",
+                       p->layer);
+    return MOEJIT_OK;
+}
+
+moejit_status mj_find_expert(const moejit_checkpoint *checkpoint, uint32_t layer,
+                             uint32_t projection, uint32_t index, mj_expert *expert)
+{
+    const place p = place_of(checkpoint, layer, index);
+    MJ_TRY(refuse_half_of_fused(&p, projection));
+    expert->count = projection == MOEJIT_GATE_UP && !is_fused(&p) ? 2 : 1;
+    if (expert->count == 1)
+        return find_source(&p, projection, &expert->parts[0]);
+    MJ_TRY(find_source(&p, MOEJIT_GATE, &expert->parts[0]));
+    MJ_TRY(find_source(&p, MOEJIT_UP, &expert->parts[1]));
+
+    const moejit_tensor *gate = &expert->parts[0].group_index, *up = &expert->parts[1].group_index;
+    if (gate->data && mj_tensor_bytes(gate) == mj_tensor_bytes(up) &&
+        memcmp(gate->data, up->data, mj_tensor_bytes(gate)) != 0)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                       "%s and %s differ, so gate and up must be loaded apart", gate->name,
+                       up->name);
+    return MOEJIT_OK;
+}
+
+moejit_status mj_find_bias(const moejit_checkpoint *checkpoint, uint32_t layer, uint32_t projection,
+                           moejit_tensor *bias)
+{
+    const place p = place_of(checkpoint, layer, 0);
+    const moejit_checkpoint_info *info = &checkpoint->info;
+    const uint32_t n = projection == MOEJIT_DOWN
+                           ? info->hidden
+                           : info->intermediate * (projection == MOEJIT_GATE_UP ? 2 : 1);
+    MJ_TRY(refuse_half_of_fused(&p, projection));
+    if (projection == MOEJIT_GATE_UP &&
+        (find_stacked(&p, MOEJIT_GATE, "bias") || find_stacked(&p, MOEJIT_UP, "bias")))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                       "layer %u stores the biases of gate and up apart: ask for each", layer);
+
+    const mj_stored *stored = find_stacked(&p, projection, "bias");
+    *bias = stored ? stored->tensor : (moejit_tensor){0};
+    const bool is_float = bias->type == MOEJIT_TYPE_BF16 || bias->type == MOEJIT_TYPE_F16 ||
+                          bias->type == MOEJIT_TYPE_F32;
+    if (stored &&
+        (!is_float || bias->rank != 2 || bias->shape[0] != info->experts || bias->shape[1] != n))
+        return mj_fail(MOEJIT_ERR_CORRUPT, "tensor %s is %s [%zu, %zu]; expected floats [%u, %u]",
+                       bias->name, moejit_type_name(bias->type), (size_t)bias->shape[0],
+                       (size_t)bias->shape[1], info->experts, n);
+    return MOEJIT_OK;
+}

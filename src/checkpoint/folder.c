@@ -1,0 +1,117 @@
+/* A Hugging Face folder: config.json and its safetensors. */
+#include "checkpoint/checkpoint.h"
+
+#include "checkpoint/quantization.h"
+#include "checkpoint/safetensors.h"
+#include "util/files.h"
+
+#include <moejit/sort.h>
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Multimodal models nest the language model's settings. */
+static const json_t *text_config(const json_t *config)
+{
+    const json_t *nested = mj_json_get(config, "text_config");
+    return json_is_object(nested) ? nested : config;
+}
+
+/* Architectures spell a size in several ways; the first key present counts. */
+static moejit_status read_size(const json_t *config, const char *keys, int64_t most, uint32_t *size)
+{
+    char key[48];
+    int64_t value = 0;
+    for (const char *rest = keys; !value && (rest = mj_next_item(rest, ", ", key, sizeof key));)
+        MJ_TRY(mj_json_integer(config, key, 1, &value));
+    if (!value)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                       "it has none of %s; is this a Mixture-of-Experts model?", keys);
+    if (value > most)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "\"%s\" is %zu, over the limit of %zu", key,
+                       (size_t)value, (size_t)most);
+    *size = (uint32_t)value;
+    return MOEJIT_OK;
+}
+
+static moejit_status read_activation_type(const json_t *config, uint32_t *type)
+{
+    const char *name = "bfloat16";
+    MJ_TRY(mj_json_string(config, "torch_dtype", &name));
+    MJ_TRY(mj_json_string(config, "dtype", &name));
+    MJ_TRY(mj_json_string(text_config(config), "torch_dtype", &name));
+    MJ_TRY(mj_json_string(text_config(config), "dtype", &name));
+    name += strncmp(name, "torch.", 6) ? 0 : 6;
+    *type = !strcmp(name, "float16") || !strcmp(name, "half")    ? MOEJIT_TYPE_F16
+            : !strcmp(name, "float32") || !strcmp(name, "float") ? MOEJIT_TYPE_F32
+                                                                 : MOEJIT_TYPE_BF16;
+    return MOEJIT_OK;
+}
+
+static moejit_status read_model(moejit_checkpoint *c)
+{
+    const json_t *text = text_config(c->config);
+    const char *architecture = "unknown";
+    moejit_checkpoint_info *info = &c->info;
+    MJ_TRY(mj_json_string(c->config, "model_type", &architecture));
+    snprintf(c->architecture, sizeof c->architecture, "%s", architecture);
+    info->interleaved = !strcmp(architecture, "gpt_oss");
+    MJ_TRY(read_size(text, "num_local_experts, num_experts, n_routed_experts, moe_num_experts",
+                     MOEJIT_MAX_EXPERTS, &info->experts));
+    MJ_TRY(read_size(text, "num_experts_per_tok, experts_per_token, num_experts_per_token, moe_k",
+                     info->experts, &info->top_k));
+    MJ_TRY(read_size(text, "num_hidden_layers", MJ_MAX_LAYERS, &info->layers));
+    MJ_TRY(read_size(text, "hidden_size", 1 << 23, &info->hidden));
+    MJ_TRY(
+        read_size(text, "moe_intermediate_size, intermediate_size", 1 << 23, &info->intermediate));
+    return read_activation_type(c->config, &info->activation_type);
+}
+
+/* Some quantizers leave config.json as it was, and write a file of their own. */
+static moejit_status find_side_config(moejit_checkpoint *c, const char *folder, char *path)
+{
+    static const struct {
+        const char *file, *method;
+    } files[] = {{"quantize_config.json", "gptq"},
+                 {"quant_config.json", "awq"},
+                 {"hf_quant_config.json", "modelopt"}};
+    for (size_t i = 0; i < MJ_COUNT(files) && !c->side_config; i++) {
+        if (mj_path(path, "%s/%s", folder, files[i].file) && !access(path, F_OK)) {
+            MJ_TRY(mj_json_read(path, &c->side_config));
+            c->quantization = c->side_config;
+            c->method = files[i].method;
+        }
+    }
+    return MOEJIT_OK;
+}
+
+static moejit_status read_quantization(moejit_checkpoint *c, const char *folder, char *path)
+{
+    const json_t *places[] = {mj_json_get(c->config, "quantization_config"),
+                              mj_json_get(c->config, "compression_config"),
+                              mj_json_get(text_config(c->config), "quantization_config")};
+    for (size_t i = 0; i < MJ_COUNT(places) && !c->quantization; i++)
+        c->quantization = mj_json_is_blank(places[i]) ? NULL : places[i];
+    if (!c->quantization)
+        MJ_TRY(find_side_config(c, folder, path));
+    if (!c->quantization)
+        return MOEJIT_OK;
+    MJ_TRY(mj_json_string(c->quantization, "quant_method", &c->method));
+    return mj_quantization_check(c->method, c->quantization);
+}
+
+moejit_status mj_folder_open(moejit_checkpoint *c, const char *folder)
+{
+    char path[PATH_MAX];
+    if (!mj_path(path, "%s/config.json", folder))
+        return mj_fail(MOEJIT_ERR_IO, "the checkpoint's path is too long");
+    MJ_TRY(mj_json_read(path, &c->config));
+    moejit_status status = read_model(c);
+    if (status == MOEJIT_OK)
+        status = read_quantization(c, folder, path);
+    if (status != MOEJIT_OK)
+        return mj_fail(status, "%s: %s", path, moejit_last_error());
+    MJ_TRY(mj_safetensors_read_folder(&c->tensors, folder));
+    return mj_tensors_sort(&c->tensors);
+}

@@ -1,0 +1,129 @@
+#include "checkpoint/json.h"
+
+#include "util/files.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum { MAX_JSON_BYTES = 256 << 20 }; /* the index of a trillion-weight model has about 20 MB */
+
+/* Keys and values that matter are ASCII, so other characters may become '?'. */
+static void narrow_utf16(mj_buffer *text)
+{
+    const uint8_t *bytes = (const uint8_t *)text->data;
+    const bool little = bytes[0] == 0xff;
+    const size_t count = text->size / 2 - 1;
+    for (size_t i = 0; i < count; i++) {
+        const uint8_t low = bytes[2 * i + 2 + !little], high = bytes[2 * i + 2 + little];
+        text->data[i] = (char)(high || low > 127 ? '?' : low);
+    }
+    text->size = count;
+    text->data[count] = '\0';
+}
+
+/* Overwrites a byte-order mark, and turns the numbers that JSON lacks into empty lists. */
+static void mend(mj_buffer *text)
+{
+    static const char *const words[] = {"NaN", "-Infinity", "Infinity"};
+    if (!strncmp(text->data, "\xff\xfe", 2) || !strncmp(text->data, "\xfe\xff", 2))
+        narrow_utf16(text);
+    if (!strncmp(text->data, "\xef\xbb\xbf", 3))
+        memset(text->data, ' ', 3);
+    bool quoted = false;
+    for (char *c = text->data; *c; c++) {
+        if (*c == '\\' && c[1])
+            c++;
+        else if (*c == '"')
+            quoted = !quoted;
+        for (size_t i = 0; !quoted && i < MJ_COUNT(words); i++) {
+            if (*c == words[i][0] && !strncmp(c, words[i], strlen(words[i]))) {
+                memset(c, ' ', strlen(words[i]));
+                c[0] = '[';
+                c[1] = ']';
+            }
+        }
+    }
+}
+
+moejit_status mj_json_read(const char *path, json_t **root)
+{
+    mj_buffer text = {0};
+    json_error_t error;
+    moejit_status status = mj_read_file(path, MAX_JSON_BYTES, &text);
+    if (status == MOEJIT_OK) {
+        mend(&text);
+        *root = json_loadb(text.data, text.size, JSON_DECODE_INT_AS_REAL, &error);
+        if (!*root)
+            status = mj_fail(MOEJIT_ERR_CORRUPT, "%s is not valid JSON: line %d, column %d: %s",
+                             path, error.line, error.column, error.text);
+        else if (!json_is_object(*root))
+            status = mj_fail(MOEJIT_ERR_CORRUPT, "%s holds a list, not a JSON object", path);
+    }
+    mj_buffer_free(&text);
+    return status;
+}
+
+const json_t *mj_json_get(const json_t *object, const char *key)
+{
+    const json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+static moejit_status wrong_value(const char *key, const json_t *value, const char *expected)
+{
+    char text[64] = "";
+    if (json_dumpb(value, text, sizeof text - 1, JSON_ENCODE_ANY | JSON_REAL_PRECISION(12)) >=
+        sizeof text)
+        text[0] = '\0';
+    return mj_fail(MOEJIT_ERR_CORRUPT, "\"%s\" is %s; expected %s", key,
+                   text[0] ? text : "a long value", expected);
+}
+
+moejit_status mj_json_integer(const json_t *object, const char *key, int64_t least, int64_t *value)
+{
+    const json_t *found = mj_json_get(object, key);
+    if (!found)
+        return MOEJIT_OK;
+    double number = json_number_value(found);
+    bool is_number = json_is_number(found);
+    if (json_string_length(found)) {
+        char *end;
+        number = (double)strtoll(json_string_value(found), &end, 10);
+        is_number = !*end;
+    }
+    if (!is_number || number < (double)least || number > INT32_MAX ||
+        number != (double)(int64_t)number)
+        return wrong_value(key, found, least > 0 ? "a positive whole number" : "a whole number");
+    *value = (int64_t)number;
+    return MOEJIT_OK;
+}
+
+moejit_status mj_json_boolean(const json_t *object, const char *key, bool *value)
+{
+    const json_t *found = mj_json_get(object, key);
+    const char *text = json_is_string(found) ? json_string_value(found) : "";
+    const double number = json_is_number(found) ? json_number_value(found) : -1;
+    if (json_is_true(found) || !strcasecmp(text, "true") || number == 1)
+        *value = true;
+    else if (json_is_false(found) || !strcasecmp(text, "false") || number == 0)
+        *value = false;
+    else if (found)
+        return wrong_value(key, found, "true or false");
+    return MOEJIT_OK;
+}
+
+moejit_status mj_json_string(const json_t *object, const char *key, const char **value)
+{
+    const json_t *found = mj_json_get(object, key);
+    if (found && !json_is_string(found))
+        return wrong_value(key, found, "a string");
+    *value = found ? json_string_value(found) : *value;
+    return MOEJIT_OK;
+}
+
+bool mj_json_is_blank(const json_t *value)
+{
+    return !value || (!json_is_true(value) && !json_is_number(value) && !json_object_size(value) &&
+                      !json_array_size(value) && !json_string_length(value));
+}

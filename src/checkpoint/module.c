@@ -1,0 +1,183 @@
+/* One linear module of a folder: from its tensors' names to a source. */
+#include "checkpoint/checkpoint.h"
+
+#include "checkpoint/quantization.h"
+
+#include <stdio.h>
+#include <string.h>
+
+typedef struct module {
+    const moejit_checkpoint *checkpoint;
+    const char *name;
+    moejit_source *source;
+} module;
+
+/* Each role's names, space-separated, across the makers. The importer then checks shape and type.
+ */
+static const struct role {
+    size_t offset;
+    const char *suffixes;
+} roles[] = {
+    {offsetof(moejit_source, codes), "weight weight_packed qweight W_q"},
+    {offsetof(moejit_source, scales), "weight_scale weight_scale_inv scales scale"},
+    {offsetof(moejit_source, zeros), "weight_zero_point qzeros zero"},
+    {offsetof(moejit_source, group_index), "weight_g_idx g_idx"},
+    {offsetof(moejit_source, global_scale), "weight_scale_2 weight_global_scale"},
+};
+
+/* Read below, or about activations, or HQQ's notes on how it quantized. */
+static const char other_suffixes[] =
+    "weight_shape bias input_scale input_zero_point input_global_scale activation_scale shape "
+    "nbits group_size axis packing "
+    "channel_wise optimize round_zero view_as_float unpack_view_dtype compute_dtype quant_scale "
+    "quant_zero offload_meta "
+    "encoded_state_dict stores_quant_config";
+
+static bool has_word(const char *list, const char *word)
+{
+    char item[32];
+    while ((list = mj_next_item(list, " ", item, sizeof item)))
+        if (!strcmp(item, word))
+            return true;
+    return false;
+}
+
+static moejit_status assign_tensor(const module *m, const mj_stored *stored, const char *suffix)
+{
+    for (size_t i = 0; i < MJ_COUNT(roles); i++) {
+        moejit_tensor *slot = (moejit_tensor *)((char *)m->source + roles[i].offset);
+        if (!has_word(roles[i].suffixes, suffix))
+            continue;
+        if (slot->data)
+            return mj_fail(MOEJIT_ERR_CORRUPT, "tensors %s and %s can't both be there", slot->name,
+                           stored->tensor.name);
+        *slot = stored->tensor;
+        return MOEJIT_OK;
+    }
+    /* AutoGPTQ saves a bias of zeros for modules that have none. */
+    if (!has_word(other_suffixes, suffix) ||
+        (!strcmp(suffix, "bias") && !mj_all_zero(stored->tensor.data, stored->bytes)))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "tensor %s is not supported, and can't be left out",
+                       stored->tensor.name);
+    return MOEJIT_OK;
+}
+
+static moejit_status assign_tensors(const module *m)
+{
+    const mj_tensors *tensors = &m->checkpoint->tensors;
+    char prefix[MJ_NAME_SIZE + 1];
+    const size_t length = (size_t)snprintf(prefix, sizeof prefix, "%s.", m->name);
+    for (const mj_stored *s = mj_tensors_from(tensors, prefix);
+         s < mj_tensors_end(tensors) && !strncmp(s->tensor.name, prefix, length); s++)
+        MJ_TRY(assign_tensor(m, s, s->tensor.name + length));
+    return m->source->codes.data
+               ? MOEJIT_OK
+               : mj_fail(MOEJIT_ERR_CORRUPT, "the weights of %s are missing", m->name);
+}
+
+/* Element `index` of one of the module's small integer tensors; `absent` if there is none. */
+static int64_t setting(const module *m, const char *suffix, size_t index, int64_t absent)
+{
+    const mj_stored *stored = mj_tensors_find(&m->checkpoint->tensors, "%s.%s", m->name, suffix);
+    const size_t size = stored ? moejit_type_bits(stored->tensor.type) / 8 : 0;
+    int64_t value = 0;
+    if (!size || (index + 1) * size > stored->bytes)
+        return absent;
+    memcpy(&value, (const char *)stored->tensor.data + index * size, size);
+    return value;
+}
+
+static moejit_status check_stated_shape(const module *m, const char *suffix)
+{
+    const int64_t n = setting(m, suffix, 0, m->source->n), k = setting(m, suffix, 1, m->source->k);
+    if (n != m->source->n || k != m->source->k)
+        return mj_fail(MOEJIT_ERR_CORRUPT,
+                       "tensor %s.%s says [%lld, %lld]; config.json gives [%u, %u]", m->name,
+                       suffix, (long long)n, (long long)k, m->source->n, m->source->k);
+    return MOEJIT_OK;
+}
+
+static moejit_status read_hqq_settings(const module *m)
+{
+    static const char *const refused[] = {"view_as_float", "quant_scale", "quant_zero"};
+    for (size_t i = 0; i < MJ_COUNT(refused); i++)
+        if (setting(m, refused[i], 0, 0))
+            return mj_fail(MOEJIT_ERR_UNSUPPORTED, "HQQ's option %s is not supported (%s)",
+                           refused[i], m->name);
+    m->source->bits = (uint32_t)setting(m, "nbits", 0, 0);
+    m->source->group = (uint32_t)setting(m, "group_size", 0, 0);
+    m->source->hqq_axis0 = setting(m, "axis", 0, 1) == 0;
+    return check_stated_shape(m, "shape");
+}
+
+/* Drops a tensor that the config says is trivial, for a faster format, after checking that it is:
+ * word i must be `base + i / period`. */
+static moejit_status drop_trivial(moejit_tensor *tensor, uint32_t base, uint64_t period,
+                                  const char *claim)
+{
+    const uint64_t bytes = mj_tensor_bytes(tensor);
+    for (uint64_t at = 0; at < bytes; at += 4) {
+        uint32_t word = 0;
+        memcpy(&word, (const char *)tensor->data + at, bytes - at < 4 ? bytes - at : 4);
+        if (word != base + at / 4 / period)
+            return mj_fail(MOEJIT_ERR_CORRUPT,
+                           "the config says that the weights are %s, but tensor %s disagrees",
+                           claim, tensor->name);
+    }
+    *tensor = (moejit_tensor){0};
+    return MOEJIT_OK;
+}
+
+static moejit_status apply_scheme(const module *m, const mj_scheme *scheme)
+{
+    moejit_source *s = m->source;
+    const bool gptq =
+        scheme->origin == MOEJIT_ORIGIN_GPTQ_V1 || scheme->origin == MOEJIT_ORIGIN_GPTQ_V2;
+    s->origin = scheme->origin;
+    s->bits = scheme->bits;
+    s->group = scheme->group;
+    s->block_rows = scheme->block_rows;
+    if (scheme->origin == MOEJIT_ORIGIN_HQQ)
+        return read_hqq_settings(m);
+
+    const bool has_zeros =
+        gptq || (scheme->origin == MOEJIT_ORIGIN_COMPRESSED_TENSORS && !scheme->symmetric);
+    if ((has_zeros && !s->zeros.data) || (scheme->act_order && !s->group_index.data))
+        return mj_fail(MOEJIT_ERR_CORRUPT, "the config calls for %s, but %s has none",
+                       has_zeros && !s->zeros.data ? "zero points" : "group indices", m->name);
+    if (!scheme->act_order)
+        MJ_TRY(
+            drop_trivial(&s->group_index, 0, s->group ? s->group : UINT64_MAX, "not in act-order"));
+    if (gptq && scheme->symmetric && s->bits && s->bits <= 8 && 32 % s->bits == 0) {
+        const uint32_t middle = (1u << (s->bits - 1)) - (scheme->origin == MOEJIT_ORIGIN_GPTQ_V1);
+        MJ_TRY(drop_trivial(&s->zeros, UINT32_MAX / ((1u << s->bits) - 1) * middle, UINT64_MAX,
+                            "symmetric"));
+    } else if (scheme->symmetric && s->zeros.type != MOEJIT_TYPE_I32) {
+        MJ_TRY(drop_trivial(&s->zeros, 0, UINT64_MAX, "symmetric"));
+    }
+    return check_stated_shape(m, "weight_shape");
+}
+
+moejit_status mj_module_source(const moejit_checkpoint *checkpoint, const char *name,
+                               moejit_source *source)
+{
+    const module m = {checkpoint, name, source};
+    MJ_TRY(assign_tensors(&m));
+    /* A module that the quantizer skipped keeps its plain weight, whatever the config's patterns
+     * say. */
+    const uint32_t type = source->codes.type;
+    if (!source->scales.data &&
+        (type == MOEJIT_TYPE_BF16 || type == MOEJIT_TYPE_F16 || type == MOEJIT_TYPE_F32)) {
+        source->origin = MOEJIT_ORIGIN_UNQUANTIZED;
+        return MOEJIT_OK;
+    }
+    if (!checkpoint->quantization)
+        return mj_fail(MOEJIT_ERR_CORRUPT,
+                       "tensor %s is quantized, but config.json has no quantization_config",
+                       source->codes.name);
+    if (!source->scales.data)
+        return mj_fail(MOEJIT_ERR_CORRUPT, "the scales of %s are missing", name);
+    mj_scheme scheme;
+    MJ_TRY(mj_quantization_scheme(checkpoint->method, checkpoint->quantization, name, &scheme));
+    return apply_scheme(&m, &scheme);
+}

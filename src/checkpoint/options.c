@@ -1,0 +1,101 @@
+/* Reading the options of any quantization method. */
+#include "checkpoint/quantization.h"
+
+#include "util/buffer.h"
+
+#include <regex.h>
+#include <string.h>
+#include <strings.h>
+
+static bool is_listed(const char *word, const char *list)
+{
+    char item[64];
+    while ((list = mj_next_item(list, " ", item, sizeof item)))
+        if (!strcasecmp(item, word))
+            return true;
+    return false;
+}
+
+moejit_status mj_refuse_unknown_keys(const json_t *object, const char *where, const char *known)
+{
+    const char *key;
+    json_t *value;
+    if (!json_is_object(object))
+        return mj_fail(MOEJIT_ERR_CORRUPT, "%s is not a JSON object", where);
+    json_object_foreach ((json_t *)object, key, value)
+        if (!is_listed(key, known) && !mj_json_is_blank(value))
+            return mj_fail(MOEJIT_ERR_UNSUPPORTED, "the option \"%s\" of %s is not supported", key,
+                           where);
+    return MOEJIT_OK;
+}
+
+moejit_status mj_read_choice(const json_t *object, const char *key, const char *known,
+                             const char **choice)
+{
+    *choice = "";
+    if (mj_json_is_blank(mj_json_get(object, key)))
+        return MOEJIT_OK;
+    MJ_TRY(mj_json_string(object, key, choice));
+    if (!is_listed(*choice, known))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "\"%s\": \"%s\" is not supported; known: %s", key,
+                       *choice, known);
+    return MOEJIT_OK;
+}
+
+static void translate_pattern(const char *pattern, mj_buffer *posix)
+{
+    bool in_brackets = false;
+    mj_buffer_printf(posix, "^(");
+    for (const char *c = pattern; *c; c++) {
+        if (!strncmp(c, "\\d", 2)) {
+            mj_buffer_printf(posix, "%s", in_brackets ? "0-9" : "[0-9]");
+            c++;
+        } else if (*c == '\\' && c[1]) {
+            mj_buffer_append(posix, c++, 2);
+        } else {
+            mj_buffer_append(posix, c, 1);
+            in_brackets = *c == '[' || (in_brackets && *c != ']');
+            /* Neither capturing nor laziness changes whether a pattern matches. */
+            if (!strncmp(c, "(?:", 3))
+                c += 2;
+            else if (strchr("*+", *c) && c[1] == '?')
+                c++;
+        }
+    }
+    mj_buffer_printf(posix, ")");
+}
+
+moejit_status mj_pattern_matches(const char *pattern, const char *text, bool *matches)
+{
+    mj_buffer posix = {0};
+    regex_t regex;
+    translate_pattern(pattern, &posix);
+    moejit_status status = mj_buffer_status(&posix);
+    if (status == MOEJIT_OK &&
+        (strstr(posix.data, "(?") || regcomp(&regex, posix.data, REG_EXTENDED | REG_NOSUB)))
+        status = mj_fail(
+            MOEJIT_ERR_UNSUPPORTED,
+            "the pattern \"%s\" is not supported: it needs more than POSIX regular expressions",
+            pattern);
+    if (status == MOEJIT_OK) {
+        *matches = !regexec(&regex, text, 0, NULL, 0);
+        regfree(&regex);
+    }
+    mj_buffer_free(&posix);
+    return status;
+}
+
+moejit_status mj_read_block(const json_t *object, const char *key, mj_scheme *scheme)
+{
+    const json_t *block = mj_json_get(object, key);
+    const double rows = json_number_value(json_array_get(block, 0)),
+                 columns = json_number_value(json_array_get(block, 1));
+    if (!block)
+        return MOEJIT_OK;
+    if (json_array_size(block) != 2 || rows < 1 || columns < 1 || rows > INT32_MAX ||
+        columns > INT32_MAX)
+        return mj_fail(MOEJIT_ERR_CORRUPT, "\"%s\" must be [rows, columns]", key);
+    scheme->block_rows = (uint32_t)rows;
+    scheme->group = (uint32_t)columns;
+    return MOEJIT_OK;
+}

@@ -1,0 +1,174 @@
+#include "checkpoint/safetensors.h"
+
+#include "util/files.h"
+
+#include <dirent.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { MAX_HEADER_BYTES = 100000000 }; /* the format's own limit */
+
+static uint32_t type_named(const char *name)
+{
+    static const char *const names[] = {
+        [MOEJIT_TYPE_BF16] = "BF16",    [MOEJIT_TYPE_F16] = "F16",      [MOEJIT_TYPE_F32] = "F32",
+        [MOEJIT_TYPE_E4M3] = "F8_E4M3", [MOEJIT_TYPE_E8M0] = "F8_E8M0", [MOEJIT_TYPE_U8] = "U8",
+        [MOEJIT_TYPE_I8] = "I8",        [MOEJIT_TYPE_I32] = "I32",      [MOEJIT_TYPE_U32] = "U32",
+        [MOEJIT_TYPE_I64] = "I64",
+    };
+    for (uint32_t type = 0; type < MJ_COUNT(names); type++)
+        if (names[type] && !strcmp(names[type], name))
+            return type;
+    return MOEJIT_TYPE_NONE;
+}
+
+static bool read_size(const json_t *list, size_t index, uint64_t *size)
+{
+    const json_t *value = json_array_get(list, index);
+    *size = (uint64_t)json_integer_value(value);
+    return json_is_integer(value) && json_integer_value(value) >= 0;
+}
+
+/* Tensors of other types or higher ranks are no experts' weights, so they are only bounded. */
+static moejit_status read_tensor(const json_t *entry, mj_mapping data, mj_stored *stored)
+{
+    const json_t *shape = json_object_get(entry, "shape"),
+                 *offsets = json_object_get(entry, "data_offsets");
+    const char *dtype = json_string_value(json_object_get(entry, "dtype"));
+    uint64_t begin, end;
+    if (!dtype || !json_is_array(shape) || !read_size(offsets, 0, &begin) ||
+        !read_size(offsets, 1, &end) || begin > end)
+        return mj_fail(MOEJIT_ERR_CORRUPT, "has no valid dtype, shape and data_offsets");
+    if (end > data.size)
+        return mj_fail(MOEJIT_ERR_CORRUPT, "ends at byte %zu of %zu: the file is truncated",
+                       (size_t)end, data.size);
+
+    moejit_tensor *tensor = &stored->tensor;
+    *stored = (mj_stored){.tensor.data = data.data + begin, .bytes = end - begin};
+    if (json_array_size(shape) > MJ_COUNT(tensor->shape))
+        return MOEJIT_OK;
+    tensor->type = type_named(dtype);
+    tensor->rank = (uint32_t)json_array_size(shape);
+    uint64_t bytes = moejit_type_bits(tensor->type) / 8;
+    for (uint32_t i = 0; i < tensor->rank; i++)
+        if (!read_size(shape, i, &tensor->shape[i]) ||
+            __builtin_mul_overflow(bytes, tensor->shape[i], &bytes))
+            return mj_fail(MOEJIT_ERR_CORRUPT, "has an invalid shape");
+    if (tensor->type && bytes != stored->bytes)
+        return mj_fail(MOEJIT_ERR_CORRUPT, "has %zu bytes, but its shape and dtype need %zu",
+                       (size_t)stored->bytes, (size_t)bytes);
+    return MOEJIT_OK;
+}
+
+static moejit_status read_header(mj_tensors *tensors, const char *path, json_t *header,
+                                 mj_mapping data)
+{
+    const char *name;
+    json_t *entry;
+    json_object_foreach (header, name, entry) {
+        mj_stored stored;
+        if (!strcmp(name, "__metadata__"))
+            continue;
+        if (read_tensor(entry, data, &stored) != MOEJIT_OK)
+            return mj_fail(MOEJIT_ERR_CORRUPT, "%s: tensor %s %s", path, name, moejit_last_error());
+        MJ_TRY(mj_tensors_add(tensors, name, strlen(name), stored));
+    }
+    return MOEJIT_OK;
+}
+
+moejit_status mj_safetensors_read(mj_tensors *tensors, const char *path, json_t **metadata)
+{
+    mj_mapping file;
+    uint64_t length;
+    MJ_TRY(mj_tensors_map(tensors, path, &file));
+    memcpy(&length, file.data, sizeof length);
+    if (length > file.size - sizeof length || length > MAX_HEADER_BYTES)
+        return mj_fail(MOEJIT_ERR_CORRUPT,
+                       "%s is truncated, or not safetensors: its header claims %zu of its %zu "
+                       "bytes (the limit is %d)",
+                       path, (size_t)length, file.size, MAX_HEADER_BYTES);
+
+    json_error_t error;
+    json_t *header = json_loadb(file.data + sizeof length, length, JSON_REJECT_DUPLICATES, &error);
+    const size_t start = sizeof length + length;
+    const moejit_status status =
+        json_is_object(header)
+            ? read_header(tensors, path, header, (mj_mapping){file.data + start, file.size - start})
+            : mj_fail(MOEJIT_ERR_CORRUPT, "%s has a damaged header: %s", path,
+                      header ? "it is a list" : error.text);
+    if (metadata)
+        *metadata = json_incref(json_object_get(header, "__metadata__"));
+    json_decref(header);
+    return status;
+}
+
+static moejit_status read_shard(mj_tensors *tensors, const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+    if (!mj_path(path, "%s/%s", folder, name))
+        return mj_fail(MOEJIT_ERR_IO, "the path of %s is too long", name);
+    return mj_safetensors_read(tensors, path, NULL);
+}
+
+static moejit_status read_indexed(mj_tensors *tensors, const char *folder, json_t *index,
+                                  json_t *seen)
+{
+    json_t *map = json_object_get(index, "weight_map"), *file;
+    const char *tensor;
+    if (!json_object_size(map))
+        return mj_fail(MOEJIT_ERR_CORRUPT, "the index in %s has no weight_map", folder);
+    json_object_foreach (map, tensor, file) {
+        const char *name = json_string_value(file);
+        if (!name || name[0] == '/' || strstr(name, "../"))
+            return mj_fail(MOEJIT_ERR_CORRUPT, "the index in %s puts %s in no file of that folder",
+                           folder, tensor);
+        if (json_object_get(seen, name))
+            continue;
+        if (json_object_set(seen, name, json_true()))
+            return mj_no_memory();
+        MJ_TRY(read_shard(tensors, folder, name));
+    }
+    return MOEJIT_OK;
+}
+
+static int is_shard(const struct dirent *file)
+{
+    const char *dot = strrchr(file->d_name, '.');
+    return file->d_name[0] != '.' && dot &&
+           !strcmp(dot, ".safetensors"); /* macOS leaves ._ twins */
+}
+
+static moejit_status read_all(mj_tensors *tensors, const char *folder)
+{
+    struct dirent **files = NULL;
+    const int count = scandir(folder, &files, is_shard, alphasort);
+    moejit_status status =
+        count > 0 ? MOEJIT_OK : mj_fail(MOEJIT_ERR_IO, "%s has no .safetensors files", folder);
+    for (int i = 0; i < count; i++) {
+        if (status == MOEJIT_OK)
+            status = read_shard(tensors, folder, files[i]->d_name);
+        free(files[i]);
+    }
+    free(files);
+    return status;
+}
+
+moejit_status mj_safetensors_read_folder(mj_tensors *tensors, const char *folder)
+{
+    char path[PATH_MAX];
+    /* As in Transformers, the single file wins: tools often leave the source model's index behind.
+     */
+    if (mj_path(path, "%s/model.safetensors", folder) && !access(path, F_OK))
+        return mj_safetensors_read(tensors, path, NULL);
+    if (!mj_path(path, "%s/model.safetensors.index.json", folder) || access(path, F_OK))
+        return read_all(tensors, folder);
+
+    json_t *index = NULL, *seen = json_object();
+    moejit_status status = seen ? mj_json_read(path, &index) : mj_no_memory();
+    if (status == MOEJIT_OK)
+        status = read_indexed(tensors, folder, index, seen);
+    json_decref(index);
+    json_decref(seen);
+    return status;
+}

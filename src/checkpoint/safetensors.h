@@ -1,0 +1,11 @@
+#pragma once
+
+#include "checkpoint/json.h"
+#include "checkpoint/tensors.h"
+
+/* Adds one file's tensors. If `metadata` is set it gets the file's, or NULL; the caller drops it.
+ */
+moejit_status mj_safetensors_read(mj_tensors *tensors, const char *path, json_t **metadata);
+
+/* Adds the shards that the folder's index names, or without one all its safetensors files. */
+moejit_status mj_safetensors_read_folder(mj_tensors *tensors, const char *folder);

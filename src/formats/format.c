@@ -1,0 +1,123 @@
+#include "formats/format.h"
+
+#include "util/numbers.h"
+
+static moejit_status check_types(const moejit_format *f)
+{
+    const bool is_16_bit = f->element == MOEJIT_TYPE_BF16 || f->element == MOEJIT_TYPE_F16;
+    if (!is_16_bit && !mj_is_integer_code(f->element) && f->element != MOEJIT_TYPE_E2M1 &&
+        f->element != MOEJIT_TYPE_E4M3)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "weights of type %s (%u) are not supported",
+                       moejit_type_name(f->element), f->element);
+    if (f->scale && !mj_is_wide_float(f->scale) && !mj_has_super_scales(f) &&
+        f->scale != MOEJIT_TYPE_E4M3 && f->scale != MOEJIT_TYPE_E8M0)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "scales of type %s (%u) are not supported",
+                       moejit_type_name(f->scale), f->scale);
+    if (is_16_bit && (f->scale || f->flags))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "%s weights take no scales or flags",
+                       moejit_type_name(f->element));
+    if (f->zero && !mj_is_integer_code(f->element))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "%s weights take no zero points",
+                       moejit_type_name(f->element));
+    if (f->zero == MOEJIT_ZERO_FLOAT && !mj_is_wide_float(f->scale))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                       "float zero points need bf16, f16 or f32 scales, not %s",
+                       moejit_type_name(f->scale));
+    if (f->zero == MOEJIT_ZERO_OFFSET && !mj_is_wide_float(f->scale) && !mj_has_super_scales(f))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "offsets can't have the scales' type, %s",
+                       moejit_type_name(f->scale));
+    return MOEJIT_OK;
+}
+
+moejit_status mj_format_check(const moejit_format *f)
+{
+    if (f->zero > MOEJIT_ZERO_OFFSET ||
+        f->flags & ~(uint32_t)(MOEJIT_FORMAT_FACTOR | MOEJIT_FORMAT_ACT_ORDER) ||
+        !mj_all_zero(f->reserved, sizeof f->reserved))
+        return mj_fail(
+            MOEJIT_ERR_UNSUPPORTED,
+            "the format's zero (%u), flags (%#x) or reserved fields hold an unknown value", f->zero,
+            f->flags);
+    MJ_TRY(check_types(f));
+    if (f->group % 16 || f->group > MJ_MAX_DIMENSION)
+        return mj_fail(
+            MOEJIT_ERR_UNSUPPORTED,
+            "groups of %u are not supported: use a multiple of 16, or 0 for the whole row",
+            f->group);
+    if (f->group && !f->scale)
+        return mj_fail(MOEJIT_ERR_INVALID, "groups of %u need a scale type", f->group);
+    if (f->flags & MOEJIT_FORMAT_ACT_ORDER && (!f->group || mj_has_super_scales(f)))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "act-order needs groups, with float scales");
+    return MOEJIT_OK;
+}
+
+/* Adds a part to a unit or an expert, and returns where it starts. */
+static uint64_t place(uint64_t *size, uint64_t bytes)
+{
+    *size += bytes;
+    return bytes ? *size - bytes : 0;
+}
+
+static void pack_geometry(const moejit_format *f, mj_layout *l)
+{
+    const bool supers = mj_has_super_scales(f);
+    l->span = f->scale || f->zero ? mj_alignment_of(f->group, MJ_MAX_UNIT_K) : MJ_CHUNK;
+    l->unit_k = supers || l->span > MJ_CHUNK ? MJ_MAX_UNIT_K : MJ_CHUNK;
+    l->units = (uint32_t)mj_ceil_div(l->k, l->unit_k);
+    l->scale_bytes = mj_type_bytes(f->scale);
+    l->zero_bytes = mj_type_bytes(mj_zero_type(f));
+
+    const uint64_t values = (uint64_t)MJ_STRIP * l->unit_k / l->span;
+    uint64_t size = (uint64_t)MJ_STRIP * l->unit_k * l->bits / 8;
+    l->scales_at = (uint32_t)place(&size, values * l->scale_bytes);
+    l->zeros_at = (uint32_t)place(&size, values * l->zero_bytes);
+    l->super_scales_at = (uint32_t)place(&size, supers ? 2 * MJ_STRIP : 0);
+    l->super_zeros_at =
+        (uint32_t)place(&size, supers && f->zero == MOEJIT_ZERO_OFFSET ? 2 * MJ_STRIP : 0);
+    l->unit_bytes = (uint32_t)size;
+
+    size *= (uint64_t)l->strips * l->units;
+    l->factors_at = place(&size, f->flags & MOEJIT_FORMAT_FACTOR ? 4ul * MJ_STRIP * l->strips : 0);
+    l->columns_at =
+        place(&size, f->flags & MOEJIT_FORMAT_ACT_ORDER ? mj_round_up(4ul * l->k, 16) : 0);
+    l->expert_bytes = size;
+}
+
+moejit_status mj_matrix_layout(const moejit_matrix *matrix, mj_layout *layout)
+{
+    MJ_REQUIRE(matrix);
+    const moejit_format *f = &matrix->format;
+    MJ_TRY(mj_format_check(f));
+    if (!matrix->n || !matrix->k || matrix->n > MJ_MAX_DIMENSION || matrix->k > MJ_MAX_DIMENSION)
+        return mj_fail(MOEJIT_ERR_INVALID, "n is %u and k is %u; each must be 1 to %d", matrix->n,
+                       matrix->k, MJ_MAX_DIMENSION);
+    if (!mj_all_zero(matrix->reserved, sizeof matrix->reserved))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "the matrix's reserved fields are not zero");
+
+    *layout = (mj_layout){.n = matrix->n,
+                          .k = matrix->k,
+                          .strips = (uint32_t)mj_ceil_div(matrix->n, MJ_STRIP),
+                          .bits = moejit_type_bits(f->element),
+                          .is_e2m1 = f->element == MOEJIT_TYPE_E2M1,
+                          .group = f->group ? f->group : matrix->k};
+    pack_geometry(f, layout);
+    if (matrix->layout == MOEJIT_LAYOUT_PACKED_V1)
+        return MOEJIT_OK;
+    if (matrix->layout != MOEJIT_LAYOUT_ROW_MAJOR)
+        return mj_fail(
+            MOEJIT_ERR_UNSUPPORTED,
+            "layout %u is unknown: use MOEJIT_LAYOUT_ROW_MAJOR, or what moejit_describe() gives",
+            matrix->layout);
+    if (layout->bits != 16)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                       "%s weights must be packed: only bf16 and f16 are read row-major",
+                       mj_format_name(f).text);
+    layout->expert_bytes = 2ul * matrix->n * matrix->k;
+    return MOEJIT_OK;
+}
+
+uint64_t moejit_matrix_bytes(const moejit_matrix *matrix)
+{
+    mj_layout layout;
+    return mj_matrix_layout(matrix, &layout) == MOEJIT_OK ? layout.expert_bytes : 0;
+}

@@ -1,0 +1,32 @@
+/* Which formats and matrices are valid, and their packed geometry. */
+#pragma once
+
+#include "formats/layout.h"
+#include "formats/types.h"
+
+#include <moejit/format.h>
+
+enum { MJ_MAX_DIMENSION = 1 << 24 };
+
+static inline bool mj_has_super_scales(const moejit_format *format)
+{
+    return format->scale == MOEJIT_TYPE_U8 || format->scale == MOEJIT_TYPE_I8;
+}
+
+static inline uint32_t mj_zero_type(const moejit_format *format)
+{
+    if (format->zero == MOEJIT_ZERO_NONE)
+        return MOEJIT_TYPE_NONE;
+    return format->zero == MOEJIT_ZERO_INT ? MOEJIT_TYPE_U8 : format->scale;
+}
+
+moejit_status mj_format_check(const moejit_format *format);
+
+/* Checks the matrix. Of a row-major one's layout, only the sizes mean anything. */
+moejit_status mj_matrix_layout(const moejit_matrix *matrix, mj_layout *layout);
+
+/* For messages: "invalid" if the format is. */
+typedef struct mj_name {
+    char text[MOEJIT_FORMAT_NAME_SIZE];
+} mj_name;
+mj_name mj_format_name(const moejit_format *format);

@@ -1,0 +1,61 @@
+/* What importers share. An importer checks a maker's tensors, names the format, and says where each
+ * value lies. It reads no data. */
+#pragma once
+
+#include "formats/format.h"
+#include "formats/pack.h"
+
+#include <moejit/pack.h>
+
+typedef struct mj_import {
+    moejit_source source;
+    /* For the importer's convenience. A group that covers the row counts as the whole row. */
+    uint64_t n, k, bits, groups;
+    moejit_format format;
+    mj_part part;
+} mj_import;
+
+/* Runs the origin's importer on `import->source`. */
+moejit_status mj_import_source(mj_import *import);
+
+moejit_status mj_import_compressed_tensors(mj_import *import);
+moejit_status mj_import_unquantized(mj_import *import);
+moejit_status mj_import_gptq(mj_import *import);
+moejit_status mj_import_awq(mj_import *import);
+moejit_status mj_import_hqq(mj_import *import);
+moejit_status mj_import_onnx(mj_import *import);
+moejit_status mj_import_fp8(mj_import *import);
+moejit_status mj_import_mxfp4(mj_import *import);
+moejit_status mj_import_nvfp4(mj_import *import);
+moejit_status mj_import_gguf(mj_import *import);
+
+#define MJ_TYPE_SET(name) (1u << MOEJIT_TYPE_##name)
+#define MJ_FLOATS (MJ_TYPE_SET(BF16) | MJ_TYPE_SET(F16) | MJ_TYPE_SET(F32))
+#define MJ_WORDS (MJ_TYPE_SET(I32) | MJ_TYPE_SET(U32))
+#define MJ_POWERS (MJ_TYPE_SET(E8M0) | MJ_TYPE_SET(U8))
+
+/* Whether the tensor is [rows, columns], give or take dimensions of 1 and a split last one. */
+bool mj_has_shape(const moejit_tensor *tensor, uint64_t rows, uint64_t columns);
+
+/* Requires that shape and a type from the set. `role` names a tensor that has no name. */
+moejit_status mj_expect(const moejit_tensor *tensor, const char *role, uint32_t types,
+                        uint64_t rows, uint64_t columns);
+
+/* Strides are in bits. */
+mj_field mj_strided_field(const void *data, uint64_t bits, uint64_t row_stride,
+                          uint64_t column_stride);
+
+/* Sets the format's scales from a field of this type. Float scales for a whole row become factors,
+ * unless float zero points need them: so set the format's zero first. */
+void mj_set_scales(mj_import *import, mj_field field, uint32_t type);
+
+/* Checks a float tensor [n, groups], or its transpose, and sets the scales from it. */
+moejit_status mj_set_float_scales(mj_import *import, bool transposed);
+
+/* Checks a tensor [n, groups] of the scales' type, and sets the zero points from it. */
+moejit_status mj_set_float_zeros(mj_import *import);
+
+void mj_reshape(moejit_tensor *tensor, uint64_t rows, uint64_t columns);
+
+/* Reshapes a tensor that is one run of rows * columns numbers, and leaves any other as it is. */
+void mj_unflatten(moejit_tensor *tensor, uint64_t rows, uint64_t columns);

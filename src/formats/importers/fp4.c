@@ -1,0 +1,36 @@
+/* MXFP4 and NVFP4: E2M1 codes, low nibble first, with a one-byte scale for each group. */
+#include "formats/import.h"
+
+#include "util/numbers.h"
+
+static moejit_status import_fp4(mj_import *import, uint32_t group, uint32_t scale_type,
+                                uint32_t stored_as)
+{
+    const moejit_source *s = &import->source;
+    const uint64_t row_bytes = mj_ceil_div(import->k, 2), groups = mj_ceil_div(import->k, group);
+    MJ_TRY(mj_expect(&s->codes, "codes", MJ_TYPE_SET(U8), import->n, row_bytes));
+    MJ_TRY(mj_expect(&s->scales, "scales", stored_as, import->n, groups));
+    import->format =
+        (moejit_format){.element = MOEJIT_TYPE_E2M1, .scale = scale_type, .group = group};
+    import->part.codes[0] = mj_strided_field(s->codes.data, 4, 8 * row_bytes, 4);
+    import->part.scales[0] = mj_strided_field(s->scales.data, 8, 8 * groups, 8);
+    return MOEJIT_OK;
+}
+
+moejit_status mj_import_mxfp4(mj_import *import)
+{
+    return import_fp4(import, 32, MOEJIT_TYPE_E8M0, MJ_POWERS);
+}
+
+moejit_status mj_import_nvfp4(mj_import *import)
+{
+    const moejit_source *s = &import->source;
+    MJ_TRY(import_fp4(import, 16, MOEJIT_TYPE_E4M3, MJ_TYPE_SET(E4M3)));
+    MJ_TRY(mj_expect(&s->global_scale, "global_scale", MJ_TYPE_SET(F32), 1, 1));
+    import->format.flags = MOEJIT_FORMAT_FACTOR;
+    import->part.factor = mj_strided_field(s->global_scale.data, 32, 0, 0);
+    /* ModelOpt multiplies by its global scale; compressed-tensors divides. */
+    import->part.factor_kind =
+        s->origin == MOEJIT_ORIGIN_NVFP4_MODELOPT ? MJ_FACTOR_F32 : MJ_FACTOR_RECIPROCAL;
+    return MOEJIT_OK;
+}

@@ -1,0 +1,35 @@
+/* E4M3 weights, with one scale for each block of rows and columns. Every maker multiplies by it. */
+#include "formats/import.h"
+
+#include "util/numbers.h"
+
+/* 32_4_4: tiles of 128 rows by 4 columns, in which rows 32 apart lie side by side. */
+static moejit_status swizzle(const moejit_tensor *scales, uint64_t rows, uint64_t columns,
+                             mj_field *field)
+{
+    const uint64_t tiles = mj_ceil_div(columns, 4), tile_bits = 512ul * 8;
+    const mj_digit block = field->row.digits[0];
+    field->row = (mj_axis){{block, {16ul * 8, 32}, {4ul * 8, 4}, {tiles * tile_bits, 0}}};
+    field->column = (mj_axis){{{8, 4}, {tile_bits, 0}}};
+    return mj_expect(scales, "weight_scale", MJ_POWERS, 1, mj_round_up(rows, 128) * tiles * 4);
+}
+
+moejit_status mj_import_fp8(mj_import *import)
+{
+    const moejit_source *s = &import->source;
+    MJ_TRY(mj_expect(&s->codes, "weight", MJ_TYPE_SET(E4M3), import->n, import->k));
+    import->format.element = MOEJIT_TYPE_E4M3;
+    import->part.codes[0] = mj_strided_field(s->codes.data, 8, 8 * import->k, 8);
+
+    const uint32_t block_rows = (uint32_t)mj_or(s->block_rows, 1);
+    const uint64_t rows = mj_ceil_div(import->n, block_rows),
+                   bits = moejit_type_bits(s->scales.type);
+    mj_field scales = mj_strided_field(s->scales.data, bits, 0, bits);
+    scales.row = (mj_axis){{{0, block_rows}, {import->groups * bits, 0}}};
+    if (s->swizzled)
+        MJ_TRY(swizzle(&s->scales, rows, import->groups, &scales));
+    else
+        MJ_TRY(mj_expect(&s->scales, "weight_scale", MJ_FLOATS | MJ_POWERS, rows, import->groups));
+    mj_set_scales(import, scales, bits == 8 ? MOEJIT_TYPE_E8M0 : s->scales.type);
+    return MOEJIT_OK;
+}

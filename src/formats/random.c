@@ -1,0 +1,112 @@
+#include "formats/random.h"
+
+#include "util/numbers.h"
+
+#include <math.h>
+#include <string.h>
+
+void mj_random_numbers(void *array, uint32_t type, size_t count, uint64_t *seed)
+{
+    for (size_t i = 0; i < count; i++)
+        mj_store_number(array, type, i, mj_uniform(seed, -1, 1));
+}
+
+static double signed_near(double size, uint64_t *seed)
+{
+    return size * mj_uniform(seed, 0.5, 1.5) * (mj_random(seed) & 1 ? -1 : 1);
+}
+
+static void random_codes(const moejit_format *format, const mj_layout *layout, uint64_t *seed,
+                         void *codes)
+{
+    const size_t count = (size_t)layout->n * layout->k;
+    if (layout->bits == 16) {
+        /* Any sign and mantissa under three exponents; much quicker than rounding each one. */
+        uint16_t largest;
+        mj_store_number(&largest, format->element, 0, exp2(round(log2(2 / sqrt(layout->k)))));
+        const uint32_t one_exponent = format->element == MOEJIT_TYPE_F16 ? 1 << 10 : 1 << 7;
+        for (size_t i = 0; i < count; i++) {
+            const uint64_t bits = mj_random(seed);
+            ((uint16_t *)codes)[i] =
+                (uint16_t)((bits & 0x8000) | (largest - (bits >> 32) % 3 * one_exponent +
+                                              (bits & (one_exponent - 1))));
+        }
+        return;
+    }
+    for (size_t i = 0; i < count; i++) {
+        const uint8_t code = (uint8_t)(mj_random(seed) >> (64 - layout->bits));
+        ((uint8_t *)codes)[i] =
+            format->element == MOEJIT_TYPE_E4M3 && (code & 0x7f) == 0x7f ? 0 : code;
+    }
+}
+
+static void random_scale(void *scales, uint32_t type, size_t index, double size, uint64_t *seed)
+{
+    if (mj_is_wide_float(type))
+        mj_store_number(scales, type, index, signed_near(size, seed));
+    else if (type == MOEJIT_TYPE_E8M0)
+        ((uint8_t *)scales)[index] = (uint8_t)(126 + ilogb(size) + (int)(mj_random(seed) % 3));
+    else if (type == MOEJIT_TYPE_E4M3)
+        ((uint8_t *)scales)[index] = (uint8_t)(0x28 + mj_random(seed) % 0x18); /* 0.25 to 2 */
+    else if (type)
+        ((uint8_t *)scales)[index] =
+            (uint8_t)(mj_random(seed) % 64 - (type == MOEJIT_TYPE_I8 ? 32 : 0));
+}
+
+static void random_zero(const moejit_format *format, const moejit_plain *plain, size_t index,
+                        double codes, uint64_t *seed)
+{
+    const double zero = mj_uniform(seed, 0, codes);
+    if (format->zero == MOEJIT_ZERO_INT)
+        ((uint8_t *)plain->zeros)[index] = (uint8_t)zero;
+    else if (format->zero == MOEJIT_ZERO_FLOAT)
+        mj_store_number(plain->zeros, format->scale, index, zero - 0.5);
+    else if (format->zero && mj_has_super_scales(format))
+        random_scale(plain->zeros, format->scale, index, 1, seed);
+    else if (format->zero)
+        mj_store_number(plain->zeros, format->scale, index,
+                        -zero * mj_load_number(plain->scales, format->scale, index));
+}
+
+void mj_random_plain(const moejit_format *format, const mj_layout *layout, uint64_t *seed,
+                     const moejit_plain *plain)
+{
+    const mj_plain_sizes sizes = mj_plain_sizes_of(layout);
+    const double codes = ldexp(1, (int)layout->bits), size = 4 / (codes * sqrt(layout->k));
+    random_codes(format, layout, seed, plain->codes);
+    for (size_t i = 0; i < layout->n * sizes.groups; i++) {
+        random_scale(plain->scales, format->scale, i, size, seed);
+        random_zero(format, plain, i, codes, seed);
+    }
+    for (size_t i = 0; i < sizes.super_scales / 2; i++)
+        mj_store_number(plain->super_scales, MOEJIT_TYPE_F16, i, signed_near(size / 16, seed));
+    for (size_t i = 0; i < sizes.super_zeros / 2; i++)
+        mj_store_number(plain->super_zeros, MOEJIT_TYPE_F16, i,
+                        signed_near(size * codes / 64, seed));
+    for (size_t i = 0; i < sizes.factors / 4; i++)
+        plain->factors[i] = (float)signed_near(
+            !format->scale || format->scale == MOEJIT_TYPE_E4M3 ? size : 1, seed);
+    for (size_t column = 0; column < sizes.group_index / 4; column++) { /* a shuffle, inside out */
+        const size_t other = mj_random(seed) % (column + 1);
+        plain->group_index[column] = plain->group_index[other];
+        plain->group_index[other] = (int32_t)(column / layout->group);
+    }
+}
+
+moejit_status mj_random_expert(const moejit_matrix *matrix, uint64_t seed, void *expert)
+{
+    mj_layout layout;
+    moejit_plain plain;
+    MJ_TRY(mj_matrix_layout(matrix, &layout));
+    if (matrix->layout == MOEJIT_LAYOUT_ROW_MAJOR) {
+        random_codes(&matrix->format, &layout, &seed, expert);
+        return MOEJIT_OK;
+    }
+    moejit_status status = mj_plain_alloc(&layout, &plain);
+    if (status == MOEJIT_OK) {
+        mj_random_plain(&matrix->format, &layout, &seed, &plain);
+        status = moejit_pack_plain(matrix, &plain, expert, layout.expert_bytes);
+    }
+    mj_plain_free(&plain);
+    return status;
+}

@@ -1,0 +1,14 @@
+/* Seeded weights of any format, sized so that activations within -1..1 give outputs near 1. */
+#pragma once
+
+#include "formats/plain.h"
+
+/* Fills arrays from mj_plain_alloc(). */
+void mj_random_plain(const moejit_format *format, const mj_layout *layout, uint64_t *seed,
+                     const moejit_plain *plain);
+
+/* Writes moejit_matrix_bytes() of host memory, in the matrix's layout. */
+moejit_status mj_random_expert(const moejit_matrix *matrix, uint64_t seed, void *expert);
+
+/* Uniform in -1..1, of type bf16, f16 or f32. */
+void mj_random_numbers(void *array, uint32_t type, size_t count, uint64_t *seed);

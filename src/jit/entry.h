@@ -1,0 +1,48 @@
+/* A compiled kernel as the cache stores it: a header, then sections that each end in a NUL. */
+#pragma once
+
+#include "util/buffer.h"
+
+#include <moejit/inspect.h>
+
+enum { MJ_ENTRY_VERSION = 1 };
+
+typedef enum mj_section {
+    MJ_SECTION_NAME,
+    MJ_SECTION_OPTIONS,
+    MJ_SECTION_LOG, /* the compiler's, with ptxas's report */
+    MJ_SECTION_SOURCE,
+    MJ_SECTION_PTX,
+    MJ_SECTION_CUBIN, /* empty for a compute_ target */
+    MJ_SECTIONS,
+} mj_section;
+
+/* Little-endian. */
+typedef struct mj_entry_header {
+    char magic[8];
+    uint64_t checksum; /* of everything after it */
+    uint32_t version;
+    uint32_t compiler; /* 13000 for NVRTC 13.0 */
+    uint32_t threads, shared_bytes;
+    char key[MOEJIT_KEY_SIZE - 1];
+    uint64_t sizes[MJ_SECTIONS];
+} mj_entry_header;
+
+/* Joins the sections under `header`, of which it fills in the magic, version, sizes and checksum.
+ */
+moejit_status mj_entry_build(mj_entry_header header, const mj_buffer sections[MJ_SECTIONS],
+                             mj_buffer *entry);
+
+/* The calls below take only an entry that was built, or that has passed this. */
+moejit_status mj_entry_check(const mj_buffer *entry, const char *key);
+
+mj_entry_header mj_entry_header_of(const mj_buffer *entry);
+
+/* `size` may be NULL. */
+const char *mj_entry_section(const mj_buffer *entry, mj_section section, size_t *size);
+
+/* Whether ptxas serialized its wgmma: such a kernel is right, but much slower. */
+bool mj_entry_is_serialized(const mj_buffer *entry);
+
+/* Appends lines of "name: value". */
+void mj_entry_stats(const mj_buffer *entry, mj_buffer *text);

@@ -1,0 +1,223 @@
+#include "jit/jit.h"
+
+#include "jit/entry.h"
+#include "util/numbers.h"
+#include "util/parallel.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A kernel that neither memory nor the disk has. */
+typedef struct job {
+    const mj_spec *spec;
+    char key[MOEJIT_KEY_SIZE];
+    mj_buffer entry;
+    moejit_status status;
+    char *error; /* a worker's message is its own, so it is carried over */
+    double seconds;
+} job;
+
+typedef struct batch {
+    mj_jit *jit;
+    job *jobs;
+    size_t count, finished;
+} batch;
+
+moejit_status mj_jit_open(mj_jit *jit, const moejit_context_options *options,
+                          const mj_device *device, const mj_reporter *reporter)
+{
+    jit->reporter = reporter;
+    jit->device = device;
+    jit->threads = options->compile_threads ? options->compile_threads : mj_usable_cpus();
+    jit->may_compile = options->mode != MOEJIT_MODE_CACHE_ONLY;
+    const char *nvrtc = options->nvrtc_path ? options->nvrtc_path : mj_getenv("MOEJIT_NVRTC");
+    jit->nvrtc_path = nvrtc ? strdup(nvrtc) : NULL;
+    if (nvrtc && !jit->nvrtc_path)
+        return mj_no_memory();
+    MJ_TRY(mj_target_init(&jit->target, options->arch, device));
+    MJ_TRY(mj_cache_open(&jit->cache, options->cache_path, options->cache_dir, reporter));
+    return mj_templates_open(&jit->templates, options->template_dir
+                                                  ? options->template_dir
+                                                  : mj_getenv("MOEJIT_TEMPLATE_DIR"));
+}
+
+void mj_jit_close(mj_jit *jit)
+{
+    for (mj_kernel *kernel = jit->kernels, *next; kernel; kernel = next) {
+        next = kernel->next;
+        if (kernel->library)
+            jit->device->cu->cuLibraryUnload(kernel->library);
+        mj_buffer_free(&kernel->entry);
+        free(kernel);
+    }
+    mj_templates_close(&jit->templates);
+    mj_cache_close(&jit->cache);
+    free(jit->nvrtc_path);
+}
+
+static int driver_major(const mj_jit *jit)
+{
+    return jit->device ? jit->device->cu->version / 1000 : 0;
+}
+
+mj_kernel *mj_jit_find(const mj_jit *jit, const char *key)
+{
+    mj_kernel *kernel = jit->kernels;
+    while (kernel && strcmp(kernel->key, key) != 0)
+        kernel = kernel->next;
+    return kernel;
+}
+
+/* Takes the job's entry. */
+static moejit_status adopt(mj_jit *jit, job *j, moejit_kernel_state state)
+{
+    mj_kernel *kernel = malloc(sizeof *kernel);
+    if (!kernel)
+        return mj_no_memory();
+    *kernel = (mj_kernel){.next = jit->kernels,
+                          .entry = j->entry,
+                          .state = state,
+                          .threads = j->spec->threads,
+                          .shared_bytes = j->spec->shared_bytes};
+    memcpy(kernel->key, j->key, sizeof kernel->key);
+    j->entry = (mj_buffer){0};
+    jit->kernels = kernel;
+    return MOEJIT_OK;
+}
+
+/* Takes the kernel from the disk if it is there; else adds a job for it, once. */
+static moejit_status look_up(batch *b, const mj_spec *spec)
+{
+    mj_jit *jit = b->jit;
+    job *j = &b->jobs[b->count];
+    j->spec = spec;
+    MJ_TRY(mj_kernel_key(&jit->templates, &jit->target, spec, j->key));
+    bool known = mj_jit_find(jit, j->key);
+    for (size_t i = 0; i < b->count && !known; i++)
+        known = !strcmp(b->jobs[i].key, j->key);
+    if (known)
+        return MOEJIT_OK;
+    if (!mj_cache_read_kernel(&jit->cache, j->key, driver_major(jit), &j->entry)) {
+        b->count++;
+        return MOEJIT_OK;
+    }
+    jit->cached++;
+    mj_log(jit->reporter, MOEJIT_LOG_INFO, "cached %s, key %s", spec->name, j->key);
+    return adopt(jit, j, MOEJIT_KERNEL_CACHED);
+}
+
+static void compile_job(void *data, size_t index)
+{
+    const batch *b = data;
+    job *j = &b->jobs[index];
+    const double start = mj_seconds();
+    j->status = mj_compile(&b->jit->nvrtc, &b->jit->templates, &b->jit->target, j->spec, &j->entry);
+    j->seconds = mj_seconds() - start;
+    if (j->status != MOEJIT_OK)
+        j->error = strdup(moejit_last_error());
+}
+
+static void finish_job(void *data, size_t index)
+{
+    batch *b = data;
+    mj_jit *jit = b->jit;
+    job *j = &b->jobs[index];
+    if (j->status == MOEJIT_OK) {
+        jit->compiled++;
+        jit->unsaved += !mj_cache_write_kernel(&jit->cache, &j->entry);
+        mj_log(jit->reporter, MOEJIT_LOG_INFO, "compiled %s in %.2f s, key %s", j->spec->name,
+               j->seconds, j->key);
+        if (mj_entry_is_serialized(&j->entry))
+            mj_log(jit->reporter, MOEJIT_LOG_WARNING,
+                   "ptxas serialized the MMAs of %s, so it will be slow", j->spec->name);
+        j->status = adopt(jit, j, MOEJIT_KERNEL_COMPILED);
+    }
+    mj_progress(jit->reporter, "compiling", ++b->finished, b->count);
+}
+
+static moejit_status compile_batch(batch *b)
+{
+    mj_jit *jit = b->jit;
+    if (!jit->may_compile)
+        return mj_fail(MOEJIT_ERR_NOT_CACHED,
+                       "the cache has no %s for %s (key %s), and cache-only mode never compiles; "
+                       "run `moejit warm` for this shape",
+                       b->jobs[0].spec->name, jit->target.name, b->jobs[0].key);
+    const mj_nvrtc_needs needs = {jit->nvrtc_path, driver_major(jit), jit->target.sm};
+    if (!jit->nvrtc.version)
+        MJ_TRY(mj_nvrtc_open(&needs, &jit->nvrtc));
+
+    const double start = mj_seconds();
+    mj_progress(jit->reporter, "compiling", 0, b->count);
+    mj_parallel_for(b->count, jit->threads, compile_job, finish_job, b);
+    jit->compile_seconds += mj_seconds() - start;
+    for (const job *j = b->jobs; j < b->jobs + b->count; j++)
+        if (j->status != MOEJIT_OK)
+            return mj_fail(j->status, "%s", j->error ? j->error : "out of host memory");
+    return MOEJIT_OK;
+}
+
+moejit_status mj_jit_get(mj_jit *jit, const mj_request *requests, size_t count)
+{
+    batch b = {.jit = jit, .jobs = calloc(count + 1, sizeof(job))};
+    moejit_status status = b.jobs ? MOEJIT_OK : mj_no_memory();
+    for (size_t i = 0; i < count && status == MOEJIT_OK; i++)
+        status = look_up(&b, requests[i].spec);
+    if (status == MOEJIT_OK && b.count)
+        status = compile_batch(&b);
+
+    for (size_t i = 0; i < count; i++) {
+        char key[MOEJIT_KEY_SIZE];
+        const moejit_status keyed =
+            mj_kernel_key(&jit->templates, &jit->target, requests[i].spec, key);
+        *requests[i].kernel = keyed == MOEJIT_OK ? mj_jit_find(jit, key) : NULL;
+        status = keyed == MOEJIT_OK ? status : keyed;
+        if (b.jobs) {
+            mj_buffer_free(&b.jobs[i].entry);
+            free(b.jobs[i].error);
+        }
+    }
+    free(b.jobs);
+    return status;
+}
+
+static moejit_status load_kernel(const mj_device *device, mj_kernel *kernel)
+{
+    const mj_driver *cu = device->cu;
+    size_t size;
+    const char *code = mj_entry_section(&kernel->entry, MJ_SECTION_CUBIN, &size);
+    if (!size)
+        code = mj_entry_section(&kernel->entry, MJ_SECTION_PTX, &size);
+    if (!kernel->library) {
+        mj_buffer image = {0}; /* an ELF image must be aligned */
+        mj_buffer_append(&image, code, size);
+        MJ_TRY(mj_buffer_status(&image));
+        const moejit_status status = MJ_CU(cu, cuLibraryLoadData, &kernel->library, image.data,
+                                           NULL, NULL, 0, NULL, NULL, 0);
+        mj_buffer_free(&image);
+        MJ_TRY(status);
+    }
+
+    mj_cuda_kernel handle;
+    mj_function function;
+    MJ_TRY(MJ_CU(cu, cuLibraryGetKernel, &handle, kernel->library,
+                 mj_entry_section(&kernel->entry, MJ_SECTION_NAME, NULL)));
+    MJ_TRY(MJ_CU(cu, cuKernelSetAttribute, MJ_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                 (int)kernel->shared_bytes, handle, device->handle));
+    /* The driver would otherwise finish loading in the first launch, which then waits. */
+    MJ_TRY(MJ_CU(cu, cuKernelGetFunction, &function, handle));
+    if (cu->cuFuncLoad)
+        MJ_TRY(MJ_CU(cu, cuFuncLoad, function));
+    kernel->handle = handle;
+    return MOEJIT_OK;
+}
+
+moejit_status mj_jit_load(mj_jit *jit, mj_kernel *kernel)
+{
+    const moejit_status status = kernel->handle ? MOEJIT_OK : load_kernel(jit->device, kernel);
+    if (status != MOEJIT_OK)
+        return mj_fail(status, "cannot load %s (key %s) on %s: %s",
+                       mj_entry_section(&kernel->entry, MJ_SECTION_NAME, NULL), kernel->key,
+                       jit->device->name, moejit_last_error());
+    return MOEJIT_OK;
+}

@@ -1,0 +1,19 @@
+/* What kernels are compiled for. A device and its architecture's name give the same target. */
+#pragma once
+
+#include "cuda/device.h"
+
+typedef struct mj_target {
+    char name[16];         /* NVRTC's: "sm_90a", or "compute_80" for PTX */
+    uint32_t sm;           /* 90 */
+    uint32_t shared_limit; /* bytes per block */
+    bool has_wgmma;
+} mj_target;
+
+/* `arch`, `device` or both are given. */
+moejit_status mj_target_init(mj_target *target, const char *arch, const mj_device *device);
+
+/* The shared memory that each of `blocks` blocks can have on one multiprocessor. */
+uint32_t mj_shared_per_block(const mj_target *target, uint32_t blocks);
+
+uint32_t mj_threads_per_multiprocessor(const mj_target *target);

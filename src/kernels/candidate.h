@@ -1,0 +1,35 @@
+/* A candidate is one way to run an op: a list of steps. Running, tuning, warming and dumping all
+ * walk that list. */
+#pragma once
+
+#include "jit/jit.h"
+#include "tune/race.h"
+
+/* A step's grid follows from the run's rows: a block for each tile of rows and each column. */
+typedef struct mj_grid {
+    uint32_t tile_rows;
+    uint32_t columns;
+    uint32_t
+        resident; /* if not 0, only so many blocks per multiprocessor, which loop over the tiles */
+} mj_grid;
+
+typedef struct mj_step {
+    mj_spec spec;
+    mj_grid grid;
+    mj_kernel *kernel;
+} mj_step;
+
+enum { MJ_MAX_STEPS = 2 };
+
+typedef struct mj_candidate {
+    char config[MOEJIT_CONFIG_SIZE];
+    moejit_choice choice;
+    uint32_t step_count;
+    mj_step steps[MJ_MAX_STEPS];
+} mj_candidate;
+
+/* Configs as text; the first is the default. */
+typedef struct mj_proposals {
+    size_t count;
+    char configs[MJ_MAX_CANDIDATES][MOEJIT_CONFIG_SIZE];
+} mj_proposals;

@@ -1,0 +1,74 @@
+/* What the families share. */
+#include "kernels/family.h"
+
+moejit_status mj_check_knob(const char *name, uint32_t value, uint32_t multiple, uint32_t most)
+{
+    if (value && value % multiple == 0 && value <= most)
+        return MOEJIT_OK;
+    return mj_fail(MOEJIT_ERR_UNSUPPORTED, "%s is %u; it must be a multiple of %u, up to %u", name,
+                   value, multiple, most);
+}
+
+const char *mj_mma_declines(const mj_problem *problem, bool staged)
+{
+    const moejit_gemm_desc *d = &problem->shape.desc;
+    if (problem->target->sm < (d->input_type == MOEJIT_TYPE_F16 ? 75 : 80))
+        return "it needs sm_80, or sm_75 for f16 activations";
+    if (d->weights.format.element == MOEJIT_TYPE_BF16 && d->input_type == MOEJIT_TYPE_F16)
+        return "f16 MMAs lack the range of bf16 weights";
+    if (d->weights.format.element == MOEJIT_TYPE_F16 && d->input_type == MOEJIT_TYPE_F32)
+        return "f32 activations go through bf16 MMAs, which would round f16 weights";
+    if (staged && d->input_type == MOEJIT_TYPE_F32)
+        return "it takes no f32 activations";
+    if (staged && d->weights.layout == MOEJIT_LAYOUT_ROW_MAJOR &&
+        (d->weight_alignment < 16 || d->weights.k % 8))
+        return "row-major weights must be aligned to 16 bytes, with k a multiple of 8";
+    return NULL;
+}
+
+bool mj_can_scale_fragments(const mj_problem *problem)
+{
+    const moejit_format *f = &problem->shape.desc.weights.format;
+    if (problem->shape.desc.input_type != MOEJIT_TYPE_F16)
+        return problem->shape.desc.input_type == MOEJIT_TYPE_BF16;
+    /* f16 has no range for wider scales, nor for the fraction of a small step. */
+    const bool wide =
+        f->scale == MOEJIT_TYPE_BF16 || f->scale == MOEJIT_TYPE_F32 || f->scale == MOEJIT_TYPE_E8M0;
+    return !wide && f->zero != MOEJIT_ZERO_FLOAT &&
+           !(f->scale == MOEJIT_TYPE_E4M3 && problem->shape.layout.bits == 8);
+}
+
+bool mj_has_offsets(const mj_problem *problem)
+{
+    const uint32_t zero = problem->shape.desc.weights.format.zero;
+    return zero == MOEJIT_ZERO_FLOAT || zero == MOEJIT_ZERO_OFFSET;
+}
+
+uint32_t mj_strip_stage_bytes(const mj_problem *problem, uint32_t chunks)
+{
+    return chunks * problem->shape.layout.unit_bytes * MJ_CHUNK / problem->shape.layout.unit_k;
+}
+
+moejit_status mj_configure_ring(const mj_problem *problem, mj_config *c, uint32_t strips,
+                                uint32_t extra, uint32_t most_stages, mj_step *step)
+{
+    const uint32_t unit_chunks = problem->shape.layout.unit_k / MJ_CHUNK;
+    const uint32_t budget = mj_shared_per_block(problem->target, c->blocks);
+    const uint32_t chunk_bytes = c->rows * 128 + strips * mj_strip_stage_bytes(problem, 1);
+    /* Longer stages mean fewer barriers, but a ring needs three to hide a load. */
+    mj_choose(&c->depth, 3 * (2 * chunk_bytes + extra) <= budget ? 2 : unit_chunks);
+    MJ_TRY(mj_check_knob("depth", c->depth, unit_chunks, 8));
+
+    const uint32_t stage_bytes = c->depth * chunk_bytes + extra;
+    mj_choose(&c->stages, mj_max(2, mj_min(most_stages, budget / stage_bytes)));
+    if (c->stages < 2 || c->stages > 16)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "stages is %u; it must be 2 to 16", c->stages);
+    step->spec.shared_bytes = c->stages * stage_bytes;
+    return MOEJIT_OK;
+}
+
+void mj_define_arithmetic(mj_spec *spec, uint32_t decoded_type, bool scale_sums)
+{
+    mj_define_text(spec, "DECODED", moejit_type_name(decoded_type));
+    mj_define(spec, "SCALE_SUMS", scale_sums);
+}

@@ -1,0 +1,23 @@
+/* The GEMM's candidates: which to try, their steps, and launching them. */
+#pragma once
+
+#include "kernels/family.h"
+
+void mj_gemm_propose(const mj_problem *problem, uint32_t tokens, mj_proposals *proposals);
+
+/* Makes the steps of a config, for the bucket with this bound. Their kernels are left NULL. */
+moejit_status mj_gemm_build(const mj_problem *problem, uint32_t tokens, const char *config,
+                            mj_candidate *candidate);
+
+uint64_t mj_gemm_workspace_bytes(const mj_gemm_shape *shape, uint32_t tokens);
+
+/* The blocks of a step's launch, before `tile_step` thins them out. */
+uint64_t mj_gemm_tiles(const mj_gemm_shape *shape, const mj_step *step, uint64_t rows);
+
+/* The candidate's kernels must be loaded. */
+moejit_status mj_gemm_launch(const mj_gemm_shape *shape, const mj_candidate *candidate,
+                             const mj_device *device, mj_gemm_params params, void *workspace,
+                             mj_stream stream);
+
+/* One line with all that a winner depends on. */
+void mj_gemm_identity(const mj_problem *problem, char *text, size_t size);

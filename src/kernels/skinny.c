@@ -1,0 +1,97 @@
+#include "kernels/family.h"
+
+/* About as many warps as a large GPU holds. A constant, so that defaults don't depend on the card.
+ */
+enum { ENOUGH_WARPS = 3072 };
+
+static const char *declines(const mj_problem *problem)
+{
+    return mj_mma_declines(problem, false);
+}
+
+/* About 2 KiB of weights in flight in each warp. */
+static uint32_t usual_depth(const mj_problem *problem)
+{
+    const uint32_t bits = problem->shape.layout.bits;
+    return (uint32_t)mj_min(mj_chunks(problem), bits <= 2 ? 4 : bits <= 6 ? 2 : 1);
+}
+
+/* Four rounds a warp, or fewer if that is what it takes to fill the GPU. */
+static uint32_t usual_split(const mj_problem *problem, mj_load load, uint32_t depth)
+{
+    const uint64_t rounds = mj_ceil_div(mj_chunks(problem), depth);
+    const uint64_t strips = (uint64_t)problem->shape.layout.strips * load.active_experts *
+                            (uint64_t)(load.rows_per_expert / 32 + 1);
+    uint32_t split = 1;
+    while (split < 8 && 2ul * split * 3 <= rounds)
+        split *= 2;
+    while (split < 16 && 2ul * split <= rounds && 2ul * split * strips <= 3 * ENOUGH_WARPS / 2)
+        split *= 2;
+    return split;
+}
+
+static uint32_t resident_warps(const mj_problem *problem, const mj_config *c)
+{
+    const uint32_t chunk_registers =
+        mj_strip_stage_bytes(problem, 1) / 128 +
+        3 * (mj_strip_stage_bytes(problem, 1) - 256 * problem->shape.layout.bits) / 128;
+    const uint32_t registers = 48 + c->depth * chunk_registers + (c->rows - 8) * 3 +
+                               (problem->shape.desc.input_type == MOEJIT_TYPE_F32 ? 12 : 0) +
+                               (mj_has_offsets(problem) ? 8 : 0);
+    return registers <= 80 ? 24 : registers <= 128 ? 16 : 8;
+}
+
+static void propose(const mj_problem *problem, mj_load load, mj_configs *configs)
+{
+    const uint32_t depth = usual_depth(problem), split = usual_split(problem, load, depth),
+                   chunks = mj_chunks(problem);
+    mj_propose(configs, (mj_config){0});
+    if (load.rows_per_expert > 4)
+        mj_propose(configs, (mj_config){.rows = load.rows_per_expert > 8 ? 16 : 8});
+    if (split > 1)
+        mj_propose(configs, (mj_config){.split = split / 2});
+    if (split < 16 && split * depth < chunks)
+        mj_propose(configs, (mj_config){.split = split * 2});
+    if (split * depth < chunks)
+        mj_propose(configs, (mj_config){.split = split, .depth = 2 * depth});
+    if (split > 1 && load.rows_per_expert <= 4)
+        mj_propose(configs, (mj_config){.split = split / 2, .depth = 2 * depth});
+    if (depth > 1 && load.rows_per_expert <= 4)
+        mj_propose(configs,
+                   (mj_config){.split = split < 16 && split * depth >= chunks ? 2 * split : split,
+                               .depth = depth / 2});
+}
+
+static moejit_status configure(const mj_problem *problem, mj_load load, mj_config *c, mj_step *step)
+{
+    mj_choose(&c->rows, load.rows_per_expert <= 4 ? 8 : load.rows_per_expert <= 12 ? 16 : 32);
+    mj_choose(&c->depth, usual_depth(problem));
+    MJ_TRY(mj_check_knob("rows", c->rows, 8, 32));
+    MJ_TRY(mj_check_knob("depth", c->depth, 1, 8));
+    const uint32_t split = usual_split(problem, load, c->depth);
+    mj_choose(&c->split, c->warps ? mj_alignment_of(c->warps, split)
+                                  : mj_min(split, resident_warps(problem, c)));
+    MJ_TRY(mj_check_knob("split", c->split, 1, 32));
+    mj_choose(&c->warps, mj_max(c->split, 2));
+    MJ_TRY(mj_check_knob("warps", c->warps, c->split, 32));
+    mj_choose(&c->blocks, mj_max(1, resident_warps(problem, c) / c->warps));
+
+    step->spec.threads = 32 * c->warps;
+    step->spec.shared_bytes = c->warps * c->rows * 32 * 4;
+    step->grid =
+        (mj_grid){.tile_rows = c->rows, .columns = mj_columns(problem, c->warps / c->split)};
+    /* The MMA's own sums lose low bits over a long K, which f32 can't afford. */
+    const moejit_gemm_desc *d = &problem->shape.desc;
+    mj_define_arithmetic(&step->spec, mj_mma_type(problem),
+                         d->weights.format.scale || d->input_type == MOEJIT_TYPE_F32);
+    return MOEJIT_OK;
+}
+
+const mj_family mj_skinny = {
+    .name = "skinny",
+    .file = "gemm/skinny.cu",
+    .knobs = MJ_KNOB(rows) | MJ_KNOB(warps) | MJ_KNOB(split) | MJ_KNOB(depth) | MJ_KNOB(blocks),
+    .declines = declines,
+    .propose = propose,
+    .configure = configure,
+};

@@ -1,0 +1,35 @@
+/* Where the parts of a sorted list lie. */
+#pragma once
+
+#include "moe/sorted.h"
+#include "util/numbers.h"
+
+#include <moejit/sort.h>
+
+enum { MJ_SORT_BLOCK_ROWS = 2048, MJ_SORT_MAX_BLOCKS = 128 };
+
+/* The most tiles that `rows` rows can make, however they fall among the groups. */
+static inline uint64_t mj_most_tiles(uint64_t rows, uint64_t groups, uint64_t tile_rows)
+{
+    const uint64_t filled = mj_min(rows, groups);
+    return filled + (rows - filled) / tile_rows;
+}
+
+typedef struct mj_sorted_layout {
+    uint64_t routes_at, octets_at, block_counts_at, bytes;
+    uint32_t octets, blocks;
+} mj_sorted_layout;
+
+static inline mj_sorted_layout mj_sorted_layout_of(uint32_t experts, uint64_t rows)
+{
+    const uint64_t groups = experts + 1ul;
+    mj_sorted_layout l = {
+        .routes_at = 4 * groups,
+        .octets_at = mj_round_up(4 * (groups + rows), sizeof(mj_octet)),
+        .octets = (uint32_t)mj_most_tiles(rows, groups, 8),
+        .blocks = (uint32_t)mj_min(mj_ceil_div(rows, MJ_SORT_BLOCK_ROWS), MJ_SORT_MAX_BLOCKS),
+    };
+    l.block_counts_at = l.octets_at + sizeof(mj_octet) * l.octets;
+    l.bytes = l.block_counts_at + (l.blocks > 1 ? mj_round_up(4 * groups * l.blocks, 16) : 0);
+    return l;
+}

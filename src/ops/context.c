@@ -1,0 +1,157 @@
+#include "ops/context.h"
+
+#include "kernels/config.h"
+
+#include <moejit/memory.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+static moejit_status resolve_mode(uint32_t *mode)
+{
+    static const char *const names[] = {[MOEJIT_MODE_TUNE] = "tune",
+                                        [MOEJIT_MODE_DEFAULT] = "default",
+                                        [MOEJIT_MODE_CACHE_ONLY] = "cache-only"};
+    const char *wanted = mj_getenv("MOEJIT_MODE");
+    if (*mode >= MJ_COUNT(names))
+        return mj_fail(MOEJIT_ERR_INVALID, "mode %u is not a moejit_mode", *mode);
+    for (uint32_t i = MOEJIT_MODE_TUNE; i < MJ_COUNT(names) && !*mode; i++)
+        if (!wanted || !strcmp(wanted, names[i]))
+            *mode = i;
+    return *mode ? MOEJIT_OK
+                 : mj_fail(MOEJIT_ERR_INVALID,
+                           "MOEJIT_MODE is \"%s\"; use tune, default or cache-only", wanted);
+}
+
+static moejit_status open_context(moejit_context *context, moejit_context_options *options)
+{
+    MJ_TRY(resolve_mode(&options->mode));
+    if (!options->alloc != !options->release)
+        return mj_fail(MOEJIT_ERR_INVALID, "set both alloc and release, or neither");
+    if (options->device < MOEJIT_NO_DEVICE)
+        return mj_fail(MOEJIT_ERR_INVALID,
+                       "device is %d; use MOEJIT_DEVICE(ordinal) or MOEJIT_NO_DEVICE",
+                       options->device);
+    context->mode = options->mode;
+    context->alloc = options->alloc;
+    context->release = options->release;
+    MJ_TRY(mj_reporter_init(&context->reporter, options));
+    MJ_TRY(mj_families_parse(options->disabled_families ? options->disabled_families
+                                                        : mj_getenv("MOEJIT_DISABLE"),
+                             &context->disabled_families));
+
+    const bool has_device = options->device != MOEJIT_NO_DEVICE;
+    if (has_device)
+        MJ_TRY(mj_device_open(options->device - 1, &context->device));
+    return mj_jit_open(&context->jit, options, has_device ? &context->device : NULL,
+                       &context->reporter);
+}
+
+moejit_status moejit_context_create(const moejit_context_options *options, moejit_context **context)
+{
+    moejit_context_options resolved = {0};
+    MJ_REQUIRE(context);
+    *context = NULL;
+    if (options)
+        MJ_TRY(mj_read_struct(&resolved, sizeof resolved, options, "moejit_context_options"));
+    moejit_context *made = calloc(1, sizeof *made);
+    if (!made)
+        return mj_no_memory();
+    pthread_mutex_init(&made->lock, NULL);
+    const moejit_status status = open_context(made, &resolved);
+    if (status == MOEJIT_OK)
+        *context = made;
+    else
+        moejit_context_destroy(made);
+    return status;
+}
+
+void moejit_context_destroy(moejit_context *context)
+{
+    if (!context)
+        return;
+    mj_jit_close(&context->jit);
+    pthread_mutex_destroy(&context->lock);
+    free(context);
+}
+
+moejit_status moejit_context_query(moejit_context *context, moejit_context_info *info)
+{
+    MJ_REQUIRE(context);
+    const mj_jit *jit = &context->jit;
+    pthread_mutex_lock(&context->lock);
+    const moejit_context_info all = {
+        .mode = context->mode,
+        .arch = jit->target.name,
+        .device_name = context->device.name,
+        .multiprocessors = context->device.multiprocessors,
+        .shared_memory = jit->target.shared_limit,
+        .cache_dir = jit->cache.writable,
+        .cache_path = jit->cache.read_only,
+        .kernels_compiled = jit->compiled,
+        .kernels_cached = jit->cached,
+        .kernels_unsaved = jit->unsaved,
+        .buckets_tuned = context->buckets_tuned,
+        .winners_unsaved = context->winners_unsaved,
+        .compile_seconds = jit->compile_seconds,
+        .tune_seconds = context->tune_seconds,
+    };
+    pthread_mutex_unlock(&context->lock);
+    return mj_write_struct(info, &all, sizeof all, "moejit_context_info");
+}
+
+moejit_status mj_context_enter(const moejit_context *context)
+{
+    MJ_REQUIRE(context);
+    if (!context->jit.device)
+        return mj_fail(
+            MOEJIT_ERR_NO_DRIVER,
+            "the context was made with MOEJIT_NO_DEVICE, so it can only compile and inspect");
+    return mj_device_enter(&context->device);
+}
+
+moejit_status mj_context_kernel(moejit_context *context, const mj_spec *spec, mj_kernel **kernel)
+{
+    MJ_TRY(mj_jit_get(&context->jit, &(mj_request){spec, kernel}, 1));
+    return mj_jit_load(&context->jit, *kernel);
+}
+
+moejit_status mj_context_borrow(const moejit_context *context, uint64_t bytes, void **memory)
+{
+    if (!context->alloc || !bytes)
+        return mj_device_alloc(&context->device, bytes, memory);
+    *memory = context->alloc(context->reporter.user, bytes);
+    return *memory ? MOEJIT_OK
+                   : mj_fail(MOEJIT_ERR_NO_MEMORY, "the host's allocator can't lend %zu bytes",
+                             (size_t)bytes);
+}
+
+void mj_context_return(const moejit_context *context, void *memory)
+{
+    if (context->release && memory)
+        context->release(context->reporter.user, memory);
+    else
+        mj_device_free(&context->device, memory);
+}
+
+moejit_status moejit_malloc(moejit_context *context, uint64_t bytes, void **memory)
+{
+    MJ_REQUIRE(memory);
+    *memory = NULL;
+    MJ_TRY(mj_context_enter(context));
+    return mj_device_alloc(&context->device, bytes, memory);
+}
+
+void moejit_free(moejit_context *context, void *memory)
+{
+    if (memory && mj_context_enter(context) == MOEJIT_OK)
+        mj_device_free(&context->device, memory);
+}
+
+moejit_status moejit_copy(moejit_context *context, void *to, const void *from, uint64_t bytes)
+{
+    MJ_TRY(mj_context_enter(context));
+    if (bytes && (!to || !from))
+        return mj_fail(MOEJIT_ERR_INVALID, "moejit_copy: `%s` is NULL", to ? "from" : "to");
+    return mj_copy_now(&context->device, to, from, bytes, NULL);
+}

@@ -1,0 +1,136 @@
+#include "ops/plan.h"
+
+#include "kernels/gemm.h"
+#include "ops/trial.h"
+#include "util/numbers.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Beyond so many rows per expert, the best config no longer changes. */
+enum { LAST_BUCKET_ROWS = 512 };
+
+typedef struct gemm_plan {
+    moejit_plan base;
+    mj_problem problem;
+} gemm_plan;
+
+static const mj_problem *problem_of(const moejit_plan *plan)
+{
+    return &((const gemm_plan *)plan)->problem;
+}
+
+static void propose(const moejit_plan *plan, uint32_t tokens, mj_proposals *proposals)
+{
+    mj_gemm_propose(problem_of(plan), tokens, proposals);
+}
+
+static moejit_status build(const moejit_plan *plan, uint32_t tokens, const char *config,
+                           mj_candidate *candidate)
+{
+    return mj_gemm_build(problem_of(plan), tokens, config, candidate);
+}
+
+static uint64_t workspace_bytes(const moejit_plan *plan, uint32_t tokens)
+{
+    return mj_gemm_workspace_bytes(&problem_of(plan)->shape, tokens);
+}
+
+static moejit_status build_helpers(const moejit_plan *plan, uint32_t tokens,
+                                   mj_candidate helpers[2])
+{
+    return mj_trial_helpers(problem_of(plan), tokens, helpers);
+}
+
+static moejit_status race(const moejit_plan *plan, uint32_t tokens, const mj_candidate *candidates,
+                          const mj_candidate helpers[2], mj_race *result)
+{
+    return mj_trial_run(plan->context, &problem_of(plan)->shape, tokens, candidates, helpers,
+                        result);
+}
+
+static const mj_op gemm_op = {"gemm", propose, build, workspace_bytes, build_helpers, race};
+
+static moejit_status choose_buckets(const moejit_gemm_desc *d, mj_buckets *buckets)
+{
+    if (d->buckets || d->bucket_count)
+        MJ_TRY(mj_given_buckets(d->buckets, d->bucket_count, buckets));
+    else
+        *buckets =
+            mj_doubling_buckets(mj_ceil_div((uint64_t)LAST_BUCKET_ROWS * d->experts, d->top_k));
+    const uint32_t last = buckets->bounds[buckets->count - 1];
+    if ((uint64_t)last * d->top_k > MOEJIT_MAX_ROUTES)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "the last bucket (%u) times top_k (%u) is over %d",
+                       last, d->top_k, MOEJIT_MAX_ROUTES);
+    /* The most tokens only drops buckets, so plans that differ in it share kernels and winners. */
+    if (d->max_tokens)
+        buckets->count = mj_bucket_of(buckets, d->max_tokens) + 1;
+    return MOEJIT_OK;
+}
+
+static moejit_status init_plan(gemm_plan *plan, moejit_context *context,
+                               const moejit_gemm_desc *desc)
+{
+    moejit_gemm_desc *d = &plan->problem.shape.desc;
+    MJ_REQUIRE(context);
+    MJ_TRY(mj_gemm_shape_init(&plan->problem.shape, desc));
+    MJ_TRY(choose_buckets(d, &plan->base.buckets));
+    plan->problem.target = &context->jit.target;
+    plan->problem.disabled = context->disabled_families;
+    plan->base.op = &gemm_op;
+    plan->base.context = context;
+    mj_gemm_identity(&plan->problem, plan->base.identity, sizeof plan->base.identity);
+
+    if (d->config && d->config[0]) {
+        mj_candidate candidate;
+        for (uint32_t i = 0; i < plan->base.buckets.count; i++)
+            MJ_TRY(
+                mj_gemm_build(&plan->problem, plan->base.buckets.bounds[i], d->config, &candidate));
+        snprintf(plan->base.config, sizeof plan->base.config, "%s", d->config);
+    }
+    d->config = NULL; /* these point into the caller's memory */
+    d->buckets = NULL;
+    return MOEJIT_OK;
+}
+
+moejit_status moejit_gemm_plan(moejit_context *context, const moejit_gemm_desc *desc,
+                               moejit_plan **plan)
+{
+    MJ_REQUIRE(plan);
+    gemm_plan *made = calloc(1, sizeof *made);
+    const moejit_status status = made ? init_plan(made, context, desc) : mj_no_memory();
+    *plan = status == MOEJIT_OK ? &made->base : NULL;
+    if (status != MOEJIT_OK)
+        free(made);
+    return status;
+}
+
+moejit_status moejit_gemm_supported(moejit_context *context, const moejit_gemm_desc *desc)
+{
+    gemm_plan plan = {0};
+    return init_plan(&plan, context, desc);
+}
+
+moejit_status moejit_gemm(moejit_plan *plan, const moejit_gemm_args *args)
+{
+    moejit_gemm_args a;
+    mj_gemm_params params;
+    MJ_TRY(mj_plan_expect(plan, &gemm_op));
+    MJ_TRY(mj_read_struct(&a, sizeof a, args, "moejit_gemm_args"));
+    const mj_gemm_shape *shape = &problem_of(plan)->shape;
+    MJ_TRY(mj_gemm_params_init(shape, &a, &params));
+    if (!params.rows)
+        return MOEJIT_OK;
+
+    const uint64_t needed = mj_gemm_workspace_bytes(shape, a.tokens);
+    if (a.workspace_bytes < needed)
+        return mj_fail(MOEJIT_ERR_INVALID,
+                       "the workspace is too short: workspace_bytes is %zu, and %u tokens need %zu",
+                       (size_t)a.workspace_bytes, a.tokens, (size_t)needed);
+    if (needed)
+        MJ_TRY(mj_check_pointer(a.workspace, "workspace", 16));
+
+    const mj_candidate *candidate;
+    MJ_TRY(mj_plan_candidate(plan, a.tokens, a.stream, &candidate));
+    return mj_gemm_launch(shape, candidate, &plan->context->device, params, a.workspace, a.stream);
+}

@@ -1,0 +1,62 @@
+#include "formats/job.h"
+#include "kernels/descriptor.h"
+#include "ops/context.h"
+#include "util/numbers.h"
+
+#include <stdlib.h>
+
+const mj_spec mj_pack_spec = {.file = "formats/pack.cu",
+                              .name = "moejit_pack",
+                              .threads = 128,
+                              .shared_bytes = sizeof(mj_pack_scratch)};
+
+/* The permutation is small, and its checks must reach the caller, so the host makes it. */
+static moejit_status order_columns(const mj_device *device, const mj_packing *packing,
+                                   uint8_t *host, mj_stream stream)
+{
+    const mj_layout *layout = &packing->job.layout;
+    const size_t bytes = layout->expert_bytes - layout->columns_at;
+    const void *indices[MJ_PARTS] = {0};
+    for (size_t i = 0; i < MJ_PARTS && packing->group_indices[i]; i++) {
+        indices[i] = host + (i + 1) * bytes;
+        MJ_TRY(mj_copy_now(device, host + (i + 1) * bytes, packing->group_indices[i],
+                           4ul * layout->k, stream));
+    }
+    MJ_TRY(mj_order_columns(layout, indices, host));
+    return mj_copy_now(device, packing->job.packed + layout->columns_at, host, bytes, stream);
+}
+
+static moejit_status pack_kernel(moejit_context *context, mj_kernel **kernel)
+{
+    pthread_mutex_lock(&context->lock);
+    const moejit_status status = mj_context_kernel(context, &mj_pack_spec, kernel);
+    pthread_mutex_unlock(&context->lock);
+    return status;
+}
+
+static moejit_status pack_on_device(moejit_context *context, mj_packing *packing, mj_stream stream)
+{
+    const mj_layout *layout = &packing->job.layout;
+    mj_kernel *kernel;
+    MJ_TRY(mj_context_enter(context));
+    MJ_TRY(pack_kernel(context, &kernel));
+    if (layout->columns_at) {
+        uint8_t *host = malloc((MJ_PARTS + 1) * (layout->expert_bytes - layout->columns_at));
+        const moejit_status status =
+            host ? order_columns(&context->device, packing, host, stream) : mj_no_memory();
+        free(host);
+        MJ_TRY(status);
+    }
+    return mj_launch(&context->device, kernel, (uint64_t)layout->strips * layout->units,
+                     &packing->job, stream);
+}
+
+moejit_status moejit_pack(const moejit_pack_args *args)
+{
+    moejit_pack_args a;
+    mj_packing packing;
+    MJ_TRY(mj_read_struct(&a, sizeof a, args, "moejit_pack_args"));
+    MJ_TRY(mj_packing_from_sources(a.parts, (uint32_t)mj_or(a.part_count, 1), &packing));
+    MJ_TRY(mj_packing_set_destination(&packing, a.packed, a.packed_bytes));
+    return a.context ? pack_on_device(a.context, &packing, a.stream) : mj_pack_on_host(&packing);
+}

@@ -1,0 +1,156 @@
+/* Choosing what a bucket runs, and getting it ready. */
+#include "ops/plan.h"
+
+#include "tune/winners.h"
+
+#include <stdlib.h>
+
+moejit_status mj_plan_expect(const moejit_plan *plan, const mj_op *op)
+{
+    if (!plan || plan->op != op)
+        return mj_fail(MOEJIT_ERR_INVALID, "a %s needs a %s plan, but got %s", op->name, op->name,
+                       plan ? plan->op->name : "NULL");
+    return MOEJIT_OK;
+}
+
+void moejit_plan_destroy(moejit_plan *plan)
+{
+    for (size_t i = 0; plan && i < MJ_MAX_BUCKETS; i++) {
+        free(plan->slots[i].ready);
+        free(plan->slots[i].provisional);
+    }
+    free(plan);
+}
+
+uint64_t moejit_plan_workspace_bytes(const moejit_plan *plan, uint32_t tokens)
+{
+    return plan && plan->op->workspace_bytes ? plan->op->workspace_bytes(plan, tokens) : 0;
+}
+
+moejit_status mj_get_kernels(mj_jit *jit, mj_candidate *candidates, size_t count)
+{
+    mj_request *requests = calloc(count * MJ_MAX_STEPS + 1, sizeof *requests);
+    if (!requests)
+        return mj_no_memory();
+    size_t used = 0;
+    for (mj_candidate *c = candidates; c < candidates + count; c++)
+        for (mj_step *step = c->steps; step < c->steps + c->step_count; step++)
+            requests[used++] = (mj_request){&step->spec, &step->kernel};
+    const moejit_status status = mj_jit_get(jit, requests, used);
+    free(requests);
+    return status;
+}
+
+moejit_status mj_load_kernels(mj_jit *jit, const mj_candidate *candidate)
+{
+    for (uint32_t i = 0; i < candidate->step_count; i++)
+        MJ_TRY(mj_jit_load(jit, candidate->steps[i].kernel));
+    return MOEJIT_OK;
+}
+
+static moejit_status build_default(const moejit_plan *plan, uint32_t tokens,
+                                   mj_candidate *candidate, bool *settled)
+{
+    mj_proposals proposals;
+    plan->op->propose(plan, tokens, &proposals);
+    *settled = proposals.count == 1;
+    return plan->op->build(plan, tokens, proposals.configs[0], candidate);
+}
+
+moejit_status mj_plan_choose(const moejit_plan *plan, uint32_t bucket, mj_candidate *candidate,
+                             bool *settled)
+{
+    const uint32_t tokens = plan->buckets.bounds[bucket];
+    mj_winner winner;
+    if (plan->config[0]) {
+        MJ_TRY(plan->op->build(plan, tokens, plan->config, candidate));
+        candidate->choice = MOEJIT_CHOICE_EXPLICIT;
+        *settled = true;
+        return MOEJIT_OK;
+    }
+    if (plan->op->race && mj_winner_read(&plan->context->jit, plan->identity, tokens, &winner)) {
+        if (plan->op->build(plan, tokens, winner.config, candidate) == MOEJIT_OK) {
+            candidate->choice = MOEJIT_CHOICE_STORED;
+            *settled = winner.current;
+            return MOEJIT_OK;
+        }
+        mj_log(&plan->context->reporter, MOEJIT_LOG_WARNING, "ignoring a stored winner: %s",
+               moejit_last_error());
+    }
+    return build_default(plan, tokens, candidate, settled);
+}
+
+/* A stored winner whose kernel can't be had yields to the default, which the cache may hold. */
+static moejit_status load_untuned(const moejit_plan *plan, uint32_t bucket, mj_candidate *candidate)
+{
+    mj_jit *jit = &plan->context->jit;
+    moejit_status status = mj_get_kernels(jit, candidate, 1);
+    if (status != MOEJIT_OK && candidate->choice == MOEJIT_CHOICE_STORED) {
+        bool settled;
+        mj_log(jit->reporter, MOEJIT_LOG_WARNING, "the stored winner %s yields to the default: %s",
+               candidate->config, moejit_last_error());
+        MJ_TRY(build_default(plan, plan->buckets.bounds[bucket], candidate, &settled));
+        status = mj_get_kernels(jit, candidate, 1);
+    }
+    return status == MOEJIT_OK ? mj_load_kernels(jit, candidate) : status;
+}
+
+/* Fills in `candidate`. It is `final` unless a capture kept it from being tuned. */
+static moejit_status make_ready(moejit_plan *plan, uint32_t bucket, mj_stream stream,
+                                bool capturing, mj_candidate *candidate, bool *final)
+{
+    const moejit_context *context = plan->context;
+    const uint32_t tokens = plan->buckets.bounds[bucket];
+    bool settled;
+    MJ_TRY(mj_plan_choose(plan, bucket, candidate, &settled));
+    const bool wants_tuning = !settled && context->mode == MOEJIT_MODE_TUNE;
+    *final = !(wants_tuning && capturing);
+    if (wants_tuning && capturing) {
+        mj_log(&context->reporter, MOEJIT_LOG_WARNING,
+               "a graph capture runs %s untuned for %u tokens; warm the plan first to tune it",
+               candidate->config, tokens);
+    } else if (wants_tuning) {
+        if (mj_plan_tune(plan, bucket, stream, candidate) == MOEJIT_OK)
+            return MOEJIT_OK;
+        mj_log(&context->reporter, MOEJIT_LOG_WARNING, "keeping %s untuned for %u tokens: %s",
+               candidate->config, tokens, moejit_last_error());
+    }
+    return load_untuned(plan, bucket, candidate);
+}
+
+static moejit_status prepare_slot(moejit_plan *plan, uint32_t bucket, mj_stream stream,
+                                  const mj_candidate **out)
+{
+    mj_slot *slot = &plan->slots[bucket];
+    bool capturing, final;
+    MJ_TRY(mj_is_capturing(&plan->context->device, stream, &capturing));
+    *out = slot->ready || !capturing ? slot->ready : slot->provisional;
+    if (*out)
+        return MOEJIT_OK;
+
+    mj_candidate *candidate = malloc(sizeof *candidate);
+    const moejit_status status =
+        candidate ? make_ready(plan, bucket, stream, capturing, candidate, &final) : mj_no_memory();
+    if (status != MOEJIT_OK) {
+        free(candidate);
+        return status;
+    }
+    if (final)
+        atomic_store_explicit(&slot->ready, candidate, memory_order_release);
+    else
+        slot->provisional = candidate;
+    *out = candidate;
+    return MOEJIT_OK;
+}
+
+moejit_status mj_plan_prepare(moejit_plan *plan, uint32_t bucket, mj_stream stream,
+                              const mj_candidate **candidate)
+{
+    moejit_context *context = plan->context;
+    pthread_mutex_lock(&context->lock);
+    const unsigned capture_mode = mj_relax_capture(&context->device);
+    const moejit_status status = prepare_slot(plan, bucket, stream, candidate);
+    mj_restore_capture(&context->device, capture_mode);
+    pthread_mutex_unlock(&context->lock);
+    return status;
+}

@@ -1,0 +1,78 @@
+/* What plans of every op share: choosing, compiling, tuning and keeping each bucket's candidate. */
+#pragma once
+
+#include "kernels/candidate.h"
+#include "ops/context.h"
+#include "tune/buckets.h"
+
+#include <stdatomic.h>
+
+/* `tokens` is always a bucket's bound. */
+typedef struct mj_op {
+    const char *name;
+    void (*propose)(const moejit_plan *plan, uint32_t tokens, mj_proposals *proposals);
+    moejit_status (*build)(const moejit_plan *plan, uint32_t tokens, const char *config,
+                           mj_candidate *candidate);
+    uint64_t (*workspace_bytes)(const moejit_plan *plan, uint32_t tokens); /* may be NULL */
+    /* For ops that propose several configs. Adds the kernels that check them to `helpers`. */
+    moejit_status (*build_helpers)(const moejit_plan *plan, uint32_t tokens,
+                                   mj_candidate helpers[2]);
+    /* Checks and times candidates, which are loaded, as are the helpers. Those with no steps sit
+     * out. */
+    moejit_status (*race)(const moejit_plan *plan, uint32_t tokens, const mj_candidate *candidates,
+                          const mj_candidate helpers[2], mj_race *race);
+} mj_op;
+
+typedef struct mj_slot {
+    _Atomic(mj_candidate *) ready; /* never changes once set */
+    mj_candidate *provisional;     /* what captures run until the bucket can be tuned */
+} mj_slot;
+
+/* An op's own plan begins with this, and is one allocation. */
+struct moejit_plan {
+    const mj_op *op;
+    moejit_context *context;
+    mj_buckets buckets;
+    char identity[512];              /* what winners are stored under */
+    char config[MOEJIT_CONFIG_SIZE]; /* explicit; else "" */
+    mj_slot slots[MJ_MAX_BUCKETS];
+};
+
+/* Checks that the plan is this op's. */
+moejit_status mj_plan_expect(const moejit_plan *plan, const mj_op *op);
+
+moejit_status mj_plan_prepare(moejit_plan *plan, uint32_t bucket, mj_stream stream,
+                              const mj_candidate **candidate);
+
+/* The loaded candidate for a run. */
+static inline moejit_status mj_plan_candidate(moejit_plan *plan, uint32_t tokens, mj_stream stream,
+                                              const mj_candidate **candidate)
+{
+    MJ_TRY(mj_context_enter(plan->context));
+    const uint32_t bucket = mj_bucket_of(&plan->buckets, tokens);
+    *candidate = atomic_load_explicit(&plan->slots[bucket].ready, memory_order_acquire);
+    return *candidate ? MOEJIT_OK : mj_plan_prepare(plan, bucket, stream, candidate);
+}
+
+/* The calls below need the context's lock. */
+
+/* What a bucket runs without tuning. `settled` is false if tuning might still improve on it. */
+moejit_status mj_plan_choose(const moejit_plan *plan, uint32_t bucket, mj_candidate *candidate,
+                             bool *settled);
+
+/* Everything that tuning a bucket runs: the candidates, then two helpers. */
+typedef struct mj_lineup {
+    size_t count; /* without the helpers; 1 if there is nothing to tune */
+    mj_candidate at[MJ_MAX_CANDIDATES + 2];
+} mj_lineup;
+
+moejit_status mj_plan_lineup(const moejit_plan *plan, uint32_t bucket, mj_lineup *lineup);
+
+/* Gets the kernels of all the steps, compiling in parallel. One that can't be had is left NULL. */
+moejit_status mj_get_kernels(mj_jit *jit, mj_candidate *candidates, size_t count);
+
+moejit_status mj_load_kernels(mj_jit *jit, const mj_candidate *candidate);
+
+/* Tunes a bucket and stores its winner. */
+moejit_status mj_plan_tune(moejit_plan *plan, uint32_t bucket, mj_stream stream,
+                           mj_candidate *winner);

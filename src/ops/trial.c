@@ -1,0 +1,155 @@
+#include "ops/trial.h"
+
+#include "gemm/compare.h"
+#include "kernels/gemm.h"
+#include "ops/workload.h"
+#include "util/numbers.h"
+
+#include <math.h>
+#include <stdio.h>
+
+enum {
+    REFERENCE_TILES = 2048, /* the generic family is slow, so it computes a sample */
+    COMPARE_THREADS = 256,
+    COMPARE_BLOCKS = 256,
+    COMPARE_WARPS = COMPARE_BLOCKS * COMPARE_THREADS / 32,
+    POISON = 0xff, /* NaN in every output type */
+};
+
+typedef struct trial {
+    const mj_device *device;
+    const mj_candidate *candidate; /* the one in hand */
+    const mj_kernel *compare;
+    mj_timer timer;
+    mj_workload workload;
+    void *reference, *sums;
+} trial;
+
+moejit_status mj_trial_helpers(const mj_problem *problem, uint32_t tokens, mj_candidate helpers[2])
+{
+    const char *type = moejit_type_name(problem->shape.desc.output_type);
+    helpers[1] = (mj_candidate){
+        .step_count = 1,
+        .steps = {{.spec = {.file = "gemm/compare.cu", .threads = COMPARE_THREADS}}}};
+    mj_spec *compare = &helpers[1].steps[0].spec;
+    snprintf(compare->name, sizeof compare->name, "moejit_compare_%s", type);
+    mj_define_text(compare, "OUTPUT", type);
+    return mj_gemm_build(problem, tokens, "generic", &helpers[0]);
+}
+
+static moejit_status launch(const trial *t, size_t index, void *output, uint64_t tile_step)
+{
+    const moejit_gemm_args args = mj_workload_args(&t->workload, index, t->timer.stream);
+    mj_gemm_params params;
+    MJ_TRY(mj_gemm_params_init(t->workload.shape, &args, &params));
+    params.output = output;
+    params.tile_step = (int32_t)tile_step;
+    return mj_gemm_launch(t->workload.shape, t->candidate, t->device, params, args.workspace,
+                          args.stream);
+}
+
+static moejit_status enqueue(void *data, size_t index, mj_stream stream)
+{
+    const trial *t = data;
+    (void)stream;
+    return launch(t, index, t->workload.args.output, 1);
+}
+
+static moejit_status run_reference(trial *t, const mj_candidate *generic)
+{
+    const mj_step *main = &generic->steps[generic->step_count - 1];
+    const uint64_t tiles = mj_gemm_tiles(t->workload.shape, main, t->workload.rows);
+    t->candidate = generic;
+    MJ_TRY(mj_fill(t->device, t->reference, POISON, t->workload.output_bytes, t->timer.stream));
+    return launch(t, 0, t->reference, tiles / REFERENCE_TILES | 1); /* odd, to reach every column */
+}
+
+/* The candidate's relative error; infinite if it left a number unwritten or not finite. */
+static moejit_status measure_error(const trial *t, double *error)
+{
+    const mj_workload *w = &t->workload;
+    mj_compare_params params = {.candidate = w->args.output,
+                                .reference = t->reference,
+                                .sums = t->sums,
+                                .rows = w->rows,
+                                .columns = w->shape->layout.n,
+                                .stride = w->args.output_stride};
+    const uint64_t blocks = mj_min(COMPARE_BLOCKS, mj_ceil_div(w->rows, COMPARE_THREADS / 32));
+    mj_compare_sums sums[COMPARE_WARPS];
+    MJ_TRY(mj_fill(t->device, w->args.output, POISON, w->output_bytes, t->timer.stream));
+    MJ_TRY(mj_fill(t->device, w->args.workspace, POISON, w->args.workspace_bytes, t->timer.stream));
+    MJ_TRY(launch(t, 0, w->args.output, 1));
+    MJ_TRY(mj_launch(t->device, t->compare, blocks, &params, t->timer.stream));
+    MJ_TRY(mj_copy_now(t->device, sums, t->sums, blocks * COMPARE_THREADS / 32 * sizeof *sums,
+                       t->timer.stream));
+
+    double squares = 0, reference = 0, not_finite = 0;
+    for (size_t i = 0; i < blocks * COMPARE_THREADS / 32; i++) {
+        squares += sums[i].error;
+        reference += sums[i].reference;
+        not_finite += sums[i].not_finite;
+    }
+    *error = not_finite > 0 ? INFINITY : squares > 0 ? sqrt(squares / reference) : 0;
+    return MOEJIT_OK;
+}
+
+static moejit_status enter_candidates(trial *t, const mj_candidate *candidates, mj_race *race)
+{
+    const moejit_gemm_desc *d = &t->workload.shape->desc;
+    /* The reference's output is rounded too, so the two may differ by both their errors. */
+    const double bound = 2 * mj_error_bound(d->input_type, d->output_type);
+    size_t sound = 0;
+    for (size_t i = 0; i < race->count; i++) {
+        double error;
+        t->candidate = &candidates[i];
+        if (!t->candidate->step_count)
+            continue;
+        MJ_TRY(measure_error(t, &error));
+        if (error <= bound) {
+            MJ_TRY(mj_timer_capture(&t->timer, enqueue, t, t->workload.launches, &race->graphs[i]));
+            sound++;
+        } else {
+            mj_log(&t->workload.context->reporter, MOEJIT_LOG_WARNING,
+                   "%s is wrong (relative error %.2g), and sits out", t->candidate->config, error);
+        }
+    }
+    return sound ? MOEJIT_OK
+                 : mj_fail(MOEJIT_ERR_DRIVER, "no candidate agrees with the generic kernel");
+}
+
+static moejit_status run_trial(trial *t, const moejit_context *context, const mj_gemm_shape *shape,
+                               uint32_t tokens, const mj_candidate *candidates,
+                               const mj_candidate *generic, mj_race *race)
+{
+    const mj_rotation rotation = {.cold_bytes = mj_max(4ul * t->device->l2_bytes, 1),
+                                  .fewest_launches = 1,
+                                  .most_launches = 64};
+    MJ_TRY(mj_timer_open(&t->timer, t->device));
+    MJ_TRY(mj_workload_create(&t->workload, context, shape, tokens, rotation, t->timer.stream));
+    MJ_TRY(mj_context_borrow(context, t->workload.output_bytes, &t->reference));
+    MJ_TRY(mj_context_borrow(context, COMPARE_WARPS * sizeof(mj_compare_sums), &t->sums));
+    MJ_TRY(run_reference(t, generic));
+    MJ_TRY(enter_candidates(t, candidates, race));
+    MJ_TRY(mj_race_run(&t->timer, race));
+    for (size_t i = 0; i < race->count; i++)
+        race->microseconds[i] /= t->workload.launches;
+    return MOEJIT_OK;
+}
+
+moejit_status mj_trial_run(const moejit_context *context, const mj_gemm_shape *shape,
+                           uint32_t tokens, const mj_candidate *candidates,
+                           const mj_candidate helpers[2], mj_race *race)
+{
+    mj_gemm_shape unbounded = *shape; /* a bucket is tuned at its bound, even past max_tokens */
+    unbounded.desc.max_tokens = 0;
+    trial t = {.device = &context->device, .compare = helpers[1].steps[0].kernel};
+    const moejit_status status =
+        run_trial(&t, context, &unbounded, tokens, candidates, &helpers[0], race);
+    for (size_t i = 0; i < race->count; i++)
+        mj_timer_discard(&t.timer, race->graphs[i]);
+    mj_timer_close(&t.timer); /* waits, so the memory is idle */
+    mj_context_return(context, t.sums);
+    mj_context_return(context, t.reference);
+    mj_workload_destroy(&t.workload);
+    return status;
+}

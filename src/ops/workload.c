@@ -1,0 +1,247 @@
+#include "ops/workload.h"
+
+#include "formats/random.h"
+#include "kernels/gemm.h"
+#include "kernels/sorted.h"
+
+#include <moejit/reference.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { NUMBERS_PERIOD = 65521 }; /* a prime, so that no two nearby rows are equal */
+
+void mj_random_routing(int32_t *ids, uint32_t tokens, uint32_t experts, uint32_t top_k)
+{
+    uint64_t state = 1;
+    for (int32_t *chosen = ids; chosen < ids + (size_t)tokens * top_k; chosen += top_k) {
+        for (uint32_t slot = 0; slot < top_k;) {
+            chosen[slot] = (int32_t)(mj_random(&state) % experts);
+            uint32_t same = 0;
+            while (chosen[same] != chosen[slot])
+                same++;
+            slot += same == slot || slot >= experts;
+        }
+    }
+}
+
+static void choose_rotation(mj_workload *w, mj_rotation rotation)
+{
+    bool used[MOEJIT_MAX_EXPERTS] = {0};
+    for (uint64_t i = 0; i < w->rows; i++) {
+        w->active_experts += !used[w->ids[i]];
+        used[w->ids[i]] = true;
+    }
+    const uint64_t bytes = w->shape->layout.expert_bytes;
+    const uint64_t launches =
+        mj_ceil_div(rotation.cold_bytes, mj_max(w->active_experts, 1) * bytes);
+    w->launches =
+        (uint32_t)mj_min(mj_max(launches, rotation.fewest_launches), rotation.most_launches);
+    w->copies = (uint32_t)mj_min(mj_ceil_div(rotation.cold_bytes, w->shape->desc.experts * bytes),
+                                 w->launches);
+}
+
+/* Hands out the next piece of one allocation. With no `base` it only measures. */
+static void *carve(char *base, uint64_t *used, uint64_t bytes)
+{
+    const uint64_t start = *used;
+    *used += mj_round_up(bytes, 256);
+    return base && bytes ? base + start : NULL;
+}
+
+static uint64_t input_bytes(const mj_workload *w)
+{
+    return (w->shape->desc.input_rows == MOEJIT_ROWS_TOKEN ? w->tokens : w->rows) *
+           w->args.input_stride;
+}
+
+static uint64_t lay_out(mj_workload *w, char *base)
+{
+    const moejit_gemm_desc *d = &w->shape->desc;
+    const uint64_t n = d->weights.n, k = d->weights.k;
+    const bool row_major = d->weights.layout == MOEJIT_LAYOUT_ROW_MAJOR;
+    moejit_gemm_args *a = &w->args;
+    uint64_t used = 0;
+    *a = (moejit_gemm_args){
+        .struct_size = sizeof *a,
+        .tokens = w->tokens,
+        .weight_row_stride = row_major ? mj_round_up(2 * k, d->weight_alignment) : 0,
+        .input_stride = mj_round_up(k * mj_type_bytes(d->input_type), d->input_alignment),
+        .output_stride = mj_round_up(n * mj_type_bytes(d->output_type), d->output_alignment),
+        .workspace_bytes = mj_gemm_workspace_bytes(w->shape, w->tokens),
+    };
+    a->expert_stride = row_major ? n * a->weight_row_stride : w->shape->layout.expert_bytes;
+    w->output_bytes = w->rows * a->output_stride;
+    /* A sorted list, then offsets and counts as wide as they may be. */
+    w->routing_bytes = mj_sorted_layout_of(d->experts, w->rows).bytes + 16ul * d->experts;
+
+    a->weights = carve(base, &used, (uint64_t)w->copies * d->experts * a->expert_stride);
+    a->input = carve(base, &used, input_bytes(w));
+    a->output = carve(base, &used, w->output_bytes);
+    a->bias = carve(base, &used, d->experts * n * mj_type_bytes(d->bias_type));
+    a->router_weights = carve(base, &used, d->router_weights * w->rows * 4);
+    a->workspace = carve(base, &used, a->workspace_bytes);
+    w->routings = carve(base, &used, mj_ceil_div(w->launches, w->copies) * w->routing_bytes);
+    return used;
+}
+
+/* Uploads `bytes` and repeats them up to `total`. */
+static moejit_status tile_bytes(const mj_workload *w, const void *to, const void *from,
+                                uint64_t bytes, uint64_t total, mj_stream stream)
+{
+    MJ_TRY(mj_copy_now(&w->context->device, (void *)to, from, mj_min(bytes, total), stream));
+    return mj_repeat(&w->context->device, (void *)to, bytes, total, stream);
+}
+
+static moejit_status fill_numbers(const mj_workload *w, const void *to, uint32_t type,
+                                  uint64_t bytes, mj_stream stream)
+{
+    if (!to)
+        return MOEJIT_OK;
+    uint64_t seed = bytes;
+    const size_t count = mj_min(NUMBERS_PERIOD, bytes / mj_type_bytes(type));
+    void *numbers = malloc(4 * count);
+    if (!numbers)
+        return mj_no_memory();
+    mj_random_numbers(numbers, type, count, &seed);
+    const moejit_status status =
+        tile_bytes(w, to, numbers, count * mj_type_bytes(type), bytes, stream);
+    free(numbers);
+    return status;
+}
+
+static moejit_status fill_expert(const mj_workload *w, const char *to, const char *pattern,
+                                 const mj_layout *small, mj_stream stream)
+{
+    const mj_layout *big = &w->shape->layout;
+    if (w->args.weight_row_stride)
+        return tile_bytes(w, to, pattern, small->expert_bytes, w->args.expert_stride, stream);
+    const uint64_t strip_bytes = (uint64_t)big->units * big->unit_bytes;
+    MJ_TRY(
+        tile_bytes(w, to, pattern, small->strips * strip_bytes, big->strips * strip_bytes, stream));
+    if (big->factors_at)
+        MJ_TRY(tile_bytes(w, to + big->factors_at, pattern + small->factors_at,
+                          4ul * MJ_PATTERN_ROWS, 4ul * MJ_STRIP * big->strips, stream));
+    if (big->columns_at)
+        MJ_TRY(tile_bytes(w, to + big->columns_at, pattern + small->columns_at, 4ul * big->k,
+                          4ul * big->k, stream));
+    return MOEJIT_OK;
+}
+
+static moejit_status fill_weights(mj_workload *w, mj_stream stream)
+{
+    const uint32_t experts = w->shape->desc.experts;
+    const uint64_t stride = w->args.expert_stride;
+    char *weights = (char *)w->args.weights;
+    mj_layout small;
+    w->pattern_matrix = w->shape->desc.weights;
+    w->pattern_matrix.n = MJ_PATTERN_ROWS;
+    MJ_TRY(mj_matrix_layout(&w->pattern_matrix, &small));
+    w->patterns = malloc(MJ_PATTERNS * small.expert_bytes);
+    if (!w->patterns)
+        return mj_no_memory();
+    for (uint32_t i = 0; i < mj_min(MJ_PATTERNS, experts); i++) {
+        MJ_TRY(mj_random_expert(&w->pattern_matrix, i, w->patterns + i * small.expert_bytes));
+        MJ_TRY(fill_expert(w, weights + i * stride, w->patterns + i * small.expert_bytes, &small,
+                           stream));
+    }
+    MJ_TRY(mj_repeat(&w->context->device, weights, MJ_PATTERNS * stride, experts * stride, stream));
+    return mj_repeat(&w->context->device, weights, experts * stride, w->copies * stride * experts,
+                     stream);
+}
+
+/* Writes the routing of one round in every grouping's form. `ids` is scratch. */
+static moejit_status write_routing(const mj_workload *w, uint64_t round, int32_t *ids,
+                                   char *routing)
+{
+    const moejit_gemm_desc *d = &w->shape->desc;
+    for (uint64_t i = 0; i < w->rows; i++)
+        ids[i] = (int32_t)(((uint64_t)w->ids[i] + round * d->top_k) % d->experts);
+    const moejit_sort_desc sort = {
+        .struct_size = sizeof sort, .experts = d->experts, .top_k = d->top_k};
+    const moejit_sort_args args = {.struct_size = sizeof args,
+                                   .tokens = w->tokens,
+                                   .ids = ids,
+                                   .sorted = routing,
+                                   .sorted_bytes = w->routing_bytes};
+    MJ_TRY(moejit_reference_sort(&sort, &args));
+
+    const int32_t *starts = args.sorted;
+    const size_t size = mj_type_bytes(d->index_type);
+    char *offsets = routing + w->routing_bytes - 16ul * d->experts,
+         *counts = offsets + 8ul * d->experts;
+    for (size_t e = 0; e < d->experts; e++) {
+        const int64_t offset = starts[e + (d->grouping == MOEJIT_GROUPING_OFFSETS)],
+                      count = starts[e + 1] - starts[e];
+        memcpy(offsets + e * size, &offset, size);
+        memcpy(counts + e * size, &count, size);
+    }
+    return MOEJIT_OK;
+}
+
+static moejit_status fill_routings(const mj_workload *w, mj_stream stream)
+{
+    const uint64_t rounds = mj_ceil_div(w->launches, w->copies);
+    char *routings = calloc(rounds, w->routing_bytes);
+    int32_t *ids = malloc(w->rows * sizeof *ids);
+    moejit_status status = routings && ids ? MOEJIT_OK : mj_no_memory();
+    for (uint64_t round = 0; round < rounds && status == MOEJIT_OK; round++)
+        status = write_routing(w, round, ids, routings + round * w->routing_bytes);
+    if (status == MOEJIT_OK)
+        status = mj_copy_now(&w->context->device, w->routings, routings, rounds * w->routing_bytes,
+                             stream);
+    free(ids);
+    free(routings);
+    return status;
+}
+
+moejit_status mj_workload_create(mj_workload *w, const moejit_context *context,
+                                 const mj_gemm_shape *shape, uint32_t tokens, mj_rotation rotation,
+                                 mj_stream stream)
+{
+    const moejit_gemm_desc *d = &shape->desc;
+    *w = (mj_workload){
+        .context = context, .shape = shape, .tokens = tokens, .rows = (uint64_t)tokens * d->top_k};
+    w->ids = malloc(w->rows * sizeof *w->ids);
+    if (!w->ids)
+        return mj_no_memory();
+    mj_random_routing(w->ids, tokens, d->experts, d->top_k);
+    choose_rotation(w, rotation);
+    MJ_TRY(mj_context_borrow(context, lay_out(w, NULL), (void **)&w->memory));
+    lay_out(w, w->memory);
+
+    MJ_TRY(fill_weights(w, stream));
+    MJ_TRY(fill_numbers(w, w->args.input, d->input_type, input_bytes(w), stream));
+    MJ_TRY(fill_numbers(w, w->args.bias, d->bias_type,
+                        (uint64_t)d->experts * d->weights.n * mj_type_bytes(d->bias_type), stream));
+    MJ_TRY(fill_numbers(w, w->args.router_weights, MOEJIT_TYPE_F32, 4 * w->rows, stream));
+    return fill_routings(w, stream);
+}
+
+void mj_workload_destroy(mj_workload *w)
+{
+    if (w->context)
+        mj_context_return(w->context, w->memory);
+    free(w->patterns);
+    free(w->ids);
+    *w = (mj_workload){0};
+}
+
+moejit_gemm_args mj_workload_args(const mj_workload *w, size_t launch, mj_stream stream)
+{
+    const moejit_gemm_desc *d = &w->shape->desc;
+    const char *routing = w->routings + launch / w->copies * w->routing_bytes;
+    moejit_gemm_args args = w->args;
+    args.stream = stream;
+    args.weights =
+        (const char *)args.weights + launch % w->copies * d->experts * args.expert_stride;
+    if (d->grouping == MOEJIT_GROUPING_SORTED)
+        args.sorted = routing;
+    else
+        args.offsets = routing + w->routing_bytes - 16ul * d->experts;
+    if (d->grouping == MOEJIT_GROUPING_LISTS) {
+        args.counts = routing + w->routing_bytes - 8ul * d->experts;
+        args.routes = (const int32_t *)routing + d->experts + 1;
+    }
+    return args;
+}

@@ -1,0 +1,159 @@
+#include "kernels/descriptor.h"
+#include "reference/decode.h"
+#include "util/numbers.h"
+
+#include <moejit/reference.h>
+
+#include <stdlib.h>
+
+enum { BATCH = 256 }; /* rows that share one decoding of the weights */
+
+typedef struct gemm {
+    mj_gemm_shape shape;
+    mj_gemm_params p;
+    moejit_plain plain; /* of the expert in hand, if it is packed */
+    double *weights;    /* one row of it */
+    double *inputs;     /* [BATCH, k] */
+} gemm;
+
+typedef struct range {
+    size_t first, end;
+} range;
+
+static size_t read_index(const gemm *g, const void *array, size_t i)
+{
+    const double value = mj_load_number(array, g->shape.desc.index_type, i);
+    return value < 0 ? 0 : value > g->p.rows ? (size_t)g->p.rows : (size_t)value;
+}
+
+static range rows_of(const gemm *g, size_t expert)
+{
+    const size_t offset = read_index(g, g->p.offsets, expert);
+    switch (g->shape.desc.grouping) {
+    case MOEJIT_GROUPING_SORTED: return (range){offset, read_index(g, g->p.offsets, expert + 1)};
+    case MOEJIT_GROUPING_OFFSETS:
+        return (range){expert ? read_index(g, g->p.offsets, expert - 1) : 0, offset};
+    default:
+        return (range){offset,
+                       mj_min(offset + read_index(g, g->p.counts, expert), (size_t)g->p.rows)};
+    }
+}
+
+/* False if the list holds no valid route there. */
+static bool route_at(const gemm *g, size_t position, size_t *route)
+{
+    *route = g->p.routes ? (uint32_t)g->p.routes[position] : position;
+    return *route < (size_t)g->p.rows;
+}
+
+static size_t row_of(const gemm *g, uint32_t order, size_t position, size_t route)
+{
+    return order == MOEJIT_ROWS_POSITION ? position
+           : order == MOEJIT_ROWS_TOKEN  ? route / g->shape.desc.top_k
+                                         : route;
+}
+
+static void store(const gemm *g, size_t position, size_t route, size_t feature, double value)
+{
+    const moejit_gemm_desc *d = &g->shape.desc;
+    mj_store_number(g->p.output + row_of(g, d->output_rows, position, route) * g->p.output_stride,
+                    d->output_type, feature, value);
+}
+
+static void load_weights(const gemm *g, size_t expert, size_t feature)
+{
+    const moejit_matrix *matrix = &g->shape.desc.weights;
+    if (matrix->layout != MOEJIT_LAYOUT_ROW_MAJOR) {
+        mj_decode_row(&matrix->format, &g->shape.layout, &g->plain, feature, g->weights);
+        return;
+    }
+    const char *row = g->p.weights + expert * g->p.expert_stride + feature * g->p.weight_row_stride;
+    for (size_t k = 0; k < matrix->k; k++)
+        g->weights[k] = mj_load_number(row, matrix->format.element, k);
+}
+
+static double dot(const double *a, const double *b, size_t count)
+{
+    double sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += a[i] * b[i];
+    return sum;
+}
+
+static void multiply_batch(const gemm *g, size_t expert, range batch)
+{
+    const moejit_gemm_desc *d = &g->shape.desc;
+    const size_t k = d->weights.k;
+    size_t route;
+    for (size_t position = batch.first; position < batch.end; position++) {
+        if (!route_at(g, position, &route))
+            continue;
+        const char *row =
+            g->p.input + row_of(g, d->input_rows, position, route) * g->p.input_stride;
+        for (size_t i = 0; i < k; i++)
+            g->inputs[(position - batch.first) * k + i] = mj_load_number(row, d->input_type, i);
+    }
+    for (size_t feature = 0; feature < d->weights.n; feature++) {
+        load_weights(g, expert, feature);
+        const double bias = d->bias_type ? mj_load_number(g->p.bias + expert * g->p.bias_stride,
+                                                          d->bias_type, feature)
+                                         : 0;
+        for (size_t position = batch.first; position < batch.end; position++) {
+            if (!route_at(g, position, &route))
+                continue;
+            const double sum = dot(g->weights, &g->inputs[(position - batch.first) * k], k);
+            store(g, position, route, feature,
+                  (sum + bias) * (d->router_weights ? g->p.router_weights[route] : 1));
+        }
+    }
+}
+
+static void clear_unrouted(const gemm *g)
+{
+    size_t route;
+    for (size_t position = read_index(g, g->p.offsets, g->shape.desc.experts);
+         position < (size_t)g->p.rows; position++)
+        for (size_t feature = 0; route_at(g, position, &route) && feature < g->shape.layout.n;
+             feature++)
+            store(g, position, route, feature, 0);
+}
+
+static moejit_status multiply_experts(gemm *g)
+{
+    const moejit_gemm_desc *d = &g->shape.desc;
+    const bool packed = d->weights.layout != MOEJIT_LAYOUT_ROW_MAJOR;
+    g->weights = calloc(d->weights.k, sizeof(double));
+    g->inputs = calloc(d->weights.k * mj_min(BATCH, (size_t)g->p.rows), sizeof(double));
+    if (!g->weights || !g->inputs)
+        return mj_no_memory();
+    if (packed)
+        MJ_TRY(mj_plain_alloc(&g->shape.layout, &g->plain));
+
+    for (size_t expert = 0; expert < d->experts; expert++) {
+        const range rows = rows_of(g, expert);
+        if (rows.end <= rows.first || rows.end - rows.first < (size_t)g->p.min_rows)
+            continue;
+        if (packed)
+            MJ_TRY(moejit_unpack(&d->weights, g->p.weights + expert * g->p.expert_stride,
+                                 g->p.expert_stride, &g->plain));
+        for (size_t first = rows.first; first < rows.end; first += BATCH)
+            multiply_batch(g, expert, (range){first, mj_min(first + BATCH, rows.end)});
+    }
+    if (d->grouping == MOEJIT_GROUPING_SORTED)
+        clear_unrouted(g);
+    return MOEJIT_OK;
+}
+
+moejit_status moejit_reference_gemm(const moejit_gemm_desc *desc, const moejit_gemm_args *args)
+{
+    gemm g = {0};
+    moejit_gemm_args a;
+    MJ_TRY(mj_gemm_shape_init(&g.shape, desc));
+    MJ_TRY(mj_read_struct(&a, sizeof a, args, "moejit_gemm_args"));
+    MJ_TRY(mj_gemm_params_init(&g.shape, &a, &g.p));
+    const moejit_status status = g.p.rows ? multiply_experts(&g) : MOEJIT_OK;
+    mj_plain_free(&g.plain);
+    free(g.inputs);
+    free(g.weights);
+    return status;
+}

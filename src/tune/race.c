@@ -1,0 +1,47 @@
+#include "tune/race.h"
+
+enum { HEAT_ROUNDS = 5, FINAL_ROUNDS = 9 };
+
+static const double margin = 1.01;
+
+/* Below this, the gap before a lone replay would be a visible part of its time. */
+static const double short_microseconds = 1000;
+
+/* Rounds interleave the graphs, so that a drifting clock touches all alike. */
+static moejit_status time_rounds(const mj_timer *timer, const mj_graph_exec *graphs, size_t count,
+                                 int rounds, double (*samples)[FINAL_ROUNDS])
+{
+    for (int round = 0; round < rounds; round++) {
+        for (size_t i = 0; i < count; i++) {
+            const int untimed = round == 0 || samples[i][0] < short_microseconds;
+            if (graphs[i])
+                MJ_TRY(mj_timer_replay(timer, graphs[i], untimed, &samples[i][round], 1));
+        }
+    }
+    return MOEJIT_OK;
+}
+
+moejit_status mj_race_run(const mj_timer *timer, mj_race *race)
+{
+    double samples[MJ_MAX_CANDIDATES][FINAL_ROUNDS] = {{0}};
+    MJ_TRY(time_rounds(timer, race->graphs, race->count, HEAT_ROUNDS, samples));
+    size_t best = 0;
+    for (size_t i = 0; i < race->count; i++) {
+        race->microseconds[i] = mj_quantile(samples[i], HEAT_ROUNDS, 0.5);
+        if (race->graphs[i] &&
+            (!race->graphs[best] || race->microseconds[i] < race->microseconds[best]))
+            best = i;
+    }
+    race->winner = best;
+    if (best == 0 || !race->graphs[0])
+        return MOEJIT_OK;
+
+    /* The best of many is partly lucky. In a fresh final its slow runs must beat the default's fast
+     * ones. */
+    const mj_graph_exec finalists[] = {race->graphs[0], race->graphs[best]};
+    MJ_TRY(time_rounds(timer, finalists, 2, FINAL_ROUNDS, samples));
+    if (mj_quantile(samples[1], FINAL_ROUNDS, 0.75) * margin >=
+        mj_quantile(samples[0], FINAL_ROUNDS, 0.25))
+        race->winner = 0;
+    return MOEJIT_OK;
+}

@@ -1,0 +1,17 @@
+/* Picks the fastest of several graphs that do the same work. */
+#pragma once
+
+#include "tune/timing.h"
+
+enum { MJ_MAX_CANDIDATES = 16 };
+
+typedef struct mj_race {
+    size_t count;
+    /* The first is the default, which only a clear margin displaces. NULL sits the race out. */
+    mj_graph_exec graphs[MJ_MAX_CANDIDATES];
+    double microseconds[MJ_MAX_CANDIDATES]; /* each one's median */
+    size_t winner;
+} mj_race;
+
+/* At least one graph must be set. */
+moejit_status mj_race_run(const mj_timer *timer, mj_race *race);

@@ -1,0 +1,74 @@
+#include "util/buffer.h"
+
+#include "util/numbers.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+char *mj_buffer_extend(mj_buffer *buffer, size_t count)
+{
+    if (buffer->failed)
+        return NULL;
+    if (!buffer->data || count >= buffer->capacity - buffer->size) {
+        const size_t capacity = mj_max(buffer->size + count + 1, 2 * buffer->capacity);
+        char *data = realloc(buffer->data, capacity);
+        if (!data) {
+            buffer->failed = true;
+            return NULL;
+        }
+        buffer->data = data;
+        buffer->capacity = capacity;
+    }
+    buffer->size += count;
+    buffer->data[buffer->size] = '\0';
+    return buffer->data + buffer->size - count;
+}
+
+void mj_buffer_append(mj_buffer *buffer, const void *bytes, size_t count)
+{
+    char *to = mj_buffer_extend(buffer, count);
+    if (to && count)
+        memcpy(to, bytes, count);
+}
+
+void mj_buffer_printf(mj_buffer *buffer, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    char *text;
+    const int length = vasprintf(&text, format, args);
+    va_end(args);
+    if (length < 0) {
+        buffer->failed = true;
+        return;
+    }
+    mj_buffer_append(buffer, text, (size_t)length);
+    free(text);
+}
+
+void mj_buffer_free(mj_buffer *buffer)
+{
+    free(buffer->data);
+    *buffer = (mj_buffer){0};
+}
+
+void mj_append(char *text, size_t size, const char *format, ...)
+{
+    const size_t used = strlen(text);
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text + used, size - used, format, args);
+    va_end(args);
+}
+
+const char *mj_next_item(const char *list, const char *separators, char *item, size_t size)
+{
+    if (!list)
+        return NULL;
+    list += strspn(list, separators);
+    const size_t length = strcspn(list, separators);
+    snprintf(item, size, "%.*s", (int)length, list);
+    return length ? list + length : NULL;
+}

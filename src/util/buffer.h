@@ -1,0 +1,29 @@
+/* A growing run of bytes, always followed by a NUL. A failed allocation sticks, so check it once.
+ */
+#pragma once
+
+#include "util/error.h"
+
+typedef struct mj_buffer {
+    char *data;
+    size_t size, capacity;
+    bool failed;
+} mj_buffer;
+
+/* Adds `count` bytes for the caller to fill; NULL if the buffer has failed. */
+char *mj_buffer_extend(mj_buffer *buffer, size_t count);
+void mj_buffer_append(mj_buffer *buffer, const void *bytes, size_t count);
+void mj_buffer_printf(mj_buffer *buffer, const char *format, ...) MJ_PRINTF(2, 3);
+void mj_buffer_free(mj_buffer *buffer);
+
+static inline moejit_status mj_buffer_status(const mj_buffer *buffer)
+{
+    return buffer->failed ? mj_no_memory() : MOEJIT_OK;
+}
+
+/* Appends to the string in a fixed array, and cuts what doesn't fit. */
+void mj_append(char *text, size_t size, const char *format, ...) MJ_PRINTF(3, 4);
+
+/* Steps through a list: copies the next non-empty item and returns what follows it; NULL at the
+ * end. An item that doesn't fit is cut. */
+const char *mj_next_item(const char *list, const char *separators, char *item, size_t size);

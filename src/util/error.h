@@ -1,0 +1,42 @@
+/* The thread's error message, and checks that every public call makes. */
+#pragma once
+
+#include <moejit/core.h>
+
+#include <stdbool.h>
+
+#define MJ_PRINTF(format_at, args_at) __attribute__((format(printf, format_at, args_at)))
+#define MJ_COUNT(array) (sizeof(array) / sizeof *(array))
+
+/* Exported only so that libmoejit-checkpoint can report through moejit_last_error(). */
+MOEJIT_API void moejit_set_last_error(const char *message);
+
+/* The arguments may include moejit_last_error(), to add context to it. */
+void mj_set_error(const char *format, ...) MJ_PRINTF(1, 2);
+
+/* Sets the message and yields the status. */
+#define mj_fail(status, ...) (mj_set_error(__VA_ARGS__), (status))
+#define mj_no_memory() mj_fail(MOEJIT_ERR_NO_MEMORY, "out of host memory")
+
+/* Returns a failed status. Only for functions that hold nothing to release. */
+#define MJ_TRY(call)                                                                               \
+    do {                                                                                           \
+        const moejit_status tried = (call);                                                        \
+        if (tried != MOEJIT_OK)                                                                    \
+            return tried;                                                                          \
+    } while (0)
+
+#define MJ_REQUIRE(pointer)                                                                        \
+    do {                                                                                           \
+        if (!(pointer))                                                                            \
+            return mj_fail(MOEJIT_ERR_INVALID, "%s: %s is NULL", __func__, #pointer);              \
+    } while (0)
+
+/* Copies a caller's struct that begins with struct_size. Fields that it lacks read as zero; fields
+ * that this version lacks must be zero. */
+moejit_status mj_read_struct(void *to, size_t size, const void *from, const char *name);
+
+/* Fills as much of a caller's struct as its struct_size allows. */
+moejit_status mj_write_struct(void *to, const void *from, size_t size, const char *name);
+
+bool mj_all_zero(const void *bytes, size_t count);

@@ -1,0 +1,107 @@
+#include "util/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static moejit_status io_error(const char *verb, const char *path)
+{
+    return mj_fail(MOEJIT_ERR_IO, "cannot %s %s: %s", verb, path, strerror(errno));
+}
+
+static moejit_status read_open_file(int file, const char *path, size_t limit, mj_buffer *contents)
+{
+    struct stat info;
+    if (fstat(file, &info))
+        return io_error("read", path);
+    if (!S_ISREG(info.st_mode))
+        return mj_fail(MOEJIT_ERR_IO, "%s is not a regular file", path);
+    const size_t size = (size_t)info.st_size;
+    if (size > limit)
+        return mj_fail(MOEJIT_ERR_CORRUPT, "%s has %zu bytes, over the limit of %zu", path, size,
+                       limit);
+    char *to = mj_buffer_extend(contents, size);
+    if (!to)
+        return mj_no_memory();
+    for (size_t done = 0; done < size;) {
+        const ssize_t got = read(file, to + done, size - done);
+        if (got == 0)
+            return mj_fail(MOEJIT_ERR_IO, "%s shrank while it was read", path);
+        if (got < 0 && errno != EINTR)
+            return io_error("read", path);
+        done += got > 0 ? (size_t)got : 0;
+    }
+    return MOEJIT_OK;
+}
+
+moejit_status mj_read_file(const char *path, size_t limit, mj_buffer *contents)
+{
+    const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO must not hang us */
+    if (file < 0)
+        return io_error("open", path);
+    const moejit_status status = read_open_file(file, path, limit, contents);
+    close(file);
+    return status;
+}
+
+static moejit_status make_parents(const char *path)
+{
+    char folder[PATH_MAX];
+    for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        snprintf(folder, sizeof folder, "%.*s", (int)(slash - path), path);
+        if (access(folder, F_OK) && mkdir(folder, 0755) && errno != EEXIST)
+            return io_error("create", folder);
+    }
+    return MOEJIT_OK;
+}
+
+static bool write_all(int file, const char *bytes, size_t count)
+{
+    for (size_t done = 0; done < count;) {
+        const ssize_t wrote = write(file, bytes + done, count - done);
+        if (wrote < 0 && errno != EINTR)
+            return false;
+        done += wrote > 0 ? (size_t)wrote : 0;
+    }
+    return true;
+}
+
+moejit_status mj_replace_file(const char *path, const void *bytes, size_t count)
+{
+    char temporary[PATH_MAX];
+    if (!mj_path(temporary, "%s.tmp-XXXXXX", path))
+        return mj_fail(MOEJIT_ERR_IO, "the path %s is too long", path);
+    MJ_TRY(make_parents(path));
+    const int file = mkostemp(temporary, O_CLOEXEC);
+    if (file < 0)
+        return io_error("write", path);
+
+    /* Readable by all, since one user may warm a cache that another serves from. */
+    bool written = write_all(file, bytes, count) && !fchmod(file, 0644) && !fsync(file);
+    written = !close(file) && written;
+    if (written && !rename(temporary, path))
+        return MOEJIT_OK;
+    const moejit_status status = io_error("write", path);
+    unlink(temporary);
+    return status;
+}
+
+bool mj_path(char path[PATH_MAX], const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    const int length = vsnprintf(path, PATH_MAX, format, args);
+    va_end(args);
+    return length < PATH_MAX;
+}
+
+const char *mj_getenv(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}

@@ -1,0 +1,86 @@
+// What CUDA C++ provides without a header, for the host's compiler.
+#pragma once
+
+#include "threads.h"
+
+// NOLINTBEGIN(bugprone-reserved-identifier): these are CUDA's names
+#define __device__
+#define __global__
+#define __grid_constant__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+
+struct FakeIndex {
+    unsigned x;
+};
+#define threadIdx (FakeIndex{fake_here.thread})
+#define blockIdx (FakeIndex{fake_here.block})
+#define gridDim (FakeIndex{fake_here.blocks})
+
+#define __syncthreads fake_sync_threads
+#define __popc __builtin_popcount
+#define __fmaf_rn __builtin_fmaf
+#define __fdividef(a, b) ((a) / (b))
+#define fminf __builtin_fminf
+#define fmaxf __builtin_fmaxf
+#define __float_as_uint(value) __builtin_bit_cast(unsigned, float(value))
+#define __uint_as_float(bits) __builtin_bit_cast(float, unsigned(bits))
+
+// Every lane's value, once the whole warp has given its own.
+template <class T> struct Lanes {
+    static_assert(sizeof(T) <= FAKE_LANE_BYTES);
+    const char *all;
+
+    explicit Lanes(const T &own) : all(fake_exchange(&own, sizeof own)) {}
+
+    const T &operator[](unsigned lane) const
+    {
+        return *reinterpret_cast<const T *>(all + size_t(lane % 32) * FAKE_LANE_BYTES);
+    }
+};
+
+inline void __syncwarp()
+{
+    fake_exchange("", 0);
+}
+
+template <class T> T __shfl_sync(unsigned, T value, int lane)
+{
+    return Lanes<T>(value)[lane];
+}
+
+template <class T> T __shfl_up_sync(unsigned, T value, unsigned distance)
+{
+    const unsigned lane = threadIdx.x % 32;
+    return Lanes<T>(value)[lane >= distance ? lane - distance : lane];
+}
+
+template <class T> T __shfl_xor_sync(unsigned, T value, unsigned mask)
+{
+    return Lanes<T>(value)[threadIdx.x ^ mask];
+}
+
+inline unsigned __match_any_sync(unsigned, int value)
+{
+    const Lanes<int> lanes(value);
+    unsigned same = 0;
+    for (unsigned lane = 0; lane < 32; lane++)
+        same |= unsigned(lanes[lane] == value) << lane;
+    return same;
+}
+
+inline unsigned __ballot_sync(unsigned mask, bool vote)
+{
+    const unsigned same = __match_any_sync(mask, vote);
+    return vote ? same : ~same;
+}
+
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors)
+{
+    const unsigned long bytes = static_cast<unsigned long>(high) << 32 | low;
+    unsigned out = 0;
+    for (int i = 0; i < 4; i++)
+        out |= unsigned(bytes >> 8 * (selectors >> 4 * i & 7) & 0xff) << 8 * i;
+    return out;
+}
+// NOLINTEND(bugprone-reserved-identifier)

@@ -1,0 +1,276 @@
+/* The fake libcuda. Device memory is the heap, and work runs when it is enqueued. */
+#include "cuda/driver.h"
+#include "fake.h"
+#include "host_compile.h"
+#include "threads.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    INVALID_VALUE = 1,
+    NO_CONTEXT = 201,
+    NOT_FOUND = 500,
+    CAPTURE_UNSUPPORTED = 900,
+    CAPTURE_INVALIDATED = 901
+};
+
+struct CUctx_st {
+    int unused;
+};
+struct CUlib_st {
+    char *source, name[160];
+    unsigned shared_limit;
+    fake_code code;
+};
+typedef struct launch {
+    struct launch *next;
+    mj_library kernel;
+    unsigned blocks, threads, shared_bytes;
+    _Alignas(16) char params[4096];
+} launch;
+struct CUgraph_st {
+    launch *first, **end;
+    int owners;
+};
+struct CUstream_st {
+    mj_cuda_graph capture;
+    bool global, invalid;
+};
+struct CUevent_st {
+    double microseconds;
+};
+
+fake_controls fake;
+static struct CUctx_st primary;
+static struct CUstream_st default_stream;
+static mj_stream global_capture;
+static double clock_microseconds;
+static pthread_mutex_t running = PTHREAD_MUTEX_INITIALIZER;
+static _Thread_local mj_cuda_context current;
+static _Thread_local unsigned capture_mode;
+
+static int setting(const char *variable, int fallback)
+{
+    return getenv(variable) ? (int)strtol(getenv(variable), NULL, 10) : fallback;
+}
+
+__attribute__((constructor)) void fake_reset(void)
+{
+    fake = (fake_controls){.version = 13000,
+                           .sm = setting("FAKE_CUDA_SM", 90),
+                           .multiprocessors = 2,
+                           .name = "Fake driver (not a GPU)",
+                           .execute = setting("FAKE_CUDA_EXECUTE", 1),
+                           .free_bytes = 1ul << 30};
+}
+
+static mj_stream stream_of(mj_stream stream)
+{
+    return stream ? stream : &default_stream;
+}
+
+static void *pointer_to(mj_address address)
+{
+    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* As in the real driver, an unsafe call fails, and spoils the capture. */
+static mj_result check_unsafe(mj_stream own)
+{
+    mj_stream spoiled = own && own->capture                                 ? own
+                        : capture_mode != MJ_CU_STREAM_CAPTURE_MODE_RELAXED ? global_capture
+                                                                            : NULL;
+    if (spoiled)
+        spoiled->invalid = true;
+    return spoiled ? CAPTURE_UNSUPPORTED : current ? 0 : NO_CONTEXT;
+}
+
+static void run_launch(const launch *l)
+{
+    pthread_mutex_lock(&running);
+    if (fake.execute)
+        fake_run_grid(l->kernel->code.run, l->params, l->blocks, l->threads, l->shared_bytes);
+    if (fake.execute && fake.after_kernel)
+        fake.after_kernel(l->kernel->name, l->params);
+    clock_microseconds += fake.microseconds ? fake.microseconds(l->kernel->name) : 10;
+    fake.launches++;
+    snprintf(fake.last_kernel, sizeof fake.last_kernel, "%s", l->kernel->name);
+    pthread_mutex_unlock(&running);
+}
+
+static int attribute(unsigned which)
+{
+    const int sm = fake.sm;
+    switch (which) {
+    case MJ_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return sm / 10;
+    case MJ_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return sm % 10;
+    case MJ_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return fake.multiprocessors;
+    case MJ_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+        return 1024 * (sm == 70                ? 96
+                       : sm == 75              ? 64
+                       : sm == 80              ? 163
+                       : sm == 90 || sm == 100 ? 227
+                                               : 99);
+    default: return 0;
+    }
+}
+
+static mj_result cuLaunchKernel(mj_function function, unsigned blocks, unsigned y, unsigned z,
+                                unsigned threads, unsigned threads_y, unsigned threads_z,
+                                unsigned shared_bytes, mj_stream stream, void **params,
+                                void **extra)
+{
+    launch l = {.kernel = (mj_library)function,
+                .blocks = blocks,
+                .threads = threads,
+                .shared_bytes = shared_bytes};
+    if (!current || !blocks || y * z * threads_y * threads_z != 1 ||
+        shared_bytes > l.kernel->shared_limit)
+        return current ? INVALID_VALUE : NO_CONTEXT;
+    pthread_mutex_lock(&running);
+    if (fake.execute && !l.kernel->code.run)
+        l.kernel->code = fake_host_compile(l.kernel->source);
+    pthread_mutex_unlock(&running);
+    memcpy(l.params, params[0], l.kernel->code.param_bytes);
+
+    mj_cuda_graph graph = stream_of(stream)->capture;
+    if (!graph) {
+        run_launch(&l);
+        return 0;
+    }
+    *graph->end = memcpy(malloc(sizeof l), &l, sizeof l);
+    graph->end = &(*graph->end)->next;
+    return 0;
+}
+
+static mj_result cuLibraryLoadData(mj_library *library, const void *code, unsigned *jit_options,
+                                   void **jit_values, unsigned jit_count, unsigned *options,
+                                   void **values, unsigned count)
+{
+    *library = calloc(1, sizeof **library);
+    (*library)->source = strdup(code);
+    (*library)->shared_limit = 48 << 10;
+    sscanf(code, "#define MJ_KERNEL %159s", (*library)->name);
+    fake.loads++;
+    return 0;
+}
+
+static mj_result cuMemAlloc(mj_address *address, size_t bytes)
+{
+    void *memory;
+    if (check_unsafe(NULL))
+        return check_unsafe(NULL);
+    if (bytes > fake.free_bytes || posix_memalign(&memory, 256, bytes))
+        return MJ_CUDA_ERROR_OUT_OF_MEMORY;
+    *address = (uintptr_t)memset(memory, fake.execute ? 0xff : 0, bytes);
+    fake.allocations++;
+    fake.live_allocations++;
+    return 0;
+}
+
+static mj_result cuStreamBeginCapture(mj_stream stream, unsigned mode)
+{
+    mj_cuda_graph graph = calloc(1, sizeof *graph);
+    *graph = (struct CUgraph_st){.end = &graph->first, .owners = 1};
+    *stream =
+        (struct CUstream_st){.capture = graph, .global = mode == MJ_CU_STREAM_CAPTURE_MODE_GLOBAL};
+    global_capture = stream->global ? stream : global_capture;
+    fake.captures++;
+    return 0;
+}
+
+static mj_result cuStreamEndCapture(mj_stream stream, mj_cuda_graph *graph)
+{
+    *graph = stream->capture;
+    stream->capture = NULL;
+    global_capture = stream->global ? NULL : global_capture;
+    return stream->invalid ? CAPTURE_INVALIDATED : 0;
+}
+
+static mj_result cuGraphDestroy(mj_cuda_graph graph)
+{
+    if (--graph->owners)
+        return 0;
+    for (launch *l = graph->first, *next; l; l = next) {
+        next = l->next;
+        free(l);
+    }
+    free(graph);
+    return 0;
+}
+
+static mj_result cuGraphLaunch(mj_graph_exec exec, mj_stream stream)
+{
+    for (const launch *l = ((mj_cuda_graph)exec)->first; l; l = l->next)
+        run_launch(l);
+    return 0;
+}
+
+static mj_result cuThreadExchangeStreamCaptureMode(unsigned *mode)
+{
+    const unsigned before = capture_mode;
+    capture_mode = *mode;
+    *mode = before;
+    return 0;
+}
+
+/* The calls that are one statement, then success. */
+// clang-format off
+#define CALL(name, parameters, ...) static mj_result name parameters { __VA_ARGS__; return 0; }
+CALL(cuInit, (unsigned flags))
+CALL(cuGetErrorString, (mj_result result, const char **text), *text = result == 2 ? "out of memory" : "fake error")
+CALL(cuDeviceGetCount, (int *count), *count = 1)
+CALL(cuDeviceGet, (int *device, int ordinal), *device = ordinal)
+CALL(cuDeviceGetName, (char *name, int size, int device), snprintf(name, (size_t)size, "%s", fake.name))
+CALL(cuDeviceGetAttribute, (int *value, unsigned which, int device), *value = attribute(which))
+CALL(cuDevicePrimaryCtxRetain, (mj_cuda_context *context, int device), *context = &primary)
+CALL(cuCtxGetCurrent, (mj_cuda_context *context), *context = current)
+CALL(cuCtxSetCurrent, (mj_cuda_context context), current = context)
+CALL(cuCtxGetDevice, (int *device), *device = 0)
+CALL(cuLibraryUnload, (mj_library library), free(library->source), free(library))
+CALL(cuLibraryGetKernel, (mj_cuda_kernel *kernel, mj_library library, const char *name),
+     *kernel = (mj_cuda_kernel)library; if (strcmp(name, library->name) != 0) return NOT_FOUND)
+CALL(cuKernelGetFunction, (mj_function *function, mj_cuda_kernel kernel), *function = (mj_function)kernel)
+CALL(cuKernelSetAttribute, (unsigned which, int bytes, mj_cuda_kernel kernel, int device),
+     if (bytes > attribute(MJ_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)) return INVALID_VALUE;
+     ((mj_library)kernel)->shared_limit = (unsigned)bytes)
+CALL(cuMemFree, (mj_address address), free(pointer_to(address)), fake.live_allocations--)
+CALL(cuMemcpyAsync, (mj_address to, mj_address from, size_t bytes, mj_stream stream), memcpy(pointer_to(to), pointer_to(from), bytes))
+CALL(cuMemsetD8Async, (mj_address to, unsigned char byte, size_t bytes, mj_stream stream), memset(pointer_to(to), byte, bytes))
+CALL(cuStreamCreate, (mj_stream *stream, unsigned flags), *stream = calloc(1, sizeof **stream))
+CALL(cuStreamDestroy, (mj_stream stream), free(stream))
+CALL(cuStreamSynchronize, (mj_stream stream), fake.waits++; if (check_unsafe(stream)) return check_unsafe(stream))
+CALL(cuStreamIsCapturing, (mj_stream stream, unsigned *state), *state = stream_of(stream)->capture != NULL)
+CALL(cuGraphInstantiateWithFlags, (mj_graph_exec *exec, mj_cuda_graph graph, unsigned long long flags), graph->owners++, *exec = (mj_graph_exec)graph)
+CALL(cuGraphExecDestroy, (mj_graph_exec exec), cuGraphDestroy((mj_cuda_graph)exec))
+CALL(cuEventCreate, (mj_event *event, unsigned flags), *event = calloc(1, sizeof **event))
+CALL(cuEventDestroy, (mj_event event), free(event))
+CALL(cuEventRecord, (mj_event event, mj_stream stream), event->microseconds = clock_microseconds)
+CALL(cuEventElapsedTime, (float *ms, mj_event start, mj_event end), *ms = (float)((end->microseconds - start->microseconds) / 1e3))
+// clang-format on
+
+mj_result cuDriverGetVersion(int *version);
+mj_result cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags,
+                              unsigned *found);
+
+mj_result cuDriverGetVersion(int *version)
+{
+    *version = setting("FAKE_CUDA_VERSION", fake.version);
+    return 0;
+}
+
+/* Going through the library's own table checks every signature above. */
+mj_result cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags,
+                              unsigned *found)
+{
+#define ENTRY(call, parameters) .call = (call),
+    static const mj_driver table = {MJ_DRIVER_FUNCTIONS(ENTRY)};
+    *function = NULL;
+#define MATCH(call, parameters)                                                                    \
+    *function = strcmp(name, #call) ? *function : *(void *const *)&table.call;
+    MJ_DRIVER_FUNCTIONS(MATCH)
+    return 0;
+}

@@ -1,0 +1,44 @@
+cxx = find_program('c++', 'g++', 'clang++')
+kernel_flags = ['-std=c++17', '-O0', '-g1', '-shared', '-fPIC', '-fno-exceptions', '-fno-strict-aliasing', '-w']
+if get_option('b_sanitize').contains('address')
+  kernel_flags += ['-fsanitize=address,alignment,bounds', '-fno-sanitize-recover=all']
+endif
+
+configure_file(
+  output: 'fake_build.h',
+  configuration: {
+    'FAKE_COMPILER': '"@0@ @1@"'.format(cxx.full_path(), ' '.join(kernel_flags)),
+    'FAKE_SOURCE_DIR': '"@0@"'.format(meson.current_source_dir()),
+    'FAKE_KERNEL_DIR': '"@0@"'.format(meson.current_build_dir() / 'kernels'),
+  },
+)
+
+fake_driver = shared_library(
+  'cuda',
+  'driver.c',
+  'host_compile.c',
+  c_args: '-Wno-unused-parameter',
+  # The emulator's inner loops are what tests wait for, so only the kernels check their accesses.
+  link_whole: [
+    static_library('fake-threads', 'threads.c', pic: true),
+    static_library(
+      'fake-numbers',
+      'numbers.c',
+      '../../src/formats/types.c',
+      include_directories: private_includes,
+      c_args: ['-fno-sanitize=all', '-O3', '-fno-semantic-interposition'],
+      pic: true,
+    ),
+  ],
+  link_args: '-Wl,-Bsymbolic-functions',
+  dependencies: internal_dep,
+  soversion: '1',
+)
+fake_nvrtc = shared_library(
+  'nvrtc',
+  'nvrtc.c',
+  c_args: '-Wno-unused-parameter',
+  include_directories: private_includes,
+  soversion: '13',
+)
+fake_dir = meson.current_build_dir()

@@ -1,0 +1,165 @@
+// Plain versions of everything in kernel_templates/ptx/, from the PTX manual's definitions.
+// The fake driver puts this file in their place, after base.cuh.
+#pragma once
+
+#include "numbers.h"
+
+template <u32 MASK> u32 and_or(u32 value, u32 bits)
+{
+    return (value & MASK) | bits;
+}
+
+template <Type T, int MANTISSA_BITS> struct FakePair {
+    static constexpr Type TYPE = T;
+    static constexpr int MANTISSA = MANTISSA_BITS, BIAS = (1 << (14 - MANTISSA)) - 1;
+
+    static float widen(u32 pair, int half) { return fake_widen(pair >> 16 * half, MANTISSA); }
+    static u32 pack(double low, double high)
+    {
+        return fake_narrow(low, MANTISSA) | fake_narrow(high, MANTISSA) << 16;
+    }
+    static u32 fma(u32 a, u32 b, u32 c) { return fake_fma_pairs(a, b, c, MANTISSA); }
+};
+using F16 = FakePair<Type::f16, 10>;
+using Bf16 = FakePair<Type::bf16, 7>;
+
+inline u32 e4m3_pair(u32 word, int half)
+{
+    return F16::pack(fake_e4m3(word >> 16 * half), fake_e4m3(word >> (16 * half + 8)));
+}
+
+template <class T> T &shared_memory()
+{
+    static_assert(sizeof(T) <= MJ_SHARED_BYTES);
+    return *reinterpret_cast<T *>(fake_here.shared);
+}
+
+inline const char *held(const char *pointer)
+{
+    return pointer;
+}
+
+template <int COUNT> Words<COUNT> load_once(const char *from)
+{
+    return *reinterpret_cast<const Words<COUNT> *>(from);
+}
+
+inline void require_aligned(const char *a, const char *b, u64 bytes = 16)
+{
+    if ((u64(a) | u64(b) | bytes) % 16)
+        __builtin_abort();
+}
+
+inline void copy_async(char *to, const char *from, bool valid = true)
+{
+    require_aligned(to, from);
+    fake_copy_later(to, valid ? from : nullptr);
+}
+
+inline void commit_copies()
+{
+    fake_commit_copies();
+}
+
+template <int PENDING> void await_copies()
+{
+    fake_land_copies(PENDING);
+}
+
+inline Words<4> load_matrices(const char *row)
+{
+    const Lanes<Words<4>> rows(*reinterpret_cast<const Words<4> *>(row));
+    Words<4> out;
+    for (int i = 0; i < 4; i++)
+        out.at[i] = rows[8 * i + lane_id() / 4].at[lane_id() % 4];
+    return out;
+}
+
+// A phase ends once all arrivals and all expected bytes are in.
+struct Barrier {
+    unsigned parity;
+    struct __attribute__((packed)) {
+        unsigned arrivals : 8, pending : 8;
+        int sixteens : 16; // of bytes still expected
+    } count;
+
+    void init(int arrivals) { *this = {0, {unsigned(arrivals), unsigned(arrivals), 0}}; }
+
+    void update(int arrived, int bytes)
+    {
+        if (arrived && !count.pending)
+            __builtin_abort();
+        count.pending -= arrived;
+        count.sixteens += bytes / 16;
+        if (!count.pending && !count.sixteens) {
+            count.pending = count.arrivals;
+            parity ^= 1;
+        }
+    }
+
+    void arrive() { update(1, 0); }
+    void arrive_expecting(int bytes) { update(1, bytes); }
+    void wait(int phase) const { fake_wait_while(&parity, phase); }
+
+    void arrive_after_copies()
+    {
+        commit_copies();
+        await_copies<0>();
+        arrive();
+    }
+};
+
+inline void copy_bulk(char *to, const char *from, int bytes, Barrier &landed)
+{
+    require_aligned(to, from, bytes);
+    __builtin_memcpy(to, from, bytes);
+    landed.update(0, -bytes);
+}
+
+template <class Pair> void mma(float *sums, const u32 (&a)[4], u32 b0, u32 b1)
+{
+    const u32 own[6] = {a[0], a[1], a[2], a[3], b0, b1};
+    const char *lanes = fake_exchange(own, sizeof own);
+    for (int i = 0; i < 4; i++) {
+        const int column = lane_id() % 4 * 2 + i % 2;
+        u32 b[8];
+        for (int pair = 0; pair < 8; pair++)
+            b[pair] = fake_lane_word(lanes, 4 * column + pair % 4, 4 + pair / 4);
+        sums[i] += fake_row_times(lanes, lane_id() / 4 + i / 2 * 8, b, Pair::MANTISSA);
+    }
+}
+
+struct SharedTile {
+    u32 address;
+
+    static SharedTile at(const char *rows) { return {u32(rows - fake_here.shared)}; }
+    SharedTile operator+(int bytes) const { return {address + bytes}; }
+
+    // The swizzle XORs bits 7 to 9 of an address into bits 4 to 6.
+    Words<4> piece(int row, int half) const
+    {
+        const u32 plain = address + 128 * row + 16 * half;
+        return *reinterpret_cast<const Words<4> *>(fake_here.shared +
+                                                   (plain ^ (plain >> 3 & 0x70)));
+    }
+};
+
+template <class Pair, int WIDTH> void wgmma(float *sums, const u32 (&a)[4], SharedTile tile)
+{
+    const char *lanes = fake_exchange(a, sizeof a);
+    for (int i = 0; i < WIDTH / 2; i++) {
+        const int column = i / 4 * 8 + lane_id() % 4 * 2 + i % 2;
+        const Words<4> b[2] = {tile.piece(column, 0), tile.piece(column, 1)};
+        sums[i] += fake_row_times(lanes, lane_id() / 4 + i / 2 % 2 * 8,
+                                  reinterpret_cast<const u32 *>(b), Pair::MANTISSA);
+    }
+}
+
+// With everything done in order, these have nothing to do.
+inline void fence_async_proxy() {}
+inline void wgmma_fence() {}
+inline void wgmma_commit() {}
+template <class T> void pin(T &) {}
+template <int PENDING> void wgmma_wait() {}
+template <int COUNT> void shrink_registers() {}
+template <int COUNT> void grow_registers() {}

@@ -1,0 +1,156 @@
+/* Every kind of format, and the extremes of their codes, through every family. */
+#include "support/gemm_case.h"
+
+static const char *const formats[] = {
+    "int1-g32-f32",
+    "int1-g64-f16-zp",
+    "int2-g16-f16",
+    "int2-g64-f16-fzp",
+    "int4-g48-f32-zp",
+    "int4-g256",
+    "int4-zp-row",
+    "int4-bf16-fzp",
+    "int8-g128",
+    "int8-g32-f16-zp",
+    "int8-g64-f32-fzp",
+    "int8-row",
+    "e4m3-row",
+    "e4m3-g128-f32",
+    "mxfp8",
+    "mxfp4",
+    "nvfp4",
+    "q4_1",
+    "q5_0",
+    "q5_1",
+    "q4_k",
+    "q5_k",
+    "q6_k",
+    "bf16",
+    "f16",
+};
+
+static void set_bytes(void *array, size_t count, size_t period, uint8_t value)
+{
+    for (size_t i = 0; i < count; i += period)
+        ((uint8_t *)array)[i] = value;
+}
+
+static void nan_codes(const mj_layout *layout, const moejit_plain *plain)
+{
+    ((uint8_t *)plain->codes)[3] = 0x7f;
+    ((uint8_t *)plain->codes)[5 * layout->k + 70] = 0xff;
+}
+
+static void nan_scale(const mj_layout *layout, const moejit_plain *plain)
+{
+    ((uint8_t *)plain->scales)[mj_plain_sizes_of(layout).groups + 1] = 0xff;
+}
+
+static void least_powers(const mj_layout *layout, const moejit_plain *plain)
+{
+    set_bytes(plain->scales, mj_plain_sizes_of(layout).scales, 1, 0);
+}
+
+/* Magnitudes up to 1.5, so that every weight is still an f32. */
+static void greatest_powers(const mj_layout *layout, const moejit_plain *plain)
+{
+    set_bytes(plain->scales, mj_plain_sizes_of(layout).scales, 1, 254);
+    for (size_t i = 0; i < mj_plain_sizes_of(layout).codes; i++)
+        ((uint8_t *)plain->codes)[i] &= 0xb;
+}
+
+static void subnormal_scales(const mj_layout *layout, const moejit_plain *plain)
+{
+    for (size_t i = 0; i < mj_plain_sizes_of(layout).scales; i++)
+        ((uint8_t *)plain->scales)[i] &= 7;
+    for (size_t i = 0; i < layout->n; i++)
+        plain->factors[i] = 8;
+}
+
+/* Sums of 4096 * 16 * 6 overflow f16 until the global scale brings them to 384. */
+static void sixes(const mj_layout *layout, const moejit_plain *plain)
+{
+    set_bytes(plain->codes, mj_plain_sizes_of(layout).codes, 1, 7);
+    set_bytes(plain->scales, mj_plain_sizes_of(layout).scales, 1, 0x38);
+    for (size_t i = 0; i < layout->n; i++)
+        plain->factors[i] = 0x1p-10f;
+}
+
+static void scales_under_f16(const mj_layout *layout, const moejit_plain *plain)
+{
+    for (size_t i = 0; i < mj_plain_sizes_of(layout).scales / 4; i++)
+        ((float *)plain->scales)[i] *= 0x1p-18f;
+}
+
+/* A zero point that bf16 would round by a quarter of a step, under codes that barely leave it. */
+static void fine_zero_points(const mj_layout *layout, const moejit_plain *plain)
+{
+    for (size_t i = 0; i < mj_plain_sizes_of(layout).zeros / 4; i++)
+        ((float *)plain->zeros)[i] = 200.3f;
+    for (size_t i = 0; i < mj_plain_sizes_of(layout).codes; i++)
+        ((uint8_t *)plain->codes)[i] = 199 + ((uint8_t *)plain->codes)[i] % 4;
+}
+
+#define INPUT(name, value)                                                                         \
+    static double name(size_t row, size_t column)                                                  \
+    {                                                                                              \
+        const double wave = sin((double)(row * 131 + column * column));                            \
+        (void)wave;                                                                                \
+        return value;                                                                              \
+    }
+INPUT(huge_input, 0x1p100 * wave)
+INPUT(tiny_input, 0x1p-100 * wave)
+INPUT(large_input, 0x1p15 * wave)
+INPUT(sixteens, 16)
+
+#define SHAPE 2, 1, 12, 32, 128
+#define F16 .options = {.input_type = MOEJIT_TYPE_F16}
+#define F32 .options = {.input_type = MOEJIT_TYPE_F32}
+
+static const gemm_case extremes[] = {
+    {"NaN codes", "e4m3-row", SHAPE, .edit_weights = nan_codes},
+    {"NaN codes, f16", "e4m3-row", SHAPE, F16, .edit_weights = nan_codes},
+    {"a NaN E8M0 scale", "mxfp4", SHAPE, .edit_weights = nan_scale},
+    {"a NaN E4M3 scale", "nvfp4", SHAPE, .edit_weights = nan_scale},
+    {"E8M0 0", "mxfp4", SHAPE, .edit_weights = least_powers, .input_at = huge_input},
+    {"E8M0 0, f32", "mxfp8", SHAPE, F32, .edit_weights = least_powers, .input_at = huge_input},
+    {"E8M0 254", "mxfp4", SHAPE, .edit_weights = greatest_powers, .input_at = tiny_input},
+    {"subnormal E4M3 scales", "nvfp4", SHAPE, .edit_weights = subnormal_scales},
+    {"subnormal E4M3 scales, f16", "nvfp4", SHAPE, F16, .edit_weights = subnormal_scales},
+    {"sums beyond f16", "nvfp4", 1, 1, 1, 16, 4096, F16, .edit_weights = sixes,
+     .input_at = sixteens},
+    {"scales under f16's range", "int4-g32-f32", SHAPE, F16, .edit_weights = scales_under_f16,
+     .input_at = large_input},
+    {"fine zero points", "int8-g64-f32-fzp", SHAPE, .edit_weights = fine_zero_points},
+};
+
+static void agrees(void **state)
+{
+    check_case(*state, false);
+}
+
+int main(void)
+{
+    static gemm_case cases[3 * MJ_COUNT(formats)];
+    static char names[MJ_COUNT(cases)][64];
+    size_t count = 0;
+    open_gpu();
+    for (size_t i = 0; i < MJ_COUNT(cases); i++) {
+        const uint32_t type = MOEJIT_TYPE_BF16 + i % 3;
+        if (on_fake && i % 3 != i / 3 % 3) /* there, each format takes one type, in turn */
+            continue;
+        snprintf(names[count], sizeof *names, "%s on %s", formats[i / 3], moejit_type_name(type));
+        cases[count] = (gemm_case){
+            names[count],       formats[i / 3],     2,   1,
+            on_fake ? 10 : 150, on_fake ? 36 : 164, 328, .options = {.input_type = type},
+            .seed = i};
+        count++;
+    }
+    precompile_cases(cases, count, false);
+    precompile_cases(extremes, MJ_COUNT(extremes), false);
+    const int failed =
+        run_rows("formats", agrees, cases, count, sizeof *cases, NULL, release_device_memory) +
+        run_table(agrees, extremes, NULL, release_device_memory);
+    moejit_context_destroy(gpu);
+    return failed != 0;
+}

@@ -1,0 +1,109 @@
+/* Seeded draws of format, shape, routing, options and config. MOEJIT_TEST_SEED draws others. */
+#include "support/gemm_case.h"
+
+#include "formats/format.h"
+
+enum { ON_FAKE = 40, ON_GPU = 160 };
+
+typedef struct texts {
+    char name[256], format[MOEJIT_FORMAT_NAME_SIZE], config[MOEJIT_CONFIG_SIZE];
+} texts;
+
+static uint64_t seed;
+
+static uint32_t below(uint64_t bound)
+{
+    return (uint32_t)(mj_random(&seed) % bound);
+}
+
+#define ONE_OF(...)                                                                                \
+    ((const uint32_t[]){__VA_ARGS__}[below(MJ_COUNT(((const uint32_t[]){__VA_ARGS__})))])
+#define TYPE(name) MOEJIT_TYPE_##name
+
+static void draw_format(char *name)
+{
+    moejit_format f = {0};
+    do {
+        f.element = ONE_OF(TYPE(INT1), TYPE(INT2), TYPE(INT4), TYPE(INT5), TYPE(INT6), TYPE(INT8),
+                           TYPE(E2M1), TYPE(E4M3), TYPE(BF16), TYPE(F16));
+        f.scale =
+            ONE_OF(0, TYPE(BF16), TYPE(F16), TYPE(F32), TYPE(E8M0), TYPE(E4M3), TYPE(U8), TYPE(I8));
+        f.group = f.scale ? ONE_OF(0, 16, 32, 48, 64, 128, 192, 256) : 0;
+        f.zero = below(2) ? below(4) : 0;
+        f.flags = below(2) ? below(4) : 0;
+    } while (moejit_format_name(&f, name) != MOEJIT_OK);
+}
+
+static void draw_config(char *config)
+{
+    const uint32_t family = below(8), step = ONE_OF(8, 16, 32), rows = step * (1 + below(4)),
+                   depth = ONE_OF(1, 2, 2, 4);
+    const uint32_t stages = 2 + below(3), split = ONE_OF(1, 2, 3, 4), strips = 1 + below(2);
+    if (family < 3)
+        snprintf(config, MOEJIT_CONFIG_SIZE, "skinny,rows=%u,split=%u,warps=%u,depth=%u", step,
+                 split, split * strips, depth);
+    else if (family < 5)
+        snprintf(config, MOEJIT_CONFIG_SIZE,
+                 "hopper,rows=%u,step=%u,consumers=%u,depth=%u,stages=%u,blocks=1", rows, step,
+                 strips, depth, stages);
+    else if (family < 7)
+        snprintf(config, MOEJIT_CONFIG_SIZE, "ampere,rows=%u,step=%u,warps=%u,depth=%u,stages=%u",
+                 rows, step, 2 * split, depth, stages);
+    else
+        snprintf(config, MOEJIT_CONFIG_SIZE, "generic");
+}
+
+static void draw_case(gemm_case *c, texts *t)
+{
+    const uint32_t size = on_fake ? 1 : 4;
+    draw_format(t->format);
+    draw_config(t->config);
+    *c = (gemm_case){
+        .name = t->name, .format = t->format, .options.config = t->config, .seed = seed};
+    c->experts = 1 + below(5ul * size);
+    c->top_k = 1 + below(3);
+    c->tokens = 4 + below(20ul * size);
+    c->n = 16 + below(60ul * size);
+    c->k = below(2) ? 16 + below(300ul * size) : 32 * (1 + below(10ul * size));
+    c->routing = below(ROUTE_BY_SIZES);
+    c->min_rows = below(4) ? 0 : below(6);
+    c->padding = 16 * below(2);
+    c->row_major = moejit_type_bits(matrix_of(t->format, 1, 1).format.element) == 16 && below(2);
+
+    moejit_gemm_desc *o = &c->options;
+    o->input_type = TYPE(BF16) + below(3);
+    o->output_type = below(4) ? 0 : ONE_OF(TYPE(BF16), TYPE(F32));
+    o->bias_type = below(4);
+    o->router_weights = below(2);
+    o->grouping = below(3);
+    o->index_type = o->grouping && below(2) ? TYPE(I64) : 0;
+    o->input_rows = o->grouping == MOEJIT_GROUPING_OFFSETS ? 0 : below(4);
+    o->output_rows = below(2) ? 0 : MOEJIT_ROWS_POSITION;
+    t->name[0] = '\0';
+    mj_append(t->name, sizeof t->name, "%s on %s, %u x %u x %u, grouping %u, %s", t->format,
+              moejit_type_name(o->input_type), c->tokens, c->n, c->k, o->grouping, t->config);
+}
+
+static void agrees(void **state)
+{
+    check_case(*state, false);
+}
+
+int main(void)
+{
+    static gemm_case cases[ON_GPU];
+    static texts names[ON_GPU];
+    open_gpu();
+    seed = mj_getenv("MOEJIT_TEST_SEED") ? strtoull(mj_getenv("MOEJIT_TEST_SEED"), NULL, 10) : 1;
+    const size_t count = on_fake ? ON_FAKE : ON_GPU;
+    for (size_t i = 0; i < count;) {
+        draw_case(&cases[i], &names[i]);
+        const moejit_gemm_desc desc = desc_of_case(&cases[i]);
+        i += moejit_gemm_supported(gpu, &desc) == MOEJIT_OK;
+    }
+    precompile_cases(cases, count, false);
+    const int failed =
+        run_rows("properties", agrees, cases, count, sizeof *cases, NULL, release_device_memory);
+    moejit_context_destroy(gpu);
+    return failed != 0;
+}

@@ -1,0 +1,199 @@
+/* `moejit bench`: which cells to time, and the table and CSV that they go to. */
+#include "bench.h"
+
+#include "util/numbers.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const struct model {
+    const char *name;
+    uint32_t experts, top_k, hidden, width;
+} models[] = {
+    {"qwen3-30b", 128, 8, 2048, 768},        {"mixtral-8x7b", 8, 2, 4096, 14336},
+    {"gpt-oss-120b", 128, 4, 2880, 2880},    {"deepseek-v3-tp8", 256, 8, 7168, 256},
+    {"llama4-scout-tp8", 16, 1, 5120, 1024},
+};
+
+#define ALL_MODELS "qwen3-30b|mixtral-8x7b|gpt-oss-120b|deepseek-v3-tp8|llama4-scout-tp8"
+
+enum { MAX_GEMMS = 1024, MAX_TOKEN_COUNTS = 64 };
+
+typedef struct gemm {
+    char format[MOEJIT_FORMAT_NAME_SIZE], op[8];
+    const char *model;
+    moejit_gemm_desc desc;
+} gemm;
+
+typedef struct bench {
+    cli_shape shape;
+    const char *formats, *models, *ops, *token_list, *csv_path;
+    bool costs, packing;
+    uint32_t gemm_count, token_count, tokens[MAX_TOKEN_COUNTS];
+    gemm gemms[MAX_GEMMS];
+    moejit_plan *plans[MAX_GEMMS];
+    moejit_context *context;
+    FILE *csv;
+} bench;
+
+/* A NULL model is the user's own shape. */
+static moejit_status add_gemms(bench *b, const char *format, const struct model *model)
+{
+    char op[16];
+    for (const char *ops = b->ops  ? b->ops
+                           : model ? "up,down"
+                                   : "up";
+         (ops = mj_next_item(ops, ",", op, sizeof op));) {
+        const bool down = cli_choice("op", op, "up|down");
+        cli_shape shape = b->shape;
+        shape.format = format;
+        shape.op = op;
+        if (model) {
+            shape.experts = model->experts;
+            shape.top_k = model->top_k;
+            shape.n = down ? model->hidden : 2 * model->width;
+            shape.k = down ? model->width : model->hidden;
+        }
+        if (b->gemm_count == MAX_GEMMS)
+            cli_usage_error("that is over %d GEMMs", MAX_GEMMS);
+        gemm *g = &b->gemms[b->gemm_count++];
+        g->model = model ? model->name : "custom";
+        snprintf(g->format, sizeof g->format, "%s", format);
+        snprintf(g->op, sizeof g->op, "%s", down ? "down" : "up");
+        MJ_TRY(cli_shape_desc(&shape, &g->desc));
+    }
+    return MOEJIT_OK;
+}
+
+static moejit_status choose_cells(bench *b)
+{
+    char format[MOEJIT_FORMAT_NAME_SIZE], item[64];
+    const bool own = b->shape.experts || b->shape.n || b->shape.k || b->shape.top_k;
+    if (own && b->models)
+        cli_usage_error("give --model or a shape of your own, not both");
+    for (const char *rest = b->token_list; (rest = mj_next_item(rest, ",", item, sizeof item));) {
+        if (b->token_count == MAX_TOKEN_COUNTS || !cli_number("tokens", item))
+            cli_usage_error("--tokens takes up to %d numbers above 0", MAX_TOKEN_COUNTS);
+        b->tokens[b->token_count++] = cli_number("tokens", item);
+    }
+    for (const char *formats = b->formats;
+         (formats = mj_next_item(formats, ",", format, sizeof format));) {
+        if (own)
+            MJ_TRY(add_gemms(b, format, NULL));
+        for (const char *rest = b->models ? b->models : ALL_MODELS;
+             !own && (rest = mj_next_item(rest, ",|", item, sizeof item));)
+            MJ_TRY(add_gemms(b, format, &models[cli_choice("model", item, ALL_MODELS)]));
+    }
+    if (!b->gemm_count || !b->token_count)
+        cli_usage_error("a list is empty, so there is nothing to time");
+    return MOEJIT_OK;
+}
+
+static moejit_status time_cell(const bench *b, uint32_t index, uint32_t tokens)
+{
+    const gemm *g = &b->gemms[index];
+    bench_cell cell;
+    moejit_bucket_info bucket = {.struct_size = sizeof bucket};
+    if ((uint64_t)tokens * g->desc.top_k > MOEJIT_MAX_ROUTES)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "%u tokens times top-%u is over %d routes", tokens,
+                       g->desc.top_k, MOEJIT_MAX_ROUTES);
+    const moejit_status status =
+        bench_time_cell(b->context, b->plans[index], &g->desc, tokens, &cell);
+    if (status != MOEJIT_OK)
+        return mj_fail(status, "%s %s %s at %u tokens: %s", g->format, g->model, g->op, tokens,
+                       moejit_last_error());
+    MJ_TRY(moejit_plan_query(b->plans[index], tokens, &bucket));
+
+    const double flop = 2.0 * tokens * g->desc.top_k * g->desc.weights.n * g->desc.weights.k;
+    printf("%-12s %-17s %-5s %6u %9.2f %6.0f %7.1f %8.1e  %s\n", g->format, g->model, g->op, tokens,
+           cell.microseconds, cell.weight_bytes / cell.microseconds / 1e3,
+           flop / cell.microseconds / 1e6, cell.error, bucket.config);
+    if (b->csv && (fprintf(b->csv, "%s,%s,%s,%u,%.2f,%.1e,\"%s\"\n", g->format, g->model, g->op,
+                           tokens, cell.microseconds, cell.error, bucket.config) < 0 ||
+                   fflush(b->csv)))
+        return mj_fail(MOEJIT_ERR_IO, "cannot write %s: %s", b->csv_path, strerror(errno));
+    return MOEJIT_OK;
+}
+
+static moejit_status time_cells(bench *b)
+{
+    for (uint32_t i = 0; i < b->gemm_count; i++)
+        MJ_TRY(moejit_gemm_plan(b->context, &b->gemms[i].desc, &b->plans[i]));
+    if (b->csv_path) {
+        b->csv = fopen(b->csv_path, "we");
+        if (!b->csv)
+            return mj_fail(MOEJIT_ERR_IO, "cannot write %s: %s", b->csv_path, strerror(errno));
+        fprintf(b->csv, "format,model,op,tokens,us,error,config\n");
+    }
+    const moejit_status status = moejit_compile(&(moejit_compile_args){
+        .struct_size = sizeof(moejit_compile_args),
+        .plan_count = b->gemm_count,
+        .plans = b->plans,
+        .tokens = b->tokens,
+        .token_count = b->token_count,
+        .candidates = cli_context_info(b->context).mode == MOEJIT_MODE_TUNE});
+    if (status != MOEJIT_ERR_COMPILE) /* the tuner reports such a candidate, and does without it */
+        MJ_TRY(status);
+
+    printf("%-12s %-17s %-5s %6s %9s %6s %7s %8s  %s\n", "format", "model", "op", "tokens", "us",
+           "GB/s", "TFLOP/s", "error", "config");
+    for (uint32_t i = 0; i < b->gemm_count; i++)
+        for (uint32_t t = 0; t < b->token_count; t++)
+            MJ_TRY(time_cell(b, i, b->tokens[t]));
+    return MOEJIT_OK;
+}
+
+static moejit_status run_bench(bench *b)
+{
+    MJ_TRY(choose_cells(b));
+    MJ_TRY(cli_open_context(cli_context_options(), NULL, NULL, &b->context));
+    MJ_TRY(moejit_copy(b->context, NULL, NULL, 0)); /* creates the CUDA context, off the clock */
+    printf("%s (%s)\n", cli_context_info(b->context).device_name,
+           cli_context_info(b->context).arch);
+    if (!b->costs && !b->packing)
+        return time_cells(b);
+    for (const gemm *g = b->gemms; g < b->gemms + b->gemm_count; g++) {
+        printf("%s %s %s\n", g->format, g->model, g->op);
+        if (b->costs)
+            MJ_TRY(bench_costs(&g->desc, b->tokens, b->token_count));
+        if (b->packing)
+            MJ_TRY(bench_packing(b->context, g->desc.weights.n, g->desc.weights.k));
+    }
+    return MOEJIT_OK;
+}
+
+moejit_status cli_bench(int argc, char **argv)
+{
+    static bench b = {.formats = "int4-g128", .token_list = "1,16,128,1024,8192"};
+    const cli_flag flags[] = {
+        {"format", "F,...", "default int4-g128", .text = &b.formats},
+        {"model", "M,...", "default: all of " ALL_MODELS, .text = &b.models},
+        {"op", "O,...", "up, down, or both (the default for models)", .text = &b.ops},
+        {"tokens", "T,...", "default 1,16,128,1024,8192", .text = &b.token_list},
+        {"csv", "FILE", "also write the rows there", .text = &b.csv_path},
+        {"costs", NULL, "instead, measure compiling, tuning, a warm start and a call's host time",
+         .on = &b.costs},
+        {"packing", NULL, "instead, measure how fast experts pack", .on = &b.packing},
+        CLI_SHAPE_FLAGS(b.shape),
+        {0},
+    };
+    const cli_command command = {
+        "bench [FLAGS]",
+        "Times grouped GEMMs with their weights cold, after tuning them and checking their "
+        "output.\n"
+        "With --experts, --n and --k it times that shape instead of the models.",
+        flags};
+    cli_parse(&command, argc, argv);
+    if (b.csv_path && (b.costs || b.packing))
+        cli_usage_error("--csv goes with neither --costs nor --packing");
+
+    const moejit_status status = run_bench(&b);
+    if (b.csv)
+        fclose(b.csv);
+    for (uint32_t i = 0; i < b.gemm_count; i++)
+        moejit_plan_destroy(b.plans[i]);
+    moejit_context_destroy(b.context);
+    return status;
+}

@@ -1,0 +1,20 @@
+/* `moejit bench`: the measurements. docs/performance.md gives their method. */
+#pragma once
+
+#include "shape.h"
+
+typedef struct bench_cell {
+    double microseconds, error;
+    double weight_bytes; /* the packed weights that a launch touches */
+} bench_cell;
+
+/* Warms the bucket, checks sampled rows against the reference, and times the plan. */
+moejit_status bench_time_cell(moejit_context *context, moejit_plan *plan,
+                              const moejit_gemm_desc *desc, uint32_t tokens, bench_cell *cell);
+
+/* Prints what first use and each call cost the host. Works in a temporary cache. */
+moejit_status bench_costs(const moejit_gemm_desc *desc, const uint32_t *tokens,
+                          uint32_t token_count);
+
+/* Prints how fast a compressed-tensors expert of this shape packs, on the GPU and on the CPU. */
+moejit_status bench_packing(moejit_context *context, uint32_t n, uint32_t k);

@@ -1,0 +1,51 @@
+/* What the subcommands share. Each returns a status, which main() turns into the exit code. */
+#pragma once
+
+#include "util/buffer.h"
+
+#include <moejit/checkpoint.h>
+#include <moejit/moejit.h>
+
+/* Exactly one of the last three is set. */
+typedef struct cli_flag {
+    const char *name;  /* without the dashes */
+    const char *value; /* its placeholder in the help; NULL for a switch */
+    const char *help;
+    const char **text;
+    uint32_t *number;
+    bool *on;
+} cli_flag;
+
+typedef struct cli_command {
+    const char *usage, *about;
+    const cli_flag *flags; /* ends in one with no name */
+    const char **operand;  /* gets the one argument that is no flag; NULL if there may be none */
+} cli_command;
+
+#define CLI_UNSET UINT32_MAX
+
+/* Exits with 0 after --help, and with 2 on a usage error. */
+void cli_parse(const cli_command *command, int argc, char **argv);
+_Noreturn void cli_usage_error(const char *format, ...) MJ_PRINTF(1, 2);
+
+/* These exit with 2 on a bad value. */
+uint32_t cli_number(const char *flag, const char *text);
+uint32_t cli_choice(const char *flag, const char *text,
+                    const char *choices);                    /* its place in "a|b|c" */
+uint32_t cli_float_type(const char *flag, const char *text); /* NULL gives none */
+
+/* Options with warnings on stderr, and progress there if it is a terminal. */
+moejit_context_options cli_context_options(void);
+void cli_progress(void *user, const char *task, uint32_t done, uint32_t total);
+
+/* With an `arch`, a context that leaves the driver alone. Else the GPU; failing that
+ * `fallback_arch`. */
+moejit_status cli_open_context(moejit_context_options options, const char *arch,
+                               const char *fallback_arch, moejit_context **context);
+moejit_context_info cli_context_info(moejit_context *context);
+
+moejit_status cli_info(int argc, char **argv);
+moejit_status cli_run(int argc, char **argv);
+moejit_status cli_dump(int argc, char **argv);
+moejit_status cli_warm(int argc, char **argv);
+moejit_status cli_bench(int argc, char **argv);

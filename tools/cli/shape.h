@@ -1,0 +1,52 @@
+/* The GEMMs that the command works on: a shape given by flags, or a checkpoint's layer. */
+#pragma once
+
+#include "cli.h"
+
+typedef struct cli_shape {
+    const char *format, *op, *dtype, *bias, *layout, *grouping, *config;
+    uint32_t experts, n, k, top_k;
+} cli_shape;
+
+// clang-format off
+#define CLI_SHAPE_FLAGS(s) \
+    {"experts", "E", "experts in the layer", .number = &(s).experts}, \
+    {"n", "N", "output features of one expert", .number = &(s).n}, \
+    {"k", "K", "input features", .number = &(s).k}, \
+    {"top-k", "K", "experts for each token (default 1)", .number = &(s).top_k}, \
+    {"dtype", "T", "activations and output: bf16 (default), f16 or f32", .text = &(s).dtype}, \
+    {"bias", "T", "add a bias of this type", .text = &(s).bias}, \
+    {"layout", "L", "packed, or row-major (the default for bf16 and f16 weights)", .text = &(s).layout}, \
+    {"grouping", "G", "sorted, lists, or offsets (the default for row-major weights)", .text = &(s).grouping}, \
+    {"config", "C", "an explicit config, such as hopper,rows=64", .text = &(s).config}
+#define CLI_FORMAT_AND_OP_FLAGS(s) \
+    {"format", "F", "the weights' format, such as int4-g128, mxfp4 or q4_k", .text = &(s).format}, \
+    {"op", "O", "up (default) gathers by token; down reads by route and weights it", .text = &(s).op}
+// clang-format on
+
+bool cli_shape_given(const cli_shape *shape);
+
+/* Exits with 2 if a flag is missing or misspelled. */
+moejit_status cli_shape_desc(const cli_shape *shape, moejit_gemm_desc *desc);
+
+moejit_sort_desc cli_sort_desc(const moejit_gemm_desc *gemm);
+
+/* Gate and up, together if they can be, and then down. */
+typedef struct cli_layer {
+    uint32_t count;
+    struct cli_projection {
+        const char *name;
+        uint32_t which;
+        moejit_gemm_desc desc;
+        moejit_tensor bias;
+    } projections[3];
+} cli_layer;
+
+/* A `dtype` of none is the model's own. */
+moejit_status cli_layer_of(const moejit_checkpoint *checkpoint, uint32_t index, uint32_t dtype,
+                           cli_layer *layer);
+
+moejit_checkpoint_info cli_checkpoint_info(const moejit_checkpoint *checkpoint);
+
+/* Fails if no layer has experts. */
+moejit_status cli_first_layer(const moejit_checkpoint *checkpoint, uint32_t *layer);

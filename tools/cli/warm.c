@@ -1,0 +1,135 @@
+#include "shape.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { MAX_PLANS = 256 };
+
+typedef struct warm {
+    cli_shape shape;
+    const char *path, *arch;
+    uint32_t max_tokens, jobs;
+    bool candidates;
+    moejit_checkpoint *checkpoint;
+    moejit_context *context;
+    uint32_t desc_count, plan_count;
+    moejit_gemm_desc descs[MAX_PLANS];
+    moejit_plan *plans[MAX_PLANS + 1];
+} warm;
+
+static moejit_status add_desc(warm *w, moejit_gemm_desc desc)
+{
+    desc.max_tokens = w->max_tokens;
+    desc.config = w->shape.config;
+    for (const moejit_gemm_desc *d = w->descs; d < w->descs + w->desc_count; d++)
+        if (!memcmp(&d->weights, &desc.weights, sizeof desc.weights) &&
+            d->bias_type == desc.bias_type && d->input_rows == desc.input_rows)
+            return MOEJIT_OK;
+    if (w->desc_count == MAX_PLANS)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "the checkpoint has over %d different GEMMs",
+                       MAX_PLANS);
+    w->descs[w->desc_count++] = desc;
+    return MOEJIT_OK;
+}
+
+static moejit_status collect_descs(warm *w)
+{
+    uint32_t index;
+    if (!w->path) {
+        moejit_gemm_desc desc;
+        MJ_TRY(cli_shape_desc(&w->shape, &desc));
+        return add_desc(w, desc);
+    }
+    const uint32_t dtype = cli_float_type("dtype", w->shape.dtype);
+    MJ_TRY(moejit_checkpoint_open(w->path, &w->checkpoint));
+    MJ_TRY(cli_first_layer(w->checkpoint, &index));
+    for (; index < cli_checkpoint_info(w->checkpoint).layers; index++) {
+        cli_layer layer = {0};
+        if (moejit_checkpoint_has_experts(w->checkpoint, index))
+            MJ_TRY(cli_layer_of(w->checkpoint, index, dtype, &layer));
+        for (uint32_t i = 0; i < layer.count; i++)
+            MJ_TRY(add_desc(w, layer.projections[i].desc));
+    }
+    return MOEJIT_OK;
+}
+
+static moejit_status make_plans(warm *w)
+{
+    for (; w->plan_count < w->desc_count; w->plan_count++)
+        MJ_TRY(moejit_gemm_plan(w->context, &w->descs[w->plan_count], &w->plans[w->plan_count]));
+    const moejit_sort_desc sort = cli_sort_desc(&w->descs[0]);
+    if (w->descs[0].grouping == MOEJIT_GROUPING_SORTED)
+        MJ_TRY(moejit_sort_plan(w->context, &sort, &w->plans[w->plan_count++]));
+    return MOEJIT_OK;
+}
+
+static moejit_status warm_up(warm *w)
+{
+    moejit_context_options options = cli_context_options();
+    options.compile_threads = w->jobs;
+    MJ_TRY(collect_descs(w));
+    const moejit_status opened = cli_open_context(options, w->arch, NULL, &w->context);
+    if (opened == MOEJIT_ERR_NO_DRIVER)
+        return mj_fail(opened,
+                       "%s; to compile without a GPU, name its architecture, as in --arch sm_90",
+                       moejit_last_error());
+    MJ_TRY(opened);
+    moejit_context_info info = cli_context_info(w->context);
+    if (!info.cache_dir[0] && !info.cache_path[0])
+        return mj_fail(MOEJIT_ERR_IO, "there is no cache to warm: set MOEJIT_CACHE_DIR");
+    MJ_TRY(make_plans(w));
+    printf("warming %s for %s\n", info.cache_dir[0] ? info.cache_dir : info.cache_path,
+           w->arch ? info.arch : info.device_name);
+
+    const bool tunes = !w->arch && info.mode == MOEJIT_MODE_TUNE;
+    MJ_TRY(moejit_compile(&(moejit_compile_args){.struct_size = sizeof(moejit_compile_args),
+                                                 .plan_count = w->plan_count,
+                                                 .plans = w->plans,
+                                                 .candidates = w->candidates || tunes,
+                                                 .packer = 1}));
+    for (uint32_t i = 0; i < w->plan_count && !w->arch; i++)
+        MJ_TRY(moejit_plan_warm(w->plans[i], 0, NULL));
+
+    info = cli_context_info(w->context);
+    if (tunes)
+        printf("tuned %zu buckets\n", (size_t)info.buckets_tuned);
+    printf("compiled %zu, cached %zu\n", (size_t)info.kernels_compiled,
+           (size_t)info.kernels_cached);
+    if (info.kernels_unsaved || info.winners_unsaved)
+        return mj_fail(MOEJIT_ERR_IO,
+                       "%zu kernels and %zu winners could not be written to the cache \"%s\"; "
+                       "check MOEJIT_CACHE_DIR",
+                       (size_t)info.kernels_unsaved, (size_t)info.winners_unsaved, info.cache_dir);
+    return MOEJIT_OK;
+}
+
+moejit_status cli_warm(int argc, char **argv)
+{
+    static warm w;
+    const cli_flag flags[] = {
+        CLI_FORMAT_AND_OP_FLAGS(w.shape),
+        CLI_SHAPE_FLAGS(w.shape),
+        {"max-tokens", "T", "the most tokens in one call (default: any number)",
+         .number = &w.max_tokens},
+        {"arch", "A", "compile for this architecture, such as sm_90, and leave the GPU alone",
+         .text = &w.arch},
+        {"candidates", NULL, "also compile what tuning would try", .on = &w.candidates},
+        {"jobs", "J", "compile threads (default: all CPUs)", .number = &w.jobs},
+        {0},
+    };
+    const cli_command command = {
+        "warm (CHECKPOINT | --format F --experts E --n N --k K) [FLAGS]",
+        "Compiles the kernels of every bucket into the cache, and on a GPU tunes them.\n"
+        "Fails unless all are on disk afterwards.",
+        flags, &w.path};
+    cli_parse(&command, argc, argv);
+    if (!w.path == !cli_shape_given(&w.shape))
+        cli_usage_error("give either a checkpoint or a shape");
+
+    const moejit_status status = warm_up(&w);
+    for (uint32_t i = 0; i < w.plan_count; i++)
+        moejit_plan_destroy(w.plans[i]);
+    moejit_context_destroy(w.context);
+    moejit_checkpoint_close(w.checkpoint);
+    return status;
+}

@@ -1,0 +1,23 @@
+#!/usr/bin/env python3
+"""Writes the kernel templates as a C table. Usage: embed_templates.py OUT.c ROOT FILE..."""
+
+import sys
+from pathlib import Path
+
+
+def c_array(name: str, text: bytes) -> str:
+    """Bytes rather than a string, which ISO C limits to 4095 characters."""
+    rows = (",".join(map(str, text[at : at + 32])) for at in range(0, len(text), 32))
+    return f"static const unsigned char {name}[] = {{\n" + ",\n".join([*rows, "0"]) + "};\n"
+
+
+def main(out: Path, root: Path, files: list[Path]) -> None:
+    names = sorted(file.resolve().relative_to(root.resolve()).as_posix() for file in files)
+    arrays = [c_array(f"text{i}", (root / name).read_bytes()) for i, name in enumerate(names)]
+    rows = [f'    {{"{name}", (const char *)text{i}}},\n' for i, name in enumerate(names)]
+    table = ["const mj_template mj_embedded_templates[] = {\n", *rows, "    {0, 0},\n};\n"]
+    out.write_text("".join(['#include "jit/templates.h"\n', *arrays, *table]))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]), [Path(file) for file in sys.argv[3:]])
