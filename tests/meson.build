@@ -1,4 +1,5 @@
 cmocka = dependency('cmocka')
+fs = import('fs')
 subdir('fake')
 
 support_dep = declare_dependency(
@@ -6,6 +7,7 @@ support_dep = declare_dependency(
     'support',
     'support/gemm_case.c',
     'support/gpu.c',
+    'support/host.c',
     'support/testing.c',
     '../tools/cli/bench_cell.c',
     dependencies: [internal_dep, cmocka],
@@ -14,6 +16,7 @@ support_dep = declare_dependency(
   dependencies: [internal_dep, cmocka],
 )
 run_vector = executable('run_vector', 'run_vector.c', dependencies: internal_dep)
+read_expert = executable('read_expert', 'checkpoint/read_expert.c', dependencies: internal_dep)
 
 # No test touches the user's cache, or depends on their settings.
 clean = {
@@ -26,6 +29,51 @@ clean = {
 }
 faked = clean + {'LD_LIBRARY_PATH': fake_dir, 'MOEJIT_NVRTC': fake_dir, 'MOEJIT_CACHE_DIR': fake_dir / 'cache'}
 fakes = [fake_driver, fake_nvrtc]
+
+foreach path : [
+  'formats/test_importers',
+  'formats/test_pack',
+  'formats/test_types',
+  'jit/test_compile',
+  'ops/test_arguments',
+  'ops/test_support',
+  'reference/test_reference',
+  'util/test_hash',
+]
+  name = path.split('test_')[1]
+  program = executable('test_' + name, path + '.c', dependencies: support_dep)
+  test(name, program, args: files('../docs/formats.md'), suite: 'cpu', env: clean, timeout: 600)
+endforeach
+
+foreach path : ['jit/test_cache', 'tune/test_tuner']
+  name = path.split('test_')[1]
+  program = executable('test_' + name, path + '.c', dependencies: support_dep, link_with: fake_driver)
+  test(name, program, suite: 'fake', env: faked, depends: fakes, timeout: 600)
+endforeach
+
+cuda_headers = []
+foreach folder : ['/usr/local/cuda/include', '/opt/cuda/include', '/usr/include']
+  if cuda_headers.length() == 0 and fs.exists(folder / 'cuda.h') and fs.exists(folder / 'nvrtc.h')
+    cuda_headers = ['-DHAVE_CUDA_HEADERS', '-idirafter', folder]
+  endif
+endforeach
+test(
+  'declarations',
+  executable('test_declarations', 'cuda/test_declarations.c', c_args: cuda_headers, include_directories: private_includes),
+  suite: 'cpu',
+)
+
+foreach name : ['checkpoints', 'commands', 'install']
+  test(
+    name,
+    python,
+    args: files('cli/test_@0@.py'.format(name)),
+    suite: 'cli',
+    env: clean + {'BUILD': meson.project_build_root(), 'SANITIZE': get_option('b_sanitize')},
+    depends: [fakes, moejit_command, example_host, read_expert],
+    timeout: 900,
+  )
+endforeach
 
 # Tests that run kernels do so twice: on the fake driver, and on a GPU if there is one.
 foreach name : ['gemm', 'formats', 'properties', 'runs', 'sort', 'sizes']

@@ -60,7 +60,9 @@ def write_folder(folder: Path, experts: Experts, args: QuantizationArgs) -> None
     for index, expert in enumerate(experts):
         for name, weight in expert.items():
             module = f"{block}.experts.{index}.{MIXTRAL_NAMES[name]}"
-            tensors |= {f"{module}.{k}": v.contiguous() for k, v in compress(weight, scheme).items()}
+            tensors |= {
+                f"{module}.{k}": v.contiguous() for k, v in compress(weight, scheme).items()
+            }
     quantization = QuantizationConfig(
         config_groups={"group_0": scheme},
         format="pack-quantized" if args.type == "int" else "float-quantized",

@@ -50,9 +50,8 @@ template <int WIDTH> DEV void multiply_tile(Sums<ROWS> &sums, const Ring &ring)
         UNROLLED_FOR (int i = 0; i < STAGE_CHUNKS; i++) {
             if (CHUNKS % STAGE_CHUNKS == i && i > 0 && round == ROUNDS - 1)
                 break;
-            multiply_chunk<WIDTH / 8>(
-                sums, Weights::read(stage.weights[ring.warp], i),
-                [&](int octet) { return Rows::fragments(stage.rows, i, octet); });
+            multiply_chunk<WIDTH / 8, Rows>(sums, Weights::read(stage.weights[ring.warp], i),
+                                            stage.rows + i * Rows::CHUNK_BYTES);
         }
     }
 }

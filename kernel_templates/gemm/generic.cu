@@ -1,12 +1,20 @@
 // The generic family: f32 FMAs on exactly decoded weights. It takes every descriptor on every
 // card, and the tuner checks the others against it. A warp owns a strip, for 8 rows.
-#include "gemm/activations.cuh"
 #include "gemm/epilogue.cuh"
 #include "gemm/weights.cuh"
 
 constexpr int WARPS = MJ_THREADS / 32;
 
 static_assert(SCALE_SUMS, "the chunk must yield unscaled values");
+
+// This lane's two columns in run `eight` of a chunk; `columns` points at its first two in the row.
+DEV float load_input(const char *columns, int chunk, int eight, int half)
+{
+    using Two = Words<BYTES<INPUT> / 2>;
+    const Two *from = reinterpret_cast<const Two *>(columns) + i64(chunk) * (CHUNK / 2) + eight * 4;
+    const Two two = K % CHUNK == 0 || chunk * CHUNK + 8 * eight < K ? *from : Two{};
+    return widen<INPUT>(two.at, half);
+}
 
 // A lane sums its own quarter of K: [feature][row].
 using Quarter = float[4][8];
@@ -24,8 +32,7 @@ DEV void multiply_step(Quarter &sums, const Chunk &chunk, const char *const (&ro
                 const float weight =
                     __fmaf_rn(group.scale, Pair::widen(fragment[i], half), group.offset);
                 UNROLLED_FOR (int row = 0; row < 8; row++) {
-                    const float x =
-                        widen<INPUT>(load_two(rows[row], index, 2 * step + i / 2).at, half);
+                    const float x = load_input(rows[row], index, 2 * step + i / 2, half);
                     sums[feature][row] = __fmaf_rn(weight, x, sums[feature][row]);
                 }
             }
@@ -59,7 +66,8 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_
 
     const char *rows[8];
     UNROLLED_FOR (int row = 0; row < 8; row++)
-        rows[row] = lane_columns(p, tile, row);
+        rows[row] = held(input_row(p, tile.first + smaller(row, tile.rows - 1)) +
+                         lane_id() % 4 * 2 * BYTES<INPUT>);
     const Weights weights(p, tile.expert, strip);
     Quarter quarter = {};
 #pragma unroll 1

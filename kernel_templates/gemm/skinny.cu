@@ -10,58 +10,67 @@ constexpr int TILE_STRIPS = WARPS / SPLIT;
 
 static_assert(WARPS % SPLIT == 0, "every strip needs all of its warps");
 
-struct Partials {
-    float sums[WARPS][ROWS][32];
-};
+using Rows = StagedRows<ROWS, 32>;
 
-DEV bool exists(int first, int index)
-{
-    return first + (CHUNKS % DEPTH == 0 ? 0 : index) < CHUNKS;
-}
+// Each warp has its own, so that the main loop needs no barrier across the block.
+union WarpShared {
+    char rows[DEPTH][Rows::CHUNK_BYTES];
+    float sums[ROWS][32];
+};
 
 // One warp's share of a strip: DEPTH chunks out of every SPLIT * DEPTH.
 struct Share {
+    WarpShared &shared;
     const Weights weights;
     Chunk ahead[DEPTH];
 
-    DEV void fetch(int first, int index)
+    static DEV bool exists(int first, int index)
+    {
+        return first + (CHUNKS % DEPTH == 0 ? 0 : index) < CHUNKS;
+    }
+
+    DEV void fetch_weights(int first, int index)
     {
         if (exists(first, index))
             ahead[index] = weights.load<DEPTH>(first, index);
     }
 
-    DEV void multiply(Sums<ROWS> &sums, const GlobalRows<ROWS> &rows, int start)
+    DEV void fetch_rows(const Rows &rows, int first, int index)
+    {
+        if (exists(first, index))
+            rows.copy<1>(shared.rows[index], first + index);
+        commit_copies();
+    }
+
+    DEV void multiply(Sums<ROWS> &sums, const Rows &rows, int start)
     {
 #pragma unroll 1
         for (int first = start; first < CHUNKS; first += SPLIT * DEPTH) {
-            RowFragments next = rows.fragments(first, 0);
             UNROLLED_FOR (int i = 0; i < DEPTH; i++) {
                 if (!exists(first, i))
                     break;
-                const RowFragments own = next;
-                if (i + 1 < DEPTH && exists(first, i + 1))
-                    next = rows.fragments(first + i + 1, 0);
-                multiply_chunk<ROWS / 8>(sums, ahead[i], [&](int octet) {
-                    return octet ? rows.fragments(first + i, octet) : own;
-                });
-                fetch(first + SPLIT * DEPTH, i);
+                await_copies<DEPTH - 1>();
+                __syncwarp(); // every lane's part of these rows has landed
+                multiply_chunk<ROWS / 8, Rows>(sums, ahead[i], shared.rows[i]);
+                fetch_weights(first + SPLIT * DEPTH, i);
+                __syncwarp(); // no lane still reads them
+                fetch_rows(rows, first + SPLIT * DEPTH, i);
             }
         }
     }
 };
 
 // Leaves each strip's total with its first warp, summed in a fixed order.
-DEV void reduce_shares(Sums<ROWS> &sums, int warp)
+DEV void reduce_shares(Sums<ROWS> &sums, WarpShared *shared, int warp)
 {
-    auto &partials = shared_memory<Partials>().sums;
     UNROLLED_FOR (int i = 0; i < ROWS; i++)
-        partials[warp][i][lane_id()] = sums.slices[i % 2][i / 2];
+        shared[warp].sums[i][lane_id()] = sums.slices[i % 2][i / 2];
     __syncthreads(); // every share is written
     if (warp % SPLIT != 0)
         return;
     UNROLLED_FOR (int share = 1; share < SPLIT; share++)
         UNROLLED_FOR (int i = 0; i < ROWS; i++)
-            sums.slices[i % 2][i / 2] += partials[warp + share][i][lane_id()];
+            sums.slices[i % 2][i / 2] += shared[warp + share].sums[i][lane_id()];
 }
 
 extern "C" __global__ void __launch_bounds__(MJ_THREADS, MJ_BLOCKS)
@@ -73,20 +82,23 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS, MJ_BLOCKS)
     if (tile.unrouted())
         return clear_tile<TILE_STRIPS, MJ_THREADS>(p, tile);
 
+    auto &shared = shared_memory<WarpShared[WARPS]>();
     const int warp = int(threadIdx.x / 32), strip = tile.strip + warp / SPLIT;
     const bool real = STRIPS % TILE_STRIPS == 0 || strip < STRIPS;
     const int start = real ? warp % SPLIT * DEPTH : CHUNKS;
-    Share share = {{p, tile.expert, strip}};
+    Share share = {shared[warp], {p, tile.expert, strip}};
     UNROLLED_FOR (int i = 0; i < DEPTH; i++)
-        share.fetch(start, i);
+        share.fetch_weights(start, i);
     __syncwarp(); // keeps ptxas from moving those loads behind the ones that wait for the routes
 
-    const GlobalRows<ROWS> rows(p, tile);
+    const Rows rows(p, tile);
+    UNROLLED_FOR (int i = 0; i < DEPTH; i++)
+        share.fetch_rows(rows, start, i);
     const Epilogue<ROWS> epilogue(p, tile);
     Sums<ROWS> sums;
     share.multiply(sums, rows, start);
     if constexpr (SPLIT > 1)
-        reduce_shares(sums, warp);
+        reduce_shares(sums, shared, warp);
     if (real && warp % SPLIT == 0)
         epilogue.store(sums, tile, strip);
 }

@@ -71,10 +71,8 @@ struct Bf16 {
         return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
     }
 
-    static DEV u32 pack(float low, float high)
-    {
-        return narrow(low) | narrow(high) << 16;
-    }
+    static DEV u32 pack(float low, float high) { return narrow(low) | narrow(high) << 16; }
+    static __device__ u32 fma(u32, u32, u32); // never called: only unscaled weights decode to bf16
 #endif
 };
 

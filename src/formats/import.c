@@ -82,8 +82,8 @@ moejit_status mj_import_source(mj_import *import)
     import->n = s->n;
     import->k = s->k;
     import->bits = s->bits;
-    import->format = (moejit_format){
-        .element = mj_integer_code_type(s->bits), .group = s->group < s->k ? s->group : 0};
+    import->format = (moejit_format){.element = mj_integer_code_type(s->bits),
+                                     .group = s->group < s->k ? s->group : 0};
     import->groups = import->format.group ? mj_ceil_div(s->k, s->group) : 1;
     import->part = (mj_part){.rows = s->n};
     MJ_TRY(origin->run(import));

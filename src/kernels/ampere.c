@@ -1,15 +1,14 @@
 #include "kernels/family.h"
 
-enum { MOST_STAGES = 4 };
+enum { MOST_DEPTH = 2, MOST_STAGES = 4 };
 
-/* Each tile is tried within its range of rows per expert. */
+/* A tile is tried above `from` and up to `to` rows per expert. */
 static const struct tile {
     double from, to;
     uint32_t rows, step, warps;
 } tiles[] = {
-    {0, 16, 16, 8, 4},    {0, 16, 32, 8, 4},    {16, 64, 48, 8, 4},
-    {16, 64, 48, 16, 8},  {32, 1e9, 64, 16, 4}, {64, 1e9, 64, 16, 8},
-    {64, 1e9, 96, 16, 4}, {64, 1e9, 96, 32, 8}, {128, 1e9, 128, 32, 8},
+    {0, 16, 16, 8, 4},    {0, 16, 32, 8, 8},    {8, 32, 48, 8, 4},    {8, 32, 48, 16, 8},
+    {32, 1e9, 64, 16, 8}, {32, 1e9, 96, 16, 4}, {32, 1e9, 96, 32, 8}, {64, 1e9, 128, 32, 4},
 };
 
 static const char *declines(const mj_problem *problem)
@@ -22,36 +21,50 @@ static void propose(const mj_problem *problem, mj_load load, mj_configs *configs
     (void)problem;
     mj_propose(configs, (mj_config){0});
     for (const struct tile *t = tiles; t < tiles + MJ_COUNT(tiles); t++)
-        if (load.rows_per_expert > t->from / 2 && load.rows_per_expert <= t->to)
+        if (load.rows_per_expert > t->from && load.rows_per_expert <= t->to)
             mj_propose(configs, (mj_config){.rows = t->rows, .step = t->step, .warps = t->warps});
 }
 
-/* As many blocks as the registers allow, while each has room for two stages. */
+/* Whether each of so many blocks has room for its ring, at the least. */
+static bool has_room(const mj_problem *problem, const mj_config *c, uint32_t rows, uint32_t blocks)
+{
+    const uint32_t depth = (uint32_t)mj_or(c->depth, problem->shape.layout.unit_k / MJ_CHUNK);
+    const uint32_t stage_bytes = depth * mj_rows_chunk_bytes(problem, rows) +
+                                 c->warps * mj_strip_stage_bytes(problem, depth);
+    return mj_or(c->stages, 2) * stage_bytes <= mj_shared_per_block(problem->target, blocks);
+}
+
+static uint32_t usual_rows(const mj_problem *problem, mj_load load, const mj_config *c)
+{
+    uint32_t rows = load.rows_per_expert <= 8 ? 16 : load.rows_per_expert <= 16 ? 32 : 64;
+    while (rows > 16 && !has_room(problem, c, rows, 1))
+        rows -= 16;
+    return rows;
+}
+
+/* As many blocks as the registers allow, and have room. */
 static uint32_t usual_blocks(const mj_problem *problem, const mj_config *c)
 {
-    const uint32_t warps = c->rows <= 32 ? 16 : c->rows <= 64 ? 12 : 8;
-    const uint32_t depth = (uint32_t)mj_or(c->depth, problem->shape.layout.unit_k / MJ_CHUNK);
-    const uint32_t stage_bytes =
-        depth * c->rows * 128 + c->warps * mj_strip_stage_bytes(problem, depth);
+    const uint32_t rows = c->rows + (mj_can_scale_fragments(problem) ? 0 : 32);
+    const uint32_t warps = rows <= 32 ? 16 : rows <= 48 ? 12 : 8;
     uint32_t blocks = (uint32_t)mj_max(1, warps / c->warps);
-    while (blocks > 1 &&
-           mj_or(c->stages, 2) * stage_bytes > mj_shared_per_block(problem->target, blocks))
+    while (blocks > 1 && !has_room(problem, c, c->rows, blocks))
         blocks--;
     return blocks;
 }
 
 static moejit_status configure(const mj_problem *problem, mj_load load, mj_config *c, mj_step *step)
 {
-    mj_choose(&c->rows, load.rows_per_expert <= 8 ? 16 : load.rows_per_expert <= 16 ? 32 : 64);
+    mj_choose(&c->warps, 4);
+    MJ_TRY(mj_check_knob("warps", c->warps, 2, 8));
+    mj_choose(&c->rows, usual_rows(problem, load, c));
     MJ_TRY(mj_check_knob("rows", c->rows, 8, 128));
     mj_choose(&c->step, c->rows <= 32 ? 8 : mj_alignment_of(c->rows, 16));
     MJ_TRY(mj_check_knob("step", c->step, 8, c->rows));
     MJ_TRY(mj_check_knob("rows", c->rows, c->step, 128));
-    mj_choose(&c->warps, 4);
-    MJ_TRY(mj_check_knob("warps", c->warps, 2, 8));
     mj_choose(&c->blocks, usual_blocks(problem, c));
     MJ_TRY(mj_check_knob("blocks", c->blocks, 1, 16));
-    MJ_TRY(mj_configure_ring(problem, c, c->warps, 0, MOST_STAGES, step));
+    MJ_TRY(mj_configure_ring(problem, c, c->warps, 0, MOST_DEPTH, MOST_STAGES, step));
 
     step->spec.threads = 32 * c->warps;
     step->grid = (mj_grid){.tile_rows = c->rows, .columns = mj_columns(problem, c->warps)};

@@ -9,10 +9,7 @@
 
 static const mj_family *const families[] = {&mj_skinny, &mj_hopper, &mj_ampere, &mj_generic};
 
-#define KNOB(name, define)                                                                         \
-    {                                                                                              \
-#name, define, offsetof(mj_config, name), MJ_KNOB(name)                                    \
-    }
+#define KNOB(name, define) {#name, define, offsetof(mj_config, name), MJ_KNOB(name)}
 static const struct knob {
     const char *name, *define;
     size_t offset;

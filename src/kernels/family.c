@@ -18,8 +18,6 @@ const char *mj_mma_declines(const mj_problem *problem, bool staged)
         return "f16 MMAs lack the range of bf16 weights";
     if (d->weights.format.element == MOEJIT_TYPE_F16 && d->input_type == MOEJIT_TYPE_F32)
         return "f32 activations go through bf16 MMAs, which would round f16 weights";
-    if (staged && d->input_type == MOEJIT_TYPE_F32)
-        return "it takes no f32 activations";
     if (staged && d->weights.layout == MOEJIT_LAYOUT_ROW_MAJOR &&
         (d->weight_alignment < 16 || d->weights.k % 8))
         return "row-major weights must be aligned to 16 bytes, with k a multiple of 8";
@@ -50,13 +48,19 @@ uint32_t mj_strip_stage_bytes(const mj_problem *problem, uint32_t chunks)
 }
 
 moejit_status mj_configure_ring(const mj_problem *problem, mj_config *c, uint32_t strips,
-                                uint32_t extra, uint32_t most_stages, mj_step *step)
+                                uint32_t extra, uint32_t most_depth, uint32_t most_stages,
+                                mj_step *step)
 {
     const uint32_t unit_chunks = problem->shape.layout.unit_k / MJ_CHUNK;
     const uint32_t budget = mj_shared_per_block(problem->target, c->blocks);
-    const uint32_t chunk_bytes = c->rows * 128 + strips * mj_strip_stage_bytes(problem, 1);
+    const uint32_t chunk_bytes =
+        mj_rows_chunk_bytes(problem, c->rows) + strips * mj_strip_stage_bytes(problem, 1);
     /* Longer stages mean fewer barriers, but a ring needs three to hide a load. */
-    mj_choose(&c->depth, 3 * (2 * chunk_bytes + extra) <= budget ? 2 : unit_chunks);
+    uint32_t depth = most_depth;
+    while (depth > unit_chunks &&
+           (3 * (depth * chunk_bytes + extra) > budget || depth / 2 >= mj_chunks(problem)))
+        depth /= 2;
+    mj_choose(&c->depth, depth);
     MJ_TRY(mj_check_knob("depth", c->depth, unit_chunks, 8));
 
     const uint32_t stage_bytes = c->depth * chunk_bytes + extra;

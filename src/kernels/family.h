@@ -65,8 +65,8 @@ extern const mj_family mj_skinny, mj_hopper, mj_ampere, mj_generic;
 /* Checks that a knob is a multiple of `multiple` from there up to `most`. */
 moejit_status mj_check_knob(const char *name, uint32_t value, uint32_t multiple, uint32_t most);
 
-/* Why the MMA families can't take the problem, with `staged` for those that copy through shared
- * memory; NULL if they can. */
+/* Why the MMA families can't take the problem, with `staged` for those that copy weights through
+ * shared memory; NULL if they can. */
 const char *mj_mma_declines(const mj_problem *problem, bool staged);
 
 /* Whether the decoded weights may be scaled in the activations' own type. */
@@ -77,10 +77,11 @@ bool mj_has_offsets(const mj_problem *problem);
 /* The bytes of `chunks` chunks of one strip. */
 uint32_t mj_strip_stage_bytes(const mj_problem *problem, uint32_t chunks);
 
-/* For the families with a ring: chooses `stages` if it is 0, checks it and `depth`, and sets the
- * step's shared memory. `extra` is a stage's bytes beside its rows and `strips` strips. */
+/* For the families with a ring: chooses `depth` and `stages` if they are 0, checks them, and sets
+ * the step's shared memory. `extra` is a stage's bytes beside its rows and `strips` strips. */
 moejit_status mj_configure_ring(const mj_problem *problem, mj_config *config, uint32_t strips,
-                                uint32_t extra, uint32_t most_stages, mj_step *step);
+                                uint32_t extra, uint32_t most_depth, uint32_t most_stages,
+                                mj_step *step);
 
 /* Defines what the operand decodes to, and where its scales apply. */
 void mj_define_arithmetic(mj_spec *spec, uint32_t decoded_type, bool scale_sums);
@@ -89,6 +90,11 @@ void mj_define_arithmetic(mj_spec *spec, uint32_t decoded_type, bool scale_sums)
 static inline uint32_t mj_mma_type(const mj_problem *problem)
 {
     return problem->shape.desc.input_type == MOEJIT_TYPE_F16 ? MOEJIT_TYPE_F16 : MOEJIT_TYPE_BF16;
+}
+
+static inline uint32_t mj_rows_chunk_bytes(const mj_problem *problem, uint32_t rows)
+{
+    return rows * MJ_CHUNK * mj_type_bytes(problem->shape.desc.input_type);
 }
 
 static inline uint32_t mj_chunks(const mj_problem *problem)

@@ -9,7 +9,7 @@
 enum { PREPARE_THREADS = 256 };
 
 /* In rows per expert: skinny is the default up to the first, and is tried up to the second. */
-static const double skinny_default = 4, skinny_tried = 16, tiled_tried = 2;
+static const double skinny_default = 4, skinny_tried = 16, tiled_tried = 4;
 
 static const char *const grouping_names[] = {"sorted", "offsets", "lists"};
 static const char *const row_names[] = {"default", "token", "route", "position"};

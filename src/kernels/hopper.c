@@ -1,23 +1,24 @@
 #include "kernels/family.h"
 
-enum { PRODUCER_REGISTERS = 56, MOST_STAGES = 8, TILE_AND_BARRIER_BYTES = 32 };
+enum { PRODUCER_REGISTERS = 56, MOST_DEPTH = 4, MOST_STAGES = 8, TILE_AND_BARRIER_BYTES = 32 };
 
-/* Each tile is tried within its range of rows per expert. Compile time follows rows / step. */
+/* A tile is tried above `from` and up to `to` rows per expert. Compile time follows rows / step. */
 static const struct tile {
     double from, to;
-    uint32_t rows, step, consumers, blocks, depth;
+    uint32_t rows, step, consumers, blocks;
 } tiles[] = {
-    {0, 8, 16, 8, 2, 2, 0},       {0, 8, 16, 8, 1, 3, 0},       {0, 16, 32, 8, 1, 2, 4},
-    {0, 16, 32, 8, 2, 1, 4},      {0, 32, 48, 16, 1, 2, 0},     {8, 32, 48, 8, 2, 1, 0},
-    {8, 32, 48, 8, 3, 1, 0},      {16, 32, 48, 8, 2, 1, 4},     {32, 64, 96, 16, 2, 1, 0},
-    {32, 64, 80, 16, 3, 1, 0},    {64, 64, 96, 16, 1, 2, 0},    {128, 1e9, 128, 16, 2, 1, 0},
-    {128, 1e9, 144, 16, 2, 1, 0}, {128, 1e9, 160, 16, 2, 1, 0}, {128, 1e9, 96, 16, 2, 1, 0},
+    {0, 8, 16, 8, 1, 3},      {0, 8, 16, 8, 2, 2},     {0, 16, 32, 8, 2, 1},
+    {4, 16, 32, 8, 3, 1},     {8, 32, 48, 8, 2, 1},    {8, 32, 48, 8, 3, 1},
+    {32, 128, 80, 16, 2, 1},  {32, 128, 80, 16, 3, 1}, {64, 1e9, 128, 16, 2, 1},
+    {64, 1e9, 144, 16, 2, 1},
 };
 
 static const char *declines(const mj_problem *problem)
 {
     if (!problem->target->has_wgmma)
         return "it needs sm_90a";
+    if (problem->shape.desc.input_type == MOEJIT_TYPE_F32)
+        return "it takes no f32 activations";
     if (mj_has_offsets(problem) && !mj_can_scale_fragments(problem))
         return "it takes these float zero points only with bf16 activations";
     return mj_mma_declines(problem, true);
@@ -28,12 +29,11 @@ static void propose(const mj_problem *problem, mj_load load, mj_configs *configs
     (void)problem;
     mj_propose(configs, (mj_config){0});
     for (const struct tile *t = tiles; t < tiles + MJ_COUNT(tiles); t++)
-        if (load.rows_per_expert > t->from / 2 && load.rows_per_expert <= t->to)
+        if (load.rows_per_expert > t->from && load.rows_per_expert <= t->to)
             mj_propose(configs, (mj_config){.rows = t->rows,
                                             .step = t->step,
                                             .consumers = t->consumers,
-                                            .blocks = t->blocks,
-                                            .depth = t->depth});
+                                            .blocks = t->blocks});
 }
 
 /* What a consumer thread may use. A lone block hands the producer's spare registers over. */
@@ -50,14 +50,16 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
 {
     const bool scale_sums = !mj_can_scale_fragments(problem);
     const double rows = load.rows_per_expert;
-    mj_choose(&c->rows, rows <= 8 ? 16 : rows <= 32 ? 48 : rows <= 64 || scale_sums ? 96 : 160);
+    mj_choose(&c->rows, rows <= 16   ? 32
+                        : rows <= 32 ? 48
+                        : scale_sums ? 64
+                        : rows <= 64 ? 96
+                                     : 160);
     MJ_TRY(mj_check_knob("rows", c->rows, c->rows <= 64 ? 8 : 16, 192));
-    mj_choose(&c->step, c->rows <= 16                       ? 8
-                        : c->rows > 64 && c->rows % 32 == 0 ? 32
-                                                            : mj_alignment_of(c->rows, 16));
+    mj_choose(&c->step, mj_alignment_of(c->rows, c->rows <= 48 ? 8 : c->rows <= 96 ? 16 : 32));
     MJ_TRY(mj_check_knob("step", c->step, c->rows <= 64 ? 8 : 16, c->rows));
     MJ_TRY(mj_check_knob("rows", c->rows, c->step, 192));
-    mj_choose(&c->consumers, c->rows <= 16 || problem->shape.layout.bits == 16 ? 1 : 2);
+    mj_choose(&c->consumers, c->rows <= 32 || problem->shape.layout.bits == 16 ? 1 : 2);
     MJ_TRY(mj_check_knob("consumers", c->consumers, 1, 3));
     mj_choose(&c->blocks, c->rows <= 48 && c->consumers == 1 ? 2 : 1);
     MJ_TRY(mj_check_knob("blocks", c->blocks, 1, 4));
@@ -68,8 +70,8 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
         return mj_fail(MOEJIT_ERR_UNSUPPORTED,
                        "%u rows need about %u registers a thread, and there are %u", c->rows,
                        needed, available);
-    MJ_TRY(
-        mj_configure_ring(problem, c, 4 * c->consumers, TILE_AND_BARRIER_BYTES, MOST_STAGES, step));
+    MJ_TRY(mj_configure_ring(problem, c, 4 * c->consumers, TILE_AND_BARRIER_BYTES, MOST_DEPTH,
+                             MOST_STAGES, step));
 
     step->spec.threads = 128 * (c->consumers + 1);
     step->grid = (mj_grid){.tile_rows = c->rows,

@@ -16,10 +16,10 @@ static uint32_t usual_depth(const mj_problem *problem)
     return (uint32_t)mj_min(mj_chunks(problem), bits <= 2 ? 4 : bits <= 6 ? 2 : 1);
 }
 
-/* Four rounds a warp, or fewer if that is what it takes to fill the GPU. */
-static uint32_t usual_split(const mj_problem *problem, mj_load load, uint32_t depth)
+/* Three rounds a warp or more, or fewer if that is what it takes to fill the GPU. */
+static uint32_t usual_split(const mj_problem *problem, mj_load load)
 {
-    const uint64_t rounds = mj_ceil_div(mj_chunks(problem), depth);
+    const uint64_t rounds = mj_ceil_div(mj_chunks(problem), usual_depth(problem));
     const uint64_t strips = (uint64_t)problem->shape.layout.strips * load.active_experts *
                             (uint64_t)(load.rows_per_expert / 32 + 1);
     uint32_t split = 1;
@@ -32,43 +32,49 @@ static uint32_t usual_split(const mj_problem *problem, mj_load load, uint32_t de
 
 static uint32_t resident_warps(const mj_problem *problem, const mj_config *c)
 {
+    /* A lane holds a 32nd of a chunk's codes, and an 8th of its scales. */
+    const uint32_t code_bytes = MJ_STRIP * MJ_CHUNK * problem->shape.layout.bits / 8;
     const uint32_t chunk_registers =
-        mj_strip_stage_bytes(problem, 1) / 128 +
-        3 * (mj_strip_stage_bytes(problem, 1) - 256 * problem->shape.layout.bits) / 128;
-    const uint32_t registers = 48 + c->depth * chunk_registers + (c->rows - 8) * 3 +
+        (code_bytes / 32 + (mj_strip_stage_bytes(problem, 1) - code_bytes) / 8) / 4;
+    const uint32_t registers = 50 + c->depth * chunk_registers + (c->rows - 8) * 2 +
                                (problem->shape.desc.input_type == MOEJIT_TYPE_F32 ? 12 : 0) +
                                (mj_has_offsets(problem) ? 8 : 0);
-    return registers <= 80 ? 24 : registers <= 128 ? 16 : 8;
+    const uint32_t by_registers = registers <= 64    ? 32
+                                  : registers <= 80  ? 24
+                                  : registers <= 128 ? 16
+                                                     : 8;
+    /* Loads in flight land in L1, so leave it a good part of the memory that the two share. */
+    const uint32_t by_shared =
+        problem->target->shared_limit * 2 / 3 / (c->depth * mj_rows_chunk_bytes(problem, c->rows));
+    return (uint32_t)mj_max(1, mj_min(by_registers, by_shared));
 }
 
 static void propose(const mj_problem *problem, mj_load load, mj_configs *configs)
 {
-    const uint32_t depth = usual_depth(problem), split = usual_split(problem, load, depth),
-                   chunks = mj_chunks(problem);
+    const uint32_t depth = usual_depth(problem), split = usual_split(problem, load);
+    const bool has_rounds_left = split * depth < mj_chunks(problem);
     mj_propose(configs, (mj_config){0});
-    if (load.rows_per_expert > 4)
-        mj_propose(configs, (mj_config){.rows = load.rows_per_expert > 8 ? 16 : 8});
+    if (load.rows_per_expert >= 8)
+        mj_propose(configs, (mj_config){.rows = 16, .split = (uint32_t)mj_ceil_div(split, 2)});
     if (split > 1)
         mj_propose(configs, (mj_config){.split = split / 2});
-    if (split < 16 && split * depth < chunks)
+    if (split < 16 && has_rounds_left)
         mj_propose(configs, (mj_config){.split = split * 2});
-    if (split * depth < chunks)
-        mj_propose(configs, (mj_config){.split = split, .depth = 2 * depth});
-    if (split > 1 && load.rows_per_expert <= 4)
-        mj_propose(configs, (mj_config){.split = split / 2, .depth = 2 * depth});
-    if (depth > 1 && load.rows_per_expert <= 4)
-        mj_propose(configs,
-                   (mj_config){.split = split < 16 && split * depth >= chunks ? 2 * split : split,
-                               .depth = depth / 2});
+    if (depth > 1)
+        mj_propose(configs, (mj_config){.depth = depth / 2});
+    if (depth > 1 && split < 16)
+        mj_propose(configs, (mj_config){.split = split * 2, .depth = depth / 2});
+    if (depth == 1 && has_rounds_left)
+        mj_propose(configs, (mj_config){.depth = 2});
 }
 
 static moejit_status configure(const mj_problem *problem, mj_load load, mj_config *c, mj_step *step)
 {
-    mj_choose(&c->rows, load.rows_per_expert <= 4 ? 8 : load.rows_per_expert <= 12 ? 16 : 32);
-    mj_choose(&c->depth, usual_depth(problem));
+    mj_choose(&c->rows, load.rows_per_expert <= 8 ? 8 : load.rows_per_expert <= 16 ? 16 : 32);
+    mj_choose(&c->depth, mj_ceil_div(usual_depth(problem), c->rows > 8 ? 2 : 1));
     MJ_TRY(mj_check_knob("rows", c->rows, 8, 32));
     MJ_TRY(mj_check_knob("depth", c->depth, 1, 8));
-    const uint32_t split = usual_split(problem, load, c->depth);
+    const uint32_t split = usual_split(problem, load);
     mj_choose(&c->split, c->warps ? mj_alignment_of(c->warps, split)
                                   : mj_min(split, resident_warps(problem, c)));
     MJ_TRY(mj_check_knob("split", c->split, 1, 32));
@@ -77,7 +83,7 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
     mj_choose(&c->blocks, mj_max(1, resident_warps(problem, c) / c->warps));
 
     step->spec.threads = 32 * c->warps;
-    step->spec.shared_bytes = c->warps * c->rows * 32 * 4;
+    step->spec.shared_bytes = c->warps * c->depth * mj_rows_chunk_bytes(problem, c->rows);
     step->grid =
         (mj_grid){.tile_rows = c->rows, .columns = mj_columns(problem, c->warps / c->split)};
     /* The MMA's own sums lose low bits over a long K, which f32 can't afford. */

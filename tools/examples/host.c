@@ -66,7 +66,6 @@ int main(void)
     void *ids = upload(gpu, top_k_ids, sizeof top_k_ids), *sorted = upload(gpu, NULL, sorted_bytes);
     void *input = upload(gpu, tokens, sizeof tokens), *output = upload(gpu, NULL, sizeof result);
 
-    /* README: begin */
     // clang-format off
     moejit_plan *sort, *gemm; /* made once; every layer of this shape shares them */
     check(moejit_sort_plan(gpu, &(moejit_sort_desc){sizeof(moejit_sort_desc),
@@ -80,7 +79,6 @@ int main(void)
     check(moejit_gemm(gemm, &(moejit_gemm_args){sizeof(moejit_gemm_args),
         .tokens = TOKENS, .weights = weights, .input = input, .sorted = sorted, .output = output}));
     // clang-format on
-    /* README: end */
 
     float first;
     check(moejit_copy(gpu, result, output, sizeof result));

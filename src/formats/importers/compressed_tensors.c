@@ -29,7 +29,7 @@ moejit_status mj_import_compressed_tensors(mj_import *import)
                          mj_ceil_div(import->n * bits, 32), import->groups));
         import->format.zero = MOEJIT_ZERO_INT;
         import->part.zeros[0] = mj_strided_field(s->zeros.data, bits, 0, 32);
-        import->part.zeros[0].row = (mj_axis){{ {bits, 32 / s->bits}, { 32 * import->groups, 0 } }};
+        import->part.zeros[0].row = (mj_axis){{{bits, 32 / s->bits}, {32 * import->groups, 0}}};
     }
     return mj_set_float_scales(import, false);
 }

@@ -1,0 +1,110 @@
+/* What the vectors don't cover: layouts small enough to work out by hand, and refusals. */
+#include "reference/decode.h"
+#include "support/testing.h"
+
+#define TENSOR(type, data, ...)                                                                    \
+    {                                                                                              \
+        data, NULL, MOEJIT_TYPE_##type, MJ_COUNT(((uint64_t[]){__VA_ARGS__})),                     \
+        {                                                                                          \
+            __VA_ARGS__                                                                            \
+        }                                                                                          \
+    }
+#define SOURCE(maker, ...) {sizeof(moejit_source), MOEJIT_ORIGIN_##maker, __VA_ARGS__}
+
+static const float twos[] = {2, 2, 2, 2}, scales[] = {1, 10, 100, 1000},
+                   fractions[] = {0.5f, 1.25f};
+static const uint16_t halves[] = {0x3c00, 0x4000, 0x4200, 0x4400}; /* 1, 2, 3, 4 */
+static const char zeros[4096];
+
+// clang-format off
+static const struct by_hand {
+    const char *name;
+    moejit_source parts[2];
+    const char *format;
+    double weights[8]; /* row-major */
+} by_hand[] = {
+    {"1 bit, symmetric", {SOURCE(ONNX_QMOE, 1, 8, 1, .codes = TENSOR(U8, "\x0d", 1, 1), .scales = TENSOR(F32, twos, 1))},
+     "int1-row", {0, -2, 0, 0, -2, -2, -2, -2}},
+    {"1 bit, MatMulNBits", {SOURCE(ONNX_MATMUL_NBITS, 2, 4, 1, 16, .codes = TENSOR(U8, "\x01\x00\x06\x00", 2, 1, 2),
+                                   .scales = TENSOR(F32, scales, 2), .zeros = TENSOR(U8, "\x00\x01", 2))},
+     "int1-zp-row", {1, 0, 0, 0, -10, 0, 0, -10}},
+    {"QMoE's zero points by row", {SOURCE(ONNX_QMOE, 4, 2, 4, .codes = TENSOR(U8, "\x21\x43\x65\x87", 4, 1),
+                                          .scales = TENSOR(F32, scales, 4), .zeros = TENSOR(U8, "\x10\x32", 2))},
+     "int4-zp-row", {1, 2, 20, 30, 300, 400, 4000, 5000}},
+    {"QMoE's old shape label", {SOURCE(ONNX_QMOE, 4, 2, 4, .codes = TENSOR(U8, "\x98\xba\xdc\xfe", 2, 2), .scales = TENSOR(F32, twos, 4))},
+     "int4-row", {0, 2, 4, 6, 8, 10, 12, 14}},
+    {"ONNX float zero points", {SOURCE(ONNX_MATMUL_NBITS, 2, 4, 2, .codes = TENSOR(U8, "\xe4\x1b", 2, 1),
+                                       .scales = TENSOR(F32, twos, 2), .zeros = TENSOR(F32, fractions, 2))},
+     "int2-f32-fzp", {-1, 1, 3, 5, 3.5, 1.5, -0.5, -2.5}},
+    {"signed bytes", {SOURCE(COMPRESSED_TENSORS, 1, 4, 8, .codes = TENSOR(I8, "\x80\xff\x00\x7f", 1, 4), .scales = TENSOR(F16, halves + 1, 1, 1))},
+     "int8-row", {-256, -2, 0, 254}},
+    {"inputs first", {SOURCE(UNQUANTIZED_KN, 2, 2, .codes = TENSOR(F16, halves, 2, 2))}, "f16", {1, 3, 2, 4}},
+    {"gate and up keep their own global scales",
+     {SOURCE(NVFP4_MODELOPT, 1, 2, .codes = TENSOR(U8, "\xa2", 1, 1), .scales = TENSOR(E4M3, "\x40", 1, 1), .global_scale = TENSOR(F32, scales + 1, 1)),
+      SOURCE(NVFP4_COMPRESSED_TENSORS, 1, 2, .codes = TENSOR(U8, "\x71", 1, 1), .scales = TENSOR(E4M3, "\x38", 1, 1), .global_scale = TENSOR(F32, twos, 1))},
+     "nvfp4", {20, -20, 0.25, 3}},
+};
+
+#define CODES .codes = TENSOR(I32, zeros, 8, 8)
+#define SCALES .scales = TENSOR(BF16, zeros, 8, 2)
+static const struct refusal {
+    const char *name;
+    moejit_source parts[2];
+    moejit_status status;
+    const char *mentions;
+} refusals[] = {
+    {"no origin", {{sizeof(moejit_source)}}, MOEJIT_ERR_UNSUPPORTED, "origin 0"},
+    {"3 bits", {SOURCE(GPTQ_V1, 8, 64, 3, 32)}, MOEJIT_ERR_UNSUPPORTED, "3-bit GPTQ"},
+    {"no rows", {SOURCE(GPTQ_V1, 0, 64, 4, 32)}, MOEJIT_ERR_INVALID, "n is 0"},
+    {"an odd group", {SOURCE(COMPRESSED_TENSORS, 8, 64, 4, 40, CODES, SCALES)}, MOEJIT_ERR_UNSUPPORTED, "groups of 40"},
+    {"no scales", {SOURCE(COMPRESSED_TENSORS, 8, 64, 4, 32, CODES)}, MOEJIT_ERR_INVALID, "scales is missing; expected bf16 or f16 or f32 [8, 2]"},
+    {"transposed scales", {SOURCE(COMPRESSED_TENSORS, 8, 64, 4, 32, CODES, .scales = TENSOR(BF16, zeros, 2, 8))}, MOEJIT_ERR_INVALID, "is bf16 [2, 8]"},
+    {"codes of another type", {SOURCE(COMPRESSED_TENSORS, 8, 64, 4, 32, .codes = TENSOR(F32, zeros, 8, 8), SCALES)},
+     MOEJIT_ERR_INVALID, "weight_packed is f32 [8, 8]; expected i32 or u32 [8, 8]"},
+    {"an option of another maker", {SOURCE(COMPRESSED_TENSORS, 8, 64, 4, 32, .swizzled = 1, CODES, SCALES)}, MOEJIT_ERR_UNSUPPORTED, "no `swizzled`"},
+    {"a tensor of another maker", {SOURCE(MXFP4, 8, 64, .zeros = TENSOR(U8, zeros, 8))}, MOEJIT_ERR_UNSUPPORTED, "no `zeros`"},
+    {"a GGUF type that is known", {SOURCE(GGUF, 8, 256, .ggml_type = 10)}, MOEJIT_ERR_UNSUPPORTED, "Q2_K"},
+    {"half a GGUF block", {SOURCE(GGUF, 8, 128, .ggml_type = 12)}, MOEJIT_ERR_INVALID, "Q4_K blocks hold 256"},
+    {"parts that differ", {SOURCE(COMPRESSED_TENSORS, 8, 64, 4, 32, CODES, SCALES), SOURCE(UNQUANTIZED, 8, 64, .codes = TENSOR(F16, zeros, 8, 64))},
+     MOEJIT_ERR_UNSUPPORTED, "one is int4-g32 with k = 64 and one f16"},
+};
+// clang-format on
+
+static void decodes_as_worked_out(void **state)
+{
+    const struct by_hand *c = *state;
+    const uint32_t count = c->parts[1].origin ? 2 : 1;
+    moejit_matrix matrix;
+    mj_layout layout;
+    moejit_plain plain;
+    assert_ok(moejit_describe(c->parts, count, &matrix));
+    assert_string_equal(mj_format_name(&matrix.format).text, c->format);
+    assert_ok(mj_matrix_layout(&matrix, &layout));
+    assert_ok(mj_plain_alloc(&layout, &plain));
+    void *packed = must_alloc(layout.expert_bytes);
+    assert_ok(moejit_pack(&(moejit_pack_args){sizeof(moejit_pack_args), count, c->parts, packed,
+                                              layout.expert_bytes}));
+    assert_ok(moejit_unpack(&matrix, packed, layout.expert_bytes, &plain));
+    for (size_t row = 0; row < matrix.n; row++) {
+        double weights[8];
+        mj_decode_row(&matrix.format, &layout, &plain, row, weights);
+        for (size_t k = 0; k < matrix.k; k++)
+            assert_float_equal(weights[k], c->weights[row * matrix.k + k], 0);
+    }
+    mj_plain_free(&plain);
+    free(packed);
+}
+
+static void is_refused_by_name(void **state)
+{
+    const struct refusal *c = *state;
+    moejit_matrix matrix;
+    assert_refused(moejit_describe(c->parts, c->parts[1].origin ? 2 : 1, &matrix), c->status,
+                   c->mentions);
+}
+
+int main(void)
+{
+    return run_table(decodes_as_worked_out, by_hand, NULL, NULL) +
+           run_table(is_refused_by_name, refusals, NULL, NULL);
+}

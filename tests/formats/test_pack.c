@@ -1,0 +1,142 @@
+#include "formats/random.h"
+#include "support/testing.h"
+#include "util/hash.h"
+
+#define EQUAL(array) assert_memory_equal(back.array, plain.array, sizes.array)
+
+/* Any bits at all, NaNs among them, and not only such as random weights have. */
+static void scramble(void *bytes, size_t count, uint32_t bits, uint64_t *seed)
+{
+    for (size_t i = 0; i < count; i++)
+        ((uint8_t *)bytes)[i] = (uint8_t)(mj_random(seed) >> (64 - mj_min(bits, 8)));
+}
+
+static void *pack_scrambled(const moejit_matrix *matrix, mj_layout *layout, moejit_plain *plain,
+                            uint64_t *seed)
+{
+    assert_ok(mj_matrix_layout(matrix, layout));
+    assert_ok(mj_plain_alloc(layout, plain));
+    const mj_plain_sizes sizes = mj_plain_sizes_of(layout);
+    scramble(plain->codes, sizes.codes, layout->bits, seed);
+    scramble(plain->scales, sizes.scales, 8, seed);
+    scramble(plain->zeros, sizes.zeros, matrix->format.zero == MOEJIT_ZERO_INT ? layout->bits : 8,
+             seed);
+    scramble(plain->super_scales, sizes.super_scales, 8, seed);
+    scramble(plain->super_zeros, sizes.super_zeros, 8, seed);
+    scramble(plain->factors, sizes.factors, 8, seed);
+    const size_t turn = mj_random(seed) % layout->k;
+    for (size_t i = 0; i < sizes.group_index / 4; i++)
+        plain->group_index[(i + turn) % layout->k] = (int32_t)(i / layout->group);
+
+    void *packed = must_alloc(layout->expert_bytes);
+    scramble(packed, layout->expert_bytes, 8,
+             &(uint64_t){(uintptr_t)packed}); /* none of it may survive */
+    assert_ok(moejit_pack_plain(matrix, plain, packed, layout->expert_bytes));
+    return packed;
+}
+
+static void unpacking_loses_nothing(void **state)
+{
+    (void)state;
+    uint64_t seed = 1;
+    for (int round = 0; round < 300;) {
+        moejit_matrix matrix = {.layout = MOEJIT_LAYOUT_PACKED_V1, .n = 1 + mj_random(&seed) % 70};
+        matrix.k = 1 + mj_random(&seed) % 600;
+        uint32_t *fields[] = {&matrix.format.element, &matrix.format.scale, &matrix.format.group,
+                              &matrix.format.zero, &matrix.format.flags};
+        const uint32_t bounds[] = {18, 9, 17, 4, 4};
+        for (size_t i = 0; i < MJ_COUNT(fields); i++)
+            *fields[i] =
+                i && mj_random(&seed) % 3 == 0 ? 0 : (uint32_t)(mj_random(&seed) % bounds[i]);
+        matrix.format.group *= 16;
+        if (!moejit_matrix_bytes(&matrix))
+            continue;
+        round++;
+
+        mj_layout layout;
+        moejit_plain plain, back;
+        void *packed = pack_scrambled(&matrix, &layout, &plain, &seed);
+        const mj_plain_sizes sizes = mj_plain_sizes_of(&layout);
+        assert_int_equal(layout.expert_bytes % 16, 0);
+        assert_ok(mj_plain_alloc(&layout, &back));
+        assert_ok(moejit_unpack(&matrix, packed, layout.expert_bytes, &back));
+        EQUAL(codes);
+        EQUAL(scales);
+        EQUAL(zeros);
+        EQUAL(super_scales);
+        EQUAL(super_zeros);
+        EQUAL(factors);
+        EQUAL(group_index);
+        mj_plain_free(&plain);
+        mj_plain_free(&back);
+        free(packed);
+    }
+}
+
+/* Stored weights must stay readable: a change to these bytes needs a new moejit_layout. */
+static void layout_v1_is_frozen(void **state)
+{
+    (void)state;
+    static const char *const formats[] = {"int1-g16-f32-fzp",
+                                          "int2-g48-zp-actorder",
+                                          "int4-g128",
+                                          "int8-row",
+                                          "nvfp4",
+                                          "mxfp8",
+                                          "q5_k",
+                                          "q6_k",
+                                          "bf16"};
+    mj_sha256 hash = mj_sha256_start();
+    char digest[17];
+    for (uint64_t i = 0, seed = 1; i < MJ_COUNT(formats); i++) {
+        const moejit_matrix matrix = matrix_of(formats[i], 45, 300);
+        mj_layout layout;
+        moejit_plain plain;
+        void *packed = pack_scrambled(&matrix, &layout, &plain, &seed);
+        mj_sha256_add(&hash, packed, layout.expert_bytes);
+        mj_plain_free(&plain);
+        free(packed);
+    }
+    mj_sha256_finish(&hash, digest, sizeof digest);
+    assert_string_equal(digest, "3b9b46621dda2985");
+}
+
+static void bad_plain_arrays_are_refused(void **state)
+{
+    (void)state;
+    const moejit_matrix matrix = matrix_of("int4-g16-actorder", 2, 32);
+    uint64_t seed = 1;
+    mj_layout layout;
+    moejit_plain plain;
+    void *packed = pack_scrambled(&matrix, &layout, &plain, &seed);
+    const uint64_t bytes = layout.expert_bytes;
+    assert_refused(moejit_pack_plain(&matrix, &plain, packed, bytes - 1), MOEJIT_ERR_INVALID,
+                   "packed_bytes");
+    assert_refused(moejit_unpack(&matrix, packed, bytes - 1, &plain), MOEJIT_ERR_INVALID,
+                   "packed_bytes");
+    assert_refused(
+        moejit_unpack(&matrix, packed, bytes, &(moejit_plain){sizeof plain, .codes = plain.codes}),
+        MOEJIT_ERR_INVALID, "`scales`");
+    memset((char *)packed + layout.columns_at, 0x7f, 4);
+    assert_refused(moejit_unpack(&matrix, packed, bytes, &plain), MOEJIT_ERR_CORRUPT,
+                   "names column");
+    plain.group_index[3] ^= 1;
+    assert_refused(moejit_pack_plain(&matrix, &plain, packed, bytes), MOEJIT_ERR_UNSUPPORTED,
+                   "more than its 16 columns");
+    plain.group_index[3] = -1;
+    assert_refused(moejit_pack_plain(&matrix, &plain, packed, bytes), MOEJIT_ERR_INVALID,
+                   "group_index[3] is -1");
+    ((uint8_t *)plain.codes)[5] = 16;
+    assert_refused(moejit_pack_plain(&matrix, &plain, packed, bytes), MOEJIT_ERR_INVALID,
+                   "codes[5] is 16");
+    mj_plain_free(&plain);
+    free(packed);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(unpacking_loses_nothing),
+                                       cmocka_unit_test(layout_v1_is_frozen),
+                                       cmocka_unit_test(bad_plain_arrays_are_refused)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,90 @@
+/* Every family and decoder compiles with the real NVRTC, for every generation. */
+#include "ops/context.h"
+#include "support/testing.h"
+
+#define F16 MOEJIT_TYPE_F16
+#define F32 MOEJIT_TYPE_F32
+
+static const struct kernel_case {
+    const char *name, *arch, *format;
+    uint32_t tokens, input_type;
+    const char *family, *instruction;
+    bool row_major, may_spill;
+} cases[] = {
+    {"hopper, decode", "sm_90", "int4-g128", 1, 0, "skinny", "mma.sync.aligned.m16n8k16"},
+    {"hopper, 16 rows", "sm_90", "int4-g128", 128, 0, "hopper", "m64n32k16.f32.bf16"},
+    {"hopper, prefill", "sm_90a", "int4-g128", 4096, 0, "hopper", "m64n160k16.f32.bf16"},
+    {"hopper, sums scaled", "sm_90", "mxfp4", 256, F16, "hopper", "k16.f32.f16", .may_spill = true},
+    {"hopper, in place", "sm_90", "bf16", 256, 0, "hopper", "wgmma", .row_major = true},
+    {"hopper, offsets", "sm_90", "q4_k", 256, 0, "hopper", "wgmma"},
+    {"hopper, f32", "sm_90", "nvfp4", 256, F32, "ampere", "cvt.rn.f16x2.e4m3x2", .may_spill = true},
+    {"volta", "sm_70", "nvfp4", 4096, 0, "generic", "fma.rn.f32"},
+    {"turing, bf16", "sm_75", "bf16", 1, 0, "generic", "fma.rn.f32"},
+    {"turing, decode", "sm_75", "e4m3-row", 1, F16, "skinny", "m16n8k8"},
+    {"turing, prefill", "sm_75", "int4-g128-f16-zp", 4096, F16, "ampere", "m16n8k8"},
+    {"A100, decode", "sm_80", "q6_k", 1, 0, "skinny", "cp.async"},
+    {"A100, prefill", "sm_80", "int8-g128-zp-actorder", 4096, 0, "ampere", "ldmatrix"},
+    {"RTX 30", "sm_86", "mxfp8", 4096, 0, "ampere", "cp.async"},
+    {"RTX 40", "sm_89", "int2-g64-f16-fzp", 4096, 0, "ampere", "cp.async"},
+    {"B200", "sm_100", "mxfp4", 4096, 0, "ampere", "mma.sync"},
+    {"RTX 50", "sm_120", "int1-g32-f32", 4096, 0, "ampere", "mma.sync"},
+};
+
+static char *dump(moejit_context *context, moejit_plan *plan, uint32_t tokens, uint32_t emit)
+{
+    const moejit_dump_args args = {sizeof args, emit, plan, tokens,
+                                   bucket_of(plan, tokens).kernel_count - 1};
+    void *text;
+    uint64_t bytes;
+    assert_ok(moejit_dump(context, &args, &text, &bytes));
+    return text;
+}
+
+static void compiles(void **state)
+{
+    const struct kernel_case *c = *state;
+    moejit_context *context;
+    moejit_plan *plans[2];
+    moejit_gemm_desc desc = {sizeof desc, 8, matrix_of(c->format, 1024, 1024),
+                             .input_type = c->input_type};
+    desc.weights.layout = c->row_major ? MOEJIT_LAYOUT_ROW_MAJOR : desc.weights.layout;
+    assert_ok(
+        moejit_context_create(&(moejit_context_options){sizeof(moejit_context_options),
+                                                        MOEJIT_NO_DEVICE, c->arch, .cache_dir = ""},
+                              &context));
+    assert_ok(moejit_gemm_plan(context, &desc, &plans[0]));
+    assert_ok(
+        moejit_sort_plan(context, &(moejit_sort_desc){sizeof(moejit_sort_desc), 8}, &plans[1]));
+    const moejit_status status = moejit_compile(
+        &(moejit_compile_args){sizeof(moejit_compile_args), 2, plans, &c->tokens, 1, .packer = 1});
+    if (status == MOEJIT_OK) {
+        char *ptx = dump(context, plans[0], c->tokens, MOEJIT_EMIT_PTX),
+             *stats = dump(context, plans[0], c->tokens, MOEJIT_EMIT_STATS);
+        assert_mentions(bucket_of(plans[0], c->tokens).config, c->family);
+        assert_mentions(ptx, c->instruction);
+        assert_null(strstr(stats, "serialized"));
+        /* Other compiler versions allocate registers differently. */
+        if (!c->may_spill && context->jit.nvrtc.version == 13000)
+            assert_mentions(stats, "spill store bytes: 0\n");
+        free(ptx);
+        free(stats);
+    }
+    moejit_plan_destroy(plans[0]);
+    moejit_plan_destroy(plans[1]);
+    moejit_context_destroy(context);
+    if (status == MOEJIT_ERR_NO_COMPILER) { /* NVRTC 13 lacks sm_70; early 12s lack Blackwell */
+        print_message("SKIPPED: %s\n", moejit_last_error());
+        skip();
+    }
+    assert_ok(status);
+}
+
+int main(void)
+{
+    mj_nvrtc nvrtc;
+    if (mj_nvrtc_open(&(mj_nvrtc_needs){mj_getenv("MOEJIT_NVRTC")}, &nvrtc) != MOEJIT_OK) {
+        printf("SKIPPED: %s\n", moejit_last_error());
+        return EXIT_SKIPPED;
+    }
+    return run_table(compiles, cases, NULL, NULL);
+}

@@ -1,0 +1,75 @@
+/* The references against results worked out by hand. */
+#include "support/testing.h"
+
+/* Two experts of [2, 2] in bf16: {{1, 2}, {3, 4}} and {{-1, 0}, {0, 8}}. */
+static const uint16_t weights[] = {0x3f80, 0x4000, 0x4040, 0x4080, 0xbf80, 0, 0, 0x4100};
+static _Alignas(16) const float input[] = {1, 1, 2, -1, 5, 7}, bias[] = {10, 20, 30, 40};
+static const int64_t ids[] = {1, 0, 2, 1}; /* the third is invalid */
+
+static moejit_gemm_desc usual_desc(void)
+{
+    return (moejit_gemm_desc){sizeof(moejit_gemm_desc),
+                              2,
+                              {{MOEJIT_TYPE_BF16}, MOEJIT_LAYOUT_ROW_MAJOR, 2, 2},
+                              .input_type = MOEJIT_TYPE_F32};
+}
+
+static void sorts_gathers_weights_and_scatters(void **state)
+{
+    (void)state;
+    _Alignas(16) int32_t sorted[64];
+    _Alignas(16) float output[8];
+    assert_ok(moejit_reference_sort(
+        &(moejit_sort_desc){sizeof(moejit_sort_desc), 2, 2, MOEJIT_TYPE_I64},
+        &(moejit_sort_args){sizeof(moejit_sort_args), 2, ids, 0, sorted, sizeof sorted}));
+    const int32_t starts_and_routes[] = {0, 1, 3, 1, 0, 3, 2};
+    assert_memory_equal(sorted, starts_and_routes, sizeof starts_and_routes);
+
+    moejit_gemm_desc desc = usual_desc();
+    desc.top_k = 2;
+    desc.bias_type = MOEJIT_TYPE_F32;
+    desc.router_weights = 1;
+    const float router_weights[] = {1, 2, NAN, 0.5f}, expected[] = {29, 48, 26, 54, 0, 0, 14, 16};
+    assert_ok(moejit_reference_gemm(
+        &desc,
+        &(moejit_gemm_args){sizeof(moejit_gemm_args), 2, weights, .input = input, .output = output,
+                            .bias = bias, .router_weights = router_weights, .sorted = sorted}));
+    assert_memory_equal(output, expected, sizeof expected);
+}
+
+static void offsets_are_ends_and_leave_the_rest(void **state)
+{
+    (void)state;
+    moejit_gemm_desc desc = usual_desc();
+    desc.grouping = MOEJIT_GROUPING_OFFSETS;
+    const int32_t ends[] = {1, 2};
+    _Alignas(16) float output[] = {9, 9, 9, 9, 9, 9};
+    const float expected[] = {3, 7, -2, -8, 9, 9};
+    assert_ok(moejit_reference_gemm(&desc, &(moejit_gemm_args){sizeof(moejit_gemm_args), 3, weights,
+                                                               .input = input, .output = output,
+                                                               .offsets = ends}));
+    assert_memory_equal(output, expected, sizeof expected);
+}
+
+static void lists_skip_experts_under_the_minimum(void **state)
+{
+    (void)state;
+    moejit_gemm_desc desc = usual_desc();
+    desc.grouping = MOEJIT_GROUPING_LISTS;
+    const int32_t starts[] = {2, 0}, counts[] = {1, 2}, routes[] = {2, 0, 1};
+    _Alignas(16) float output[] = {9, 9, 9, 9, 9, 9};
+    const float expected[] = {-1, 8, 9, 9, -5, 56};
+    assert_ok(moejit_reference_gemm(&desc, &(moejit_gemm_args){sizeof(moejit_gemm_args), 3, weights,
+                                                               .input = input, .output = output,
+                                                               .offsets = starts, .counts = counts,
+                                                               .routes = routes, .min_rows = 2}));
+    assert_memory_equal(output, expected, sizeof expected);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(sorts_gathers_weights_and_scatters),
+                                       cmocka_unit_test(offsets_are_ends_and_leave_the_rest),
+                                       cmocka_unit_test(lists_skip_experts_under_the_minimum)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
