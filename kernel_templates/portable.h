@@ -9,10 +9,13 @@ typedef unsigned uint32_t;
 typedef long int64_t;
 typedef unsigned long uint64_t;
 #define MJ_PORTABLE __device__ __forceinline__
+#define MJ_UNROLL _Pragma("unroll")
 #else
 #include <stdbool.h>
 #include <stdint.h>
-#define MJ_PORTABLE static inline
+#include <string.h>
+#define MJ_PORTABLE static inline __attribute__((always_inline))
+#define MJ_UNROLL _Pragma("GCC unroll 16")
 #endif
 
 MJ_PORTABLE uint32_t mj_float_bits(float value)

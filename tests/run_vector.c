@@ -79,7 +79,7 @@ static void *host_block(size_t bytes)
 /* On the CPU that is the host's own memory. */
 static void *to_device(const void *from, size_t bytes)
 {
-    void *block;
+    void *block = NULL;
     if (!state.gpu || !from)
         return (void *)from;
     check(state.device_count < MAX_BLOCKS ? moejit_malloc(state.gpu, bytes, &block)

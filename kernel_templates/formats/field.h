@@ -21,7 +21,7 @@ typedef struct mj_field {
     uint64_t first_bit;
     mj_axis row, column;
     uint32_t bits;        /* fewer than 8 stay within a byte; more are whole bytes, unaligned */
-    uint32_t word_addend; /* added to the 32-bit word around the value before reading it */
+    uint32_t word_addend; /* not for codes: added to the 32-bit word around the value */
     uint32_t flip;        /* XORed into the value */
 } mj_field;
 
@@ -44,12 +44,11 @@ MJ_PORTABLE uint32_t mj_load_bytes(const uint8_t *from, uint32_t count)
     return value;
 }
 
-/* Ignores `word_addend`, which codes never have. */
-MJ_PORTABLE uint32_t mj_field_at(const mj_field *field, uint64_t bit)
+MJ_PORTABLE uint32_t mj_load_bits(const uint8_t *data, uint64_t bit, uint32_t bits)
 {
-    if (field->bits > 8)
-        return mj_load_bytes(field->data + bit / 8, field->bits / 8) ^ field->flip;
-    return (field->data[bit / 8] >> bit % 8 & ((1u << field->bits) - 1)) ^ field->flip;
+    if (bits > 8)
+        return mj_load_bytes(data + bit / 8, bits / 8);
+    return data[bit / 8] >> bit % 8 & ((1u << bits) - 1);
 }
 
 MJ_PORTABLE uint32_t mj_field_read(const mj_field *field, uint32_t row, uint32_t column)
@@ -59,7 +58,7 @@ MJ_PORTABLE uint32_t mj_field_read(const mj_field *field, uint32_t row, uint32_t
     const uint64_t bit = field->first_bit + mj_axis_offset(&field->row, row) +
                          mj_axis_offset(&field->column, column);
     if (!field->word_addend)
-        return mj_field_at(field, bit);
+        return mj_load_bits(field->data, bit, field->bits) ^ field->flip;
     const uint32_t word = mj_load_bytes(field->data + bit / 32 * 4, 4) + field->word_addend;
     return word >> bit % 32 & ((1u << field->bits) - 1);
 }

@@ -50,10 +50,9 @@ MJ_PORTABLE uint32_t mj_word_at(uint32_t bits, uint32_t lane, uint32_t word)
 
 /* Each half of a word holds one code of 16 / bits pairs, as fields from the low end. E2M1 fields
  * are spread instead, so that a shift and a mask put sign and magnitude where bf16 has them. */
-MJ_PORTABLE uint32_t mj_place_code(const mj_layout *layout, uint32_t bits, uint32_t code,
-                                   uint32_t field)
+MJ_PORTABLE uint32_t mj_place_code(bool is_e2m1, uint32_t bits, uint32_t code, uint32_t field)
 {
-    if (!layout->is_e2m1)
+    if (!is_e2m1)
         return code << bits * field;
     if (field < 3)
         return ((code & 8) << 12 | (code & 7) << 6) >> 3 * field;

@@ -6,7 +6,7 @@
 #include "formats/field.h"
 #include "formats/layout.h"
 
-enum { MJ_PARTS = 2 };
+enum { MJ_PARTS = 2, MJ_SCRATCH_ROW = MJ_MAX_UNIT_K + 2 /* padded against bank conflicts */ };
 
 typedef enum mj_factor_kind {
     MJ_FACTOR_F32,
@@ -35,7 +35,7 @@ typedef struct mj_pack_job {
 typedef struct mj_pack_scratch {
     uint64_t row_bits[2][MJ_STRIP];
     uint64_t column_bits[MJ_PARTS][2][MJ_MAX_UNIT_K];
-    uint16_t codes[MJ_STRIP][MJ_MAX_UNIT_K + 2]; /* padded against bank conflicts */
+    uint16_t codes[MJ_STRIP][MJ_SCRATCH_ROW];
 } mj_pack_scratch;
 
 typedef struct mj_pack_worker {
@@ -73,31 +73,40 @@ MJ_PORTABLE void mj_pack_addresses(const mj_pack_worker *w)
         if (layout->columns_at && column < layout->k)
             column = mj_load_bytes(w->job->packed + layout->columns_at + 4ul * column, 4);
         for (uint32_t part = 0; part < MJ_PARTS; part++)
-            for (uint32_t plane = 0; plane < 2; plane++)
+            for (uint32_t plane = 0; plane < 2 && w->job->parts[part].codes[plane].data; plane++)
                 w->scratch->column_bits[part][plane][i] =
                     mj_axis_offset(&w->job->parts[part].codes[plane].column, column);
     }
 }
 
-/* Phase 2: read the unit's codes. */
+/* Reads a row's codes from one field; the second field adds their high bits. */
+MJ_PORTABLE void mj_gather_field(const mj_pack_worker *w, uint32_t feature, uint32_t field,
+                                 uint32_t first, uint32_t end, uint32_t step)
+{
+    const mj_part *part = mj_locate_row(w, feature).part;
+    const uint8_t *data = part->codes[field].data;
+    const uint32_t bits = part->codes[field].bits, flip = part->codes[field].flip,
+                   shift = part->codes[0].bits;
+    const uint64_t row = w->scratch->row_bits[field][feature],
+                   *columns = w->scratch->column_bits[part != w->job->parts][field];
+    uint16_t *codes = w->scratch->codes[feature];
+    for (uint32_t i = first; data && i < end; i += step) {
+        const uint32_t value = mj_load_bits(data, row + columns[i], bits) ^ flip;
+        codes[i] = (uint16_t)(field ? codes[i] | value << shift : value);
+    }
+}
+
+/* Phase 2: read the unit's codes, a row to a warp. */
 MJ_PORTABLE void mj_pack_gather(const mj_pack_worker *w)
 {
     const uint32_t unit_k = w->job->layout.unit_k, left = w->job->layout.k - w->unit * unit_k;
-    for (uint32_t feature = 0; feature < MJ_STRIP; feature++) {
-        const mj_source_row from = mj_locate_row(w, feature);
-        const mj_field *low = &from.part->codes[0], *high = &from.part->codes[1];
-        const uint64_t *low_columns = w->scratch->column_bits[from.part - w->job->parts][0];
-        const uint64_t *high_columns = w->scratch->column_bits[from.part - w->job->parts][1];
-        for (uint32_t i = w->thread; i < unit_k; i += w->threads) {
-            uint32_t code = w->job->padding_code;
-            if (from.exists && i < left) {
-                code = mj_field_at(low, w->scratch->row_bits[0][feature] + low_columns[i]);
-                if (high->data)
-                    code |= mj_field_at(high, w->scratch->row_bits[1][feature] + high_columns[i])
-                            << low->bits;
-            }
-            w->scratch->codes[feature][i] = (uint16_t)code;
-        }
+    const uint32_t lanes = w->threads < 32 ? w->threads : 32, lane = w->thread % lanes;
+    for (uint32_t feature = w->thread / lanes; feature < MJ_STRIP; feature += w->threads / lanes) {
+        const uint32_t end = !mj_locate_row(w, feature).exists ? 0 : left < unit_k ? left : unit_k;
+        mj_gather_field(w, feature, 0, lane, end, lanes);
+        mj_gather_field(w, feature, 1, lane, end, lanes);
+        for (uint32_t i = end + lane; i < unit_k; i += lanes)
+            w->scratch->codes[feature][i] = (uint16_t)w->job->padding_code;
     }
 }
 
@@ -111,18 +120,21 @@ MJ_PORTABLE void mj_store_bytes(uint8_t *to, uint32_t value, uint32_t count)
 MJ_PORTABLE void mj_pack_plane(const mj_pack_worker *w, uint8_t *plane, uint32_t slice,
                                uint32_t lane, uint32_t shift, uint32_t bits)
 {
-    const mj_layout *layout = &w->job->layout;
+    const bool is_e2m1 = w->job->layout.is_e2m1;
     const uint32_t mask = (1u << bits) - 1;
-    for (uint32_t word = 0, pair = 0; word < bits; word++) {
-        uint32_t value = 0;
-        for (uint32_t field = 0; field * bits < 16; field++, pair++) {
-            const uint16_t *two =
-                &w->scratch->codes[mj_pair_feature(slice % 2, lane, pair)]
-                                  [slice / 2 * MJ_CHUNK + mj_pair_column(lane, pair)];
-            value |= mj_place_code(layout, bits, two[0] >> shift & mask, field) |
-                     mj_place_code(layout, bits, two[1] >> shift & mask, field) << 16;
+    const uint16_t *own = &w->scratch->codes[mj_pair_feature(slice % 2, lane, 0)]
+                                            [slice / 2 * MJ_CHUNK + mj_pair_column(lane, 0)];
+    uint32_t word = 0, field = 0, value = 0;
+    MJ_UNROLL
+    for (uint32_t pair = 0; pair < MJ_SLICE_PAIRS; pair++) {
+        const uint16_t *two =
+            &own[mj_pair_feature(0, 0, pair) * MJ_SCRATCH_ROW + mj_pair_column(0, pair)];
+        value |= mj_place_code(is_e2m1, bits, two[0] >> shift & mask, field) |
+                 mj_place_code(is_e2m1, bits, two[1] >> shift & mask, field) << 16;
+        if (++field * bits == 16) {
+            memcpy(plane + mj_word_at(bits, lane, word++), &value, 4);
+            field = value = 0;
         }
-        mj_store_bytes(plane + mj_word_at(bits, lane, word), value, 4);
     }
 }
 
@@ -144,30 +156,35 @@ MJ_PORTABLE uint32_t mj_read_factor(mj_source_row from)
     }
 }
 
-MJ_PORTABLE void mj_pack_scales(const mj_pack_worker *w, uint8_t *unit, uint32_t feature)
+MJ_PORTABLE void mj_pack_span(const mj_pack_worker *w, uint8_t *unit, uint32_t feature,
+                              uint32_t column)
 {
     const mj_layout *layout = &w->job->layout;
     const mj_source_row from = mj_locate_row(w, feature);
-    const uint32_t first = w->unit * layout->unit_k;
-    for (uint32_t i = 0; i < layout->unit_k; i += layout->span) {
-        const bool real = from.exists && first + i < layout->k;
-        const uint32_t group = (first + i) / layout->group;
-        const uint64_t index = mj_scale_index(layout, feature, i);
-        mj_store_bytes(unit + layout->scales_at + index * layout->scale_bytes,
-                       real ? mj_read_split(from.part->scales, from.row, group) : 0,
-                       layout->scale_bytes);
-        mj_store_bytes(unit + layout->zeros_at + index * layout->zero_bytes,
-                       real ? mj_read_split(from.part->zeros, from.row, group) : 0,
-                       layout->zero_bytes);
-    }
+    const uint32_t k = w->unit * layout->unit_k + column, group = k / layout->group;
+    const uint64_t index = mj_scale_index(layout, feature, column);
+    const bool real = from.exists && k < layout->k;
+    mj_store_bytes(unit + layout->scales_at + index * layout->scale_bytes,
+                   real ? mj_read_split(from.part->scales, from.row, group) : 0,
+                   layout->scale_bytes);
+    mj_store_bytes(unit + layout->zeros_at + index * layout->zero_bytes,
+                   real ? mj_read_split(from.part->zeros, from.row, group) : 0, layout->zero_bytes);
+}
+
+/* What a feature has once in a unit, or once in all. */
+MJ_PORTABLE void mj_pack_feature(const mj_pack_worker *w, uint8_t *unit, uint32_t feature)
+{
+    const mj_layout *layout = &w->job->layout;
+    const mj_source_row from = mj_locate_row(w, feature);
+    const uint32_t super_group = w->unit * layout->unit_k / 256;
     if (layout->super_scales_at)
         mj_store_bytes(
             unit + layout->super_scales_at + 2ul * feature,
-            from.exists ? mj_field_read(&from.part->super_scale, from.row, first / 256) : 0, 2);
+            from.exists ? mj_field_read(&from.part->super_scale, from.row, super_group) : 0, 2);
     if (layout->super_zeros_at)
         mj_store_bytes(
             unit + layout->super_zeros_at + 2ul * feature,
-            from.exists ? mj_field_read(&from.part->super_zero, from.row, first / 256) : 0, 2);
+            from.exists ? mj_field_read(&from.part->super_zero, from.row, super_group) : 0, 2);
     if (layout->factors_at && w->unit == 0)
         mj_store_bytes(w->job->packed + layout->factors_at + 4ul * (w->strip * MJ_STRIP + feature),
                        from.exists ? mj_read_factor(from) : 0, 4);
@@ -184,8 +201,14 @@ MJ_PORTABLE void mj_pack_write(const mj_pack_worker *w)
         const uint32_t slice = i / 32, lane = i % 32;
         uint8_t *planes = unit + 128ul * slice * layout->bits;
         mj_pack_plane(w, planes, slice, lane, 0, low_bits);
-        mj_pack_plane(w, planes + 128ul * low_bits, slice, lane, low_bits, layout->bits - low_bits);
+        if (layout->bits > low_bits)
+            mj_pack_plane(w, planes + 128ul * low_bits, slice, lane, low_bits,
+                          layout->bits - low_bits);
     }
-    for (uint32_t feature = w->thread; feature < MJ_STRIP; feature += w->threads)
-        mj_pack_scales(w, unit, feature);
+    /* Counting from the last thread gives these to the ones that had no codes. */
+    const uint32_t other = w->threads - 1 - w->thread;
+    for (uint32_t i = other; i < layout->unit_k / layout->span * MJ_STRIP; i += w->threads)
+        mj_pack_span(w, unit, i % MJ_STRIP, i / MJ_STRIP * layout->span);
+    for (uint32_t feature = other; feature < MJ_STRIP; feature += w->threads)
+        mj_pack_feature(w, unit, feature);
 }

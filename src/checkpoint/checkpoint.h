@@ -36,6 +36,6 @@ moejit_status mj_find_expert(const moejit_checkpoint *checkpoint, uint32_t layer
 moejit_status mj_find_bias(const moejit_checkpoint *checkpoint, uint32_t layer, uint32_t projection,
                            moejit_tensor *bias);
 
-/* Fills in `source`, whose n and k are set, from the tensors named `module`.something. */
-moejit_status mj_module_source(const moejit_checkpoint *checkpoint, const char *module,
+/* Fills in `source`, whose n and k are set, from the tensors `name`.something. */
+moejit_status mj_module_source(const moejit_checkpoint *checkpoint, const char *name,
                                moejit_source *source);

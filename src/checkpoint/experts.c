@@ -152,7 +152,7 @@ moejit_status mj_find_expert(const moejit_checkpoint *checkpoint, uint32_t layer
     MJ_TRY(find_source(&p, MOEJIT_UP, &expert->parts[1]));
 
     const moejit_tensor *gate = &expert->parts[0].group_index, *up = &expert->parts[1].group_index;
-    if (gate->data && mj_tensor_bytes(gate) == mj_tensor_bytes(up) &&
+    if (gate->data && up->data && mj_tensor_bytes(gate) == mj_tensor_bytes(up) &&
         memcmp(gate->data, up->data, mj_tensor_bytes(gate)) != 0)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED,
                        "%s and %s differ, so gate and up must be loaded apart", gate->name,

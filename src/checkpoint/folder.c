@@ -26,8 +26,8 @@ static moejit_status read_size(const json_t *config, const char *keys, int64_t m
     for (const char *rest = keys; !value && (rest = mj_next_item(rest, ", ", key, sizeof key));)
         MJ_TRY(mj_json_integer(config, key, 1, &value));
     if (!value)
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
-                       "it has none of %s; is this a Mixture-of-Experts model?", keys);
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "a Mixture-of-Experts model needs a value for %s%s",
+                       strchr(keys, ',') ? "one of " : "", keys);
     if (value > most)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "\"%s\" is %zu, over the limit of %zu", key,
                        (size_t)value, (size_t)most);

@@ -76,6 +76,8 @@ static moejit_status wrong_value(const char *key, const json_t *value, const cha
     if (json_dumpb(value, text, sizeof text - 1, JSON_ENCODE_ANY | JSON_REAL_PRECISION(12)) >=
         sizeof text)
         text[0] = '\0';
+    if (!strcmp(text, "[]"))
+        snprintf(text, sizeof text, "NaN, infinite or []");
     return mj_fail(MOEJIT_ERR_CORRUPT, "\"%s\" is %s; expected %s", key,
                    text[0] ? text : "a long value", expected);
 }

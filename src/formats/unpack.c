@@ -30,7 +30,7 @@ static uint32_t read_plane(const mj_layout *layout, const uint8_t *plane, uint32
         return half >> first & ((1u << bits) - 1);
     uint32_t code = 0;
     for (uint32_t bit = 1; bit < 16; bit *= 2)
-        code |= half & mj_place_code(layout, 4, bit, first / 4) ? bit : 0;
+        code |= half & mj_place_code(true, 4, bit, first / 4) ? bit : 0;
     return code;
 }
 

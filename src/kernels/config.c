@@ -20,10 +20,11 @@ static const struct knob {
     KNOB(stages, "STAGES"), KNOB(blocks, "BLOCKS"),
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `k` is declared here
 #define EACH_KNOB(k, family)                                                                       \
-    for (const struct knob *k = knobs; (k) < knobs + MJ_COUNT(knobs);                              \
-         (k)++) /* NOLINT(bugprone-macro-parentheses) */                                           \
+    for (const struct knob *k = knobs; (k) < knobs + MJ_COUNT(knobs); (k)++)                       \
         if ((family)->knobs & (k)->bit)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static uint32_t value_of(const mj_config *config, const struct knob *knob)
 {

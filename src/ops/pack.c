@@ -7,7 +7,7 @@
 
 const mj_spec mj_pack_spec = {.file = "formats/pack.cu",
                               .name = "moejit_pack",
-                              .threads = 128,
+                              .threads = 256,
                               .shared_bytes = sizeof(mj_pack_scratch)};
 
 /* The permutation is small, and its checks must reach the caller, so the host makes it. */

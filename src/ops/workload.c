@@ -39,6 +39,7 @@ static void choose_rotation(mj_workload *w, mj_rotation rotation)
         (uint32_t)mj_min(mj_max(launches, rotation.fewest_launches), rotation.most_launches);
     w->copies = (uint32_t)mj_min(mj_ceil_div(rotation.cold_bytes, w->shape->desc.experts * bytes),
                                  w->launches);
+    w->copies = (uint32_t)mj_max(w->copies, 1);
 }
 
 /* Hands out the next piece of one allocation. With no `base` it only measures. */
@@ -202,7 +203,7 @@ moejit_status mj_workload_create(mj_workload *w, const moejit_context *context,
     const moejit_gemm_desc *d = &shape->desc;
     *w = (mj_workload){
         .context = context, .shape = shape, .tokens = tokens, .rows = (uint64_t)tokens * d->top_k};
-    w->ids = malloc(w->rows * sizeof *w->ids);
+    w->ids = calloc(w->rows, sizeof *w->ids);
     if (!w->ids)
         return mj_no_memory();
     mj_random_routing(w->ids, tokens, d->experts, d->top_k);

@@ -32,24 +32,48 @@ def gptq(**options):
 METHODS = {
     "ct_int4_sym_g32": (compressed(num_bits=4, group_size=32), "int4-g32"),
     "ct_int4_asym": (compressed(num_bits=4, group_size=128, symmetric=False), "int4-g128-zp"),
-    "ct_int4_actorder": (compressed(num_bits=4, group_size=64, actorder="group"), "int4-g64-actorder"),
+    "ct_int4_actorder": (
+        compressed(num_bits=4, group_size=64, actorder="group"),
+        "int4-g64-actorder",
+    ),
     "ct_int8_channelwise": (compressed(num_bits=8, strategy="channel"), "int8-row"),
     "fp8_row_ct": (compressed(type="float", strategy="channel"), "e4m3-row"),
     "fp8_tensor_ct": (compressed(type="float", strategy="tensor"), "e4m3-row"),
     "mxfp8_1x32_ct": (compressed(type="float", strategy="group", group_size=32), "mxfp8"),
-    "nvfp4_ct": (compressed(type="float", num_bits=4, strategy="tensor_group", group_size=16), "nvfp4"),
+    "nvfp4_ct": (
+        compressed(type="float", num_bits=4, strategy="tensor_group", group_size=16),
+        "nvfp4",
+    ),
     "gptq4_v1_sym": (gptq(sym=True), "int4-g128-f16"),
     "gptq4_v2_sym": (gptq(checkpoint_format="gptq_v2"), "int4-g128-f16"),
-    "gptq4_v1_actorder": (gptq(sym=False, desc_act=True, group_size=64), "int4-g64-f16-zp-actorder"),
-    "gptq8_v1_asym": (gptq(sym=False, dynamic={r"+:.*experts\.\d+\.": {"bits": 8, "group_size": 64}}), "int8-g64-f16-zp"),
+    "gptq4_v1_actorder": (
+        gptq(sym=False, desc_act=True, group_size=64),
+        "int4-g64-f16-zp-actorder",
+    ),
+    "gptq8_v1_asym": (
+        gptq(sym=False, dynamic={r"+:.*experts\.\d+\.": {"bits": 8, "group_size": 64}}),
+        "int8-g64-f16-zp",
+    ),
     "awq4_g32": ({"quant_method": "awq", "group_size": 32, "version": "GEMM"}, "int4-g32-f16-zp"),
     "hqq4_axis1": ({"quant_method": "hqq"}, "int4-g64-f16-fzp"),
-    "fp8_block128_ragged": ({"quant_method": "fp8", "weight_block_size": [128, 128]}, "e4m3-g128-f32"),
-    "mxfp8_32x32_ragged": ({"quant_method": "fp8", "weight_block_size": [32, 32], "scale_fmt": "ue8m0"}, "mxfp8"),
+    "fp8_block128_ragged": (
+        {"quant_method": "fp8", "weight_block_size": [128, 128]},
+        "e4m3-g128-f32",
+    ),
+    "mxfp8_32x32_ragged": (
+        {"quant_method": "fp8", "weight_block_size": [32, 32], "scale_fmt": "ue8m0"},
+        "mxfp8",
+    ),
     "fp8_tensor_modelopt": ({"quant_method": "modelopt", "quant_algo": "FP8"}, "e4m3-row"),
-    "nvfp4_modelopt": ({"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION",
-                        "quantized_layers": {EXPERTS: {"quant_algo": "NVFP4"}}}, "nvfp4"),
-}  # fmt: skip
+    "nvfp4_modelopt": (
+        {
+            "quant_method": "modelopt",
+            "quant_algo": "MIXED_PRECISION",
+            "quantized_layers": {EXPERTS: {"quant_algo": "NVFP4"}},
+        },
+        "nvfp4",
+    ),
+}
 
 
 def vector(name):

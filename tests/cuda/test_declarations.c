@@ -4,8 +4,8 @@
 #include <stdio.h>
 
 #ifdef HAVE_CUDA_HEADERS
-static const mj_driver driver;
-static const mj_nvrtc nvrtc;
+extern const mj_driver driver;
+extern const mj_nvrtc nvrtc;
 
 /* Taken before cuda.h renames some of them. */
 #define OURS(name, parameters) typedef __typeof__(TABLE.name) our_##name;

@@ -54,7 +54,8 @@ static _Thread_local unsigned capture_mode;
 
 static int setting(const char *variable, int fallback)
 {
-    return getenv(variable) ? (int)strtol(getenv(variable), NULL, 10) : fallback;
+    const char *value = getenv(variable);
+    return value ? (int)strtol(value, NULL, 10) : fallback;
 }
 
 __attribute__((constructor)) void fake_reset(void)

@@ -12,7 +12,8 @@
 
 moejit_status run_host_block(run *r, uint64_t bytes, void **block)
 {
-    *block = r->host_blocks[r->host_count++] = calloc(bytes + 1, 1);
+    *block = calloc(bytes + 1, 1);
+    mj_buffer_append(&r->host_blocks, block, sizeof *block);
     return *block ? MOEJIT_OK
                   : mj_fail(MOEJIT_ERR_NO_MEMORY, "cannot allocate %zu bytes on the host",
                             (size_t)bytes);
@@ -248,7 +249,7 @@ static moejit_status run_layer(run *r, const char *path, const char *device, uin
     MJ_TRY(choose_device(r, device));
     MJ_TRY(route_tokens(r));
 
-    void *input, *hidden, *outputs[3];
+    void *input, *hidden, *outputs[3] = {0};
     uint64_t seed = 1;
     MJ_TRY(run_host_block(r, 4ul * r->tokens * info.hidden, &input));
     mj_random_numbers(input, r->layer.projections[0].desc.input_type,
@@ -293,10 +294,12 @@ moejit_status cli_run(int argc, char **argv)
 
     const moejit_status status =
         run_layer(&r, path, device, cli_float_type("dtype", dtype), config);
-    for (size_t i = 0; i < r.host_count; i++)
-        free(r.host_blocks[i]);
-    for (size_t i = 0; i < r.device_count; i++)
-        moejit_free(r.context, r.device_blocks[i]);
+    for (size_t i = 0; i < r.host_blocks.size / sizeof(void *); i++)
+        free(((void **)r.host_blocks.data)[i]);
+    for (size_t i = 0; i < r.device_blocks.size / sizeof(void *); i++)
+        moejit_free(r.context, ((void **)r.device_blocks.data)[i]);
+    mj_buffer_free(&r.host_blocks);
+    mj_buffer_free(&r.device_blocks);
     for (size_t i = 0; i < MJ_COUNT(r.plans); i++)
         moejit_plan_destroy(r.plans[i]);
     moejit_context_destroy(r.context);

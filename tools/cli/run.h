@@ -4,8 +4,6 @@
 
 #include "shape.h"
 
-enum { RUN_MAX_BLOCKS = 48 };
-
 typedef struct run {
     moejit_checkpoint *checkpoint;
     moejit_context *context; /* has a device if `on_gpu`; may be NULL otherwise */
@@ -17,9 +15,7 @@ typedef struct run {
     int32_t *ids;
     float *router_weights;
     void *sorted, *device_sorted;
-    /* Every allocation, to be released together. */
-    size_t host_count, device_count;
-    void *host_blocks[RUN_MAX_BLOCKS], *device_blocks[RUN_MAX_BLOCKS];
+    mj_buffer host_blocks, device_blocks; /* of pointers, to be released together */
 } run;
 
 /* Zeroed host memory, and device memory that starts as a copy of `from` if that is set. */

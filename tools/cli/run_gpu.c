@@ -17,7 +17,7 @@ typedef struct call {
 moejit_status run_device_block(run *r, const void *from, uint64_t bytes, void **block)
 {
     MJ_TRY(moejit_malloc(r->context, bytes, block));
-    r->device_blocks[r->device_count++] = *block;
+    mj_buffer_append(&r->device_blocks, block, sizeof *block);
     return from ? moejit_copy(r->context, *block, from, bytes) : MOEJIT_OK;
 }
 

@@ -63,7 +63,7 @@ moejit_status mj_import_gguf(mj_import *import)
     const struct block *b = blocks;
     while (b < blocks + MJ_COUNT(blocks) && b->type != s->ggml_type)
         b++;
-    if (b == blocks + MJ_COUNT(blocks))
+    if (b == blocks + MJ_COUNT(blocks) || !type.weights)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED,
                        "tensor %s has GGUF type %s (%u), which is not supported",
                        s->codes.name ? s->codes.name : "weight", type.name, s->ggml_type);
