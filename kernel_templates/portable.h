@@ -9,13 +9,15 @@ typedef unsigned uint32_t;
 typedef long int64_t;
 typedef unsigned long uint64_t;
 #define MJ_PORTABLE __device__ __forceinline__
-#define MJ_UNROLL _Pragma("unroll")
+#define ROLLED_FOR _Pragma("unroll 1") for
+#define HOST_UNROLLED_FOR ROLLED_FOR
 #else
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 #define MJ_PORTABLE static inline __attribute__((always_inline))
-#define MJ_UNROLL _Pragma("GCC unroll 16")
+#define ROLLED_FOR for
+#define HOST_UNROLLED_FOR _Pragma("GCC unroll 16") for
 #endif
 
 MJ_PORTABLE uint32_t mj_float_bits(float value)

@@ -3,6 +3,8 @@
 //     BITS                            per code
 //     zero_term<Pair>(zero)           what pair() needs to subtract that whole-number zero point
 //     pair<Pair>(words, index, term)  pair `index` of the lane's 16
+//
+// Decoders of integers that fit the mantissa also have biased_pair(), which subtracts nothing.
 #pragma once
 
 #include "formats/numbers.cuh"

@@ -29,7 +29,7 @@ MJ_PORTABLE uint64_t mj_axis_offset(const mj_axis *axis, uint32_t index)
 {
     uint64_t offset = 0;
     const mj_digit *digit = axis->digits;
-    for (; digit->radix; digit++) {
+    ROLLED_FOR (; digit->radix; digit++) {
         offset += index % digit->radix * digit->stride;
         index /= digit->radix;
     }
@@ -39,7 +39,7 @@ MJ_PORTABLE uint64_t mj_axis_offset(const mj_axis *axis, uint32_t index)
 MJ_PORTABLE uint32_t mj_load_bytes(const uint8_t *from, uint32_t count)
 {
     uint32_t value = 0;
-    for (uint32_t i = 0; i < count; i++)
+    ROLLED_FOR (uint32_t i = 0; i < count; i++)
         value |= (uint32_t)from[i] << 8 * i;
     return value;
 }

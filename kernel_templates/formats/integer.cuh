@@ -28,16 +28,24 @@ template <int CODE_BITS> struct IntegerDecoder {
         return from >= TO ? word >> (from - TO) : word << (TO - from);
     }
 
+    // 2^MANTISSA plus each code.
+    template <class Pair> static DEV u32 biased_pair(const u32 *words, int index)
+    {
+        const u32 biased =
+            and_or<both_halves((1 << LOW) - 1)>(field<LOW, 0>(words, index), POWER<Pair>);
+        if constexpr (HIGH > 0)
+            return and_or<both_halves(((1 << HIGH) - 1) << LOW)>(
+                field<HIGH, LOW>(words + LOW, index), biased);
+        else
+            return biased;
+    }
+
     template <class Pair> static DEV u32 pair(const u32 *words, int index, u32 term)
     {
-        const u32 low = field<LOW, 0>(words, index);
         if constexpr (FITS<Pair>) {
-            u32 biased = and_or<both_halves((1 << LOW) - 1)>(low, POWER<Pair>);
-            if constexpr (HIGH > 0)
-                biased = and_or<both_halves(((1 << HIGH) - 1) << LOW)>(
-                    field<HIGH, LOW>(words + LOW, index), biased);
-            return add<Pair>(biased, term);
+            return add<Pair>(biased_pair<Pair>(words, index), term);
         } else {
+            const u32 low = field<LOW, 0>(words, index);
             // bf16 has room for 7 bits. The eighth picks what to subtract: 128 if set, else 256.
             const u32 biased = and_or<0x007f007f>(low, POWER<Pair>);
             const u32 centered = add<Pair>(biased, (~low & 0x00800080) | SIGNS | POWER<Pair>);

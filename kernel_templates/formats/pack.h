@@ -1,6 +1,7 @@
 /* Packing one unit. The CPU and the GPU both run this code, so they write the same bytes.
  *
- * `threads` threads share each of the three phases, with a barrier between phases. */
+ * `threads` threads share each of the three phases, with a barrier between phases. Loops stay
+ * rolled: a small expert would spend longer fetching the code than running it. */
 #pragma once
 
 #include "formats/field.h"
@@ -62,13 +63,13 @@ MJ_PORTABLE mj_source_row mj_locate_row(const mj_pack_worker *w, uint32_t featur
 MJ_PORTABLE void mj_pack_addresses(const mj_pack_worker *w)
 {
     const mj_layout *layout = &w->job->layout;
-    for (uint32_t i = w->thread; i < 2 * MJ_STRIP; i += w->threads) {
+    ROLLED_FOR (uint32_t i = w->thread; i < 2 * MJ_STRIP; i += w->threads) {
         const mj_source_row from = mj_locate_row(w, i / 2);
         const mj_field *field = &from.part->codes[i % 2];
         w->scratch->row_bits[i % 2][i / 2] =
             field->first_bit + mj_axis_offset(&field->row, from.row);
     }
-    for (uint32_t i = w->thread; i < layout->unit_k; i += w->threads) {
+    ROLLED_FOR (uint32_t i = w->thread; i < layout->unit_k; i += w->threads) {
         uint32_t column = w->unit * layout->unit_k + i;
         if (layout->columns_at && column < layout->k)
             column = mj_load_bytes(w->job->packed + layout->columns_at + 4ul * column, 4);
@@ -101,18 +102,19 @@ MJ_PORTABLE void mj_pack_gather(const mj_pack_worker *w)
 {
     const uint32_t unit_k = w->job->layout.unit_k, left = w->job->layout.k - w->unit * unit_k;
     const uint32_t lanes = w->threads < 32 ? w->threads : 32, lane = w->thread % lanes;
-    for (uint32_t feature = w->thread / lanes; feature < MJ_STRIP; feature += w->threads / lanes) {
+    ROLLED_FOR (uint32_t feature = w->thread / lanes; feature < MJ_STRIP;
+                feature += w->threads / lanes) {
         const uint32_t end = !mj_locate_row(w, feature).exists ? 0 : left < unit_k ? left : unit_k;
         mj_gather_field(w, feature, 0, lane, end, lanes);
         mj_gather_field(w, feature, 1, lane, end, lanes);
-        for (uint32_t i = end + lane; i < unit_k; i += lanes)
+        ROLLED_FOR (uint32_t i = end + lane; i < unit_k; i += lanes)
             w->scratch->codes[feature][i] = (uint16_t)w->job->padding_code;
     }
 }
 
 MJ_PORTABLE void mj_store_bytes(uint8_t *to, uint32_t value, uint32_t count)
 {
-    for (uint32_t i = 0; i < count; i++)
+    ROLLED_FOR (uint32_t i = 0; i < count; i++)
         to[i] = (uint8_t)(value >> 8 * i);
 }
 
@@ -125,8 +127,7 @@ MJ_PORTABLE void mj_pack_plane(const mj_pack_worker *w, uint8_t *plane, uint32_t
     const uint16_t *own = &w->scratch->codes[mj_pair_feature(slice % 2, lane, 0)]
                                             [slice / 2 * MJ_CHUNK + mj_pair_column(lane, 0)];
     uint32_t word = 0, field = 0, value = 0;
-    MJ_UNROLL
-    for (uint32_t pair = 0; pair < MJ_SLICE_PAIRS; pair++) {
+    HOST_UNROLLED_FOR (uint32_t pair = 0; pair < MJ_SLICE_PAIRS; pair++) {
         const uint16_t *two =
             &own[mj_pair_feature(0, 0, pair) * MJ_SCRATCH_ROW + mj_pair_column(0, pair)];
         value |= mj_place_code(is_e2m1, bits, two[0] >> shift & mask, field) |
@@ -197,7 +198,7 @@ MJ_PORTABLE void mj_pack_write(const mj_pack_worker *w)
     const uint32_t low_bits = mj_low_plane_bits(layout->bits);
     uint8_t *unit =
         w->job->packed + ((uint64_t)w->strip * layout->units + w->unit) * layout->unit_bytes;
-    for (uint32_t i = w->thread; i < layout->unit_k / MJ_CHUNK * 2 * 32; i += w->threads) {
+    ROLLED_FOR (uint32_t i = w->thread; i < layout->unit_k / MJ_CHUNK * 2 * 32; i += w->threads) {
         const uint32_t slice = i / 32, lane = i % 32;
         uint8_t *planes = unit + 128ul * slice * layout->bits;
         mj_pack_plane(w, planes, slice, lane, 0, low_bits);
@@ -207,8 +208,8 @@ MJ_PORTABLE void mj_pack_write(const mj_pack_worker *w)
     }
     /* Counting from the last thread gives these to the ones that had no codes. */
     const uint32_t other = w->threads - 1 - w->thread;
-    for (uint32_t i = other; i < layout->unit_k / layout->span * MJ_STRIP; i += w->threads)
+    ROLLED_FOR (uint32_t i = other; i < layout->unit_k / layout->span * MJ_STRIP; i += w->threads)
         mj_pack_span(w, unit, i % MJ_STRIP, i / MJ_STRIP * layout->span);
-    for (uint32_t feature = other; feature < MJ_STRIP; feature += w->threads)
+    ROLLED_FOR (uint32_t feature = other; feature < MJ_STRIP; feature += w->threads)
         mj_pack_feature(w, unit, feature);
 }

@@ -43,8 +43,7 @@ struct Ring {
 
 template <int WIDTH> DEV void multiply_tile(Sums<ROWS> &sums, const Ring &ring)
 {
-#pragma unroll 1
-    for (int round = 0; round < ROUNDS; round++) {
+    ROLLED_FOR (int round = 0; round < ROUNDS; round++) {
         const Stage &stage = ring.await(round);
         ring.fetch(round + STAGES - 1);
         UNROLLED_FOR (int i = 0; i < STAGE_CHUNKS; i++) {

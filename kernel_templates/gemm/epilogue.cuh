@@ -93,8 +93,7 @@ template <int TILE_STRIPS, int THREADS> DEV void clear_tile(const Params &p, con
 {
     constexpr int QUADS = TILE_STRIPS * STRIP / 4;
     const float zeros[4] = {};
-#pragma unroll 1
-    for (int i = int(threadIdx.x % THREADS); i < tile.rows * QUADS; i += THREADS) {
+    ROLLED_FOR (int i = int(threadIdx.x % THREADS); i < tile.rows * QUADS; i += THREADS) {
         const int position = tile.first + i / QUADS, feature = tile.strip * STRIP + i % QUADS * 4;
         const int row = output_row(p, position, route_at(p, position));
         if (row >= 0 && feature < N)

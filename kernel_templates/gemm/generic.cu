@@ -70,8 +70,7 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_
                          lane_id() % 4 * 2 * BYTES<INPUT>);
     const Weights weights(p, tile.expert, strip);
     Quarter quarter = {};
-#pragma unroll 1
-    for (int index = 0; index < CHUNKS; index++) {
+    ROLLED_FOR (int index = 0; index < CHUNKS; index++) {
         const Chunk chunk = weights.load<1>(index, 0);
         UNROLLED_FOR (int step = 0; step < STEPS; step++)
             multiply_step(quarter, chunk, rows, index, step);

@@ -53,8 +53,7 @@ DEV void copy_weights(Ring &ring, const Params &p, const Tile &tile, int first)
     } else {
         if (thread == 0)
             ring.full().arrive();
-#pragma unroll 1
-        for (int i = thread / 32; i < strips; i += 4)
+        ROLLED_FOR (int i = thread / 32; i < strips; i += 4)
             Source(p, tile.expert, tile.strip + i).template copy<STAGE_CHUNKS>(stage[i], first);
     }
 }
@@ -62,8 +61,7 @@ DEV void copy_weights(Ring &ring, const Params &p, const Tile &tile, int first)
 DEV void produce_tile(Ring &ring, const Params &p, const Tile &tile)
 {
     const Rows rows(p, tile);
-#pragma unroll 1
-    for (int first = 0; first < CHUNKS; first += STAGE_CHUNKS, ring.advance()) {
+    ROLLED_FOR (int first = 0; first < CHUNKS; first += STAGE_CHUNKS, ring.advance()) {
         ring.empty().wait(ring.parity ^ 1); // no consumer still reads this stage
         if (first == 0 && threadIdx.x % 128 == 0)
             ring.shared.tiles[ring.stage] = tile;
@@ -148,8 +146,7 @@ template <int WIDTH> DEV void pin_sums(Sums<ROWS> &sums)
 
 template <int WIDTH> DEV void multiply_tile(Sums<ROWS> &sums, Ring &ring, int warp)
 {
-#pragma unroll 1
-    for (int first = 0; first < CHUNKS; first += STAGE_CHUNKS, ring.advance()) {
+    ROLLED_FOR (int first = 0; first < CHUNKS; first += STAGE_CHUNKS, ring.advance()) {
         ring.full().wait(ring.parity);
         fence_async_proxy(); // wgmma reads what copy_async wrote
         const SharedTile rows = SharedTile::at(ring.shared.rows[ring.stage]);

@@ -23,6 +23,10 @@ constexpr int SPANS = MJ_SPAN < CHUNK ? CHUNK / MJ_SPAN : 1, SPAN_STEPS = STEPS 
 // each weight to Pair, but needs no second set of sums.
 constexpr bool SCALE_SUMS = MJ_SCALE_SUMS;
 
+// An offset that is added to the sums can take the decoder's bias with it, which saves a quarter
+// of the decoding. That cancels up to 8 bits of the sums, which only f32 activations would miss.
+constexpr bool KEEP_BIAS = SCALE_SUMS && HAS_OFFSET && BITS <= 6 && INPUT != Type::f32;
+
 // weight = scale * (value - zero) + offset. The zero is whole, so the difference is exact.
 struct Group {
     float scale, offset;
@@ -60,7 +64,8 @@ struct Chunk {
                 const float zero = KIND == Zero::fraction ? stored : __fdividef(-stored, out.scale);
                 out.zero = __float_as_uint(fminf(fmaxf(zero, 0), (1 << BITS) - 1) + 0x1p23f) & 0xff;
             }
-            const float whole = __uint_as_float(0x4b000000 | out.zero) - 0x1p23f;
+            const float whole = KEEP_BIAS ? -float(1 << Pair::MANTISSA)
+                                          : __uint_as_float(0x4b000000 | out.zero) - 0x1p23f;
             out.offset = KIND == Zero::fraction ? (whole - stored) * out.scale
                                                 : __fmaf_rn(whole, out.scale, stored);
         }
@@ -76,14 +81,22 @@ struct Chunk {
             return Pair::pack(group.scale, group.scale);
     }
 
+    template <class Codes = Element> DEV u32 unscaled_pair(int slice, int index, u32 zero) const
+    {
+        if constexpr (KEEP_BIAS)
+            return Codes::template biased_pair<Pair>(codes[slice], index);
+        else
+            return Codes::template pair<Pair>(codes[slice], index,
+                                              Codes::template zero_term<Pair>(zero));
+    }
+
     // The A operand of one MMA. It is already scaled, unless SCALE_SUMS.
     DEV void decode(u32 (&fragment)[4], int slice, int step) const
     {
         UNROLLED_FOR (int i = 0; i < 4; i++) {
             const int span = step / SPAN_STEPS, feature = 2 * slice + i % 2;
             const Group its = group(span, feature);
-            fragment[i] =
-                Element::pair<Pair>(codes[slice], 4 * step + i, Element::zero_term<Pair>(its.zero));
+            fragment[i] = unscaled_pair(slice, 4 * step + i, its.zero);
             if constexpr (!SCALE_SUMS && SCALE != Type::none)
                 fragment[i] = Pair::fma(fragment[i], scale_pair(its, span, feature),
                                         HAS_OFFSET ? Pair::pack(its.offset, its.offset) : SIGNS);

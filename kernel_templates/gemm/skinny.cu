@@ -44,8 +44,7 @@ struct Share {
 
     DEV void multiply(Sums<ROWS> &sums, const Rows &rows, int start)
     {
-#pragma unroll 1
-        for (int first = start; first < CHUNKS; first += SPLIT * DEPTH) {
+        ROLLED_FOR (int first = start; first < CHUNKS; first += SPLIT * DEPTH) {
             UNROLLED_FOR (int i = 0; i < DEPTH; i++) {
                 if (!exists(first, i))
                     break;

@@ -7,8 +7,8 @@ static const struct tile {
     double from, to;
     uint32_t rows, step, warps;
 } tiles[] = {
-    {0, 16, 16, 8, 4},    {0, 16, 32, 8, 8},    {8, 32, 48, 8, 4},    {8, 32, 48, 16, 8},
-    {32, 1e9, 64, 16, 8}, {32, 1e9, 96, 16, 4}, {32, 1e9, 96, 32, 8}, {64, 1e9, 128, 32, 4},
+    {0, 16, 16, 8, 4},    {0, 16, 32, 8, 8},    {8, 32, 48, 8, 4},
+    {16, 1e9, 64, 16, 4}, {32, 1e9, 96, 32, 8}, {64, 1e9, 128, 32, 4},
 };
 
 static const char *declines(const mj_problem *problem)
@@ -36,8 +36,12 @@ static bool has_room(const mj_problem *problem, const mj_config *c, uint32_t row
 
 static uint32_t usual_rows(const mj_problem *problem, mj_load load, const mj_config *c)
 {
-    uint32_t rows = load.rows_per_expert <= 8 ? 16 : load.rows_per_expert <= 16 ? 32 : 64;
-    while (rows > 16 && !has_room(problem, c, rows, 1))
+    uint32_t rows = load.rows_per_expert <= 8         ? 16
+                    : load.rows_per_expert <= 16      ? 32
+                    : load.rows_per_expert <= 32      ? 48
+                    : mj_can_scale_fragments(problem) ? 96
+                                                      : 64;
+    while (rows > 16 && !has_room(problem, c, rows, rows > 64 ? 2 : 1))
         rows -= 16;
     return rows;
 }
@@ -59,7 +63,7 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
     MJ_TRY(mj_check_knob("warps", c->warps, 2, 8));
     mj_choose(&c->rows, usual_rows(problem, load, c));
     MJ_TRY(mj_check_knob("rows", c->rows, 8, 128));
-    mj_choose(&c->step, c->rows <= 32 ? 8 : mj_alignment_of(c->rows, 16));
+    mj_choose(&c->step, mj_alignment_of(c->rows, c->rows <= 48 ? 8 : 16));
     MJ_TRY(mj_check_knob("step", c->step, 8, c->rows));
     MJ_TRY(mj_check_knob("rows", c->rows, c->step, 128));
     mj_choose(&c->blocks, usual_blocks(problem, c));

@@ -110,12 +110,6 @@ moejit_status mj_context_enter(const moejit_context *context)
     return mj_device_enter(&context->device);
 }
 
-moejit_status mj_context_kernel(moejit_context *context, const mj_spec *spec, mj_kernel **kernel)
-{
-    MJ_TRY(mj_jit_get(&context->jit, &(mj_request){spec, kernel}, 1));
-    return mj_jit_load(&context->jit, *kernel);
-}
-
 moejit_status mj_context_borrow(const moejit_context *context, uint64_t bytes, void **memory)
 {
     if (!context->alloc || !bytes)

@@ -12,6 +12,7 @@ struct moejit_context {
     mj_reporter reporter;
     mj_device device;
     mj_jit jit;
+    mj_kernel *packer; /* kept, since a model packs thousands of experts */
     uint32_t disabled_families;
     moejit_alloc_fn alloc;
     moejit_release_fn release;
@@ -24,9 +25,6 @@ extern const mj_spec mj_pack_spec;
 
 /* Fails unless the context has a device, on which this thread then has a CUDA context. */
 moejit_status mj_context_enter(const moejit_context *context);
-
-/* Gets and loads one kernel. The caller holds the lock. */
-moejit_status mj_context_kernel(moejit_context *context, const mj_spec *spec, mj_kernel **kernel);
 
 /* Scratch on the device, from the host's allocator if it gave one. Zero bytes give NULL. */
 moejit_status mj_context_borrow(const moejit_context *context, uint64_t bytes, void **memory);

@@ -29,7 +29,13 @@ static moejit_status order_columns(const mj_device *device, const mj_packing *pa
 static moejit_status pack_kernel(moejit_context *context, mj_kernel **kernel)
 {
     pthread_mutex_lock(&context->lock);
-    const moejit_status status = mj_context_kernel(context, &mj_pack_spec, kernel);
+    moejit_status status =
+        context->packer
+            ? MOEJIT_OK
+            : mj_jit_get(&context->jit, &(mj_request){&mj_pack_spec, &context->packer}, 1);
+    if (status == MOEJIT_OK)
+        status = mj_jit_load(&context->jit, context->packer);
+    *kernel = context->packer;
     pthread_mutex_unlock(&context->lock);
     return status;
 }
