@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import random
 import shutil
 import struct
@@ -178,6 +179,21 @@ class Folders(CheckpointTest):
         )
         self.assertIn("gate+up: mxfp4, 80 x 224", output)
         self.assertEqual(output.count("against the reference"), 2)
+
+    @unittest.skipIf(os.environ.get("SANITIZE", "none") != "none", "sanitizers hold on to memory")
+    def test_loading_holds_a_few_experts_and_not_the_model(self):
+        one = ("BF16", [512, 512], b"\x80\x3c" * 512 * 512)
+        names = [
+            f"{EXPERTS}.{e}.{p}_proj.weight" for e in range(64) for p in ("gate", "up", "down")
+        ]
+        self.write(dict.fromkeys(names, one), 512, 512, num_experts=64, num_experts_per_tok=64)
+        # A small parent, since a child's peak starts at the size of the process that forked it.
+        peak = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+        peak += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+        run = [BUILD / "tools/moejit", "run", self.folder, "--device", "cpu", "--tokens", "1"]
+        kib = int(subprocess.check_output([sys.executable, "-c", peak, *run]).split()[-1])
+        print(f"peak memory: {kib} KiB for a checkpoint of 98304 KiB")
+        self.assertLess(kib, 24 << 10)
 
     def test_what_is_unknown_is_refused_by_name(self):
         usual = compressed(num_bits=4, group_size=32)

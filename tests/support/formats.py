@@ -20,7 +20,7 @@ def read_safetensors(path):
 
 
 def write_safetensors(path, tensors):
-    header, body = {}, b""
+    header, body = {}, bytearray()
     for name, (dtype, shape, data) in tensors.items():
         offsets = [len(body), len(body) + len(data)]
         header[name] = {"dtype": dtype, "shape": shape, "data_offsets": offsets}
