@@ -87,10 +87,10 @@ DEV int warp_id()
 }
 
 // The sum of `value` over this lane and those below it.
-DEV int warp_prefix_sum(int value)
+template <class T> DEV T warp_prefix_sum(T value)
 {
     UNROLLED_FOR (int distance = 1; distance < 32; distance *= 2) {
-        const int below = __shfl_up_sync(ALL_LANES, value, distance);
+        const T below = __shfl_up_sync(ALL_LANES, value, distance);
         value += lane_id() >= distance ? below : 0;
     }
     return value;

@@ -39,6 +39,7 @@ sources = files(
   'ops/inspect.c',
   'ops/pack.c',
   'ops/plan.c',
+  'ops/routing.c',
   'ops/sort.c',
   'ops/trial.c',
   'ops/tune.c',

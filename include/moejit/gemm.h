@@ -20,21 +20,32 @@ typedef enum moejit_grouping {
     /* Your own list: expert e has `counts[e]` entries of `routes`, from `offsets[e]` on.
      * Routes that no expert has are left unwritten. */
     MOEJIT_GROUPING_LISTS = 2,
+    /* As OFFSETS, but `counts[experts]` holds each expert's number of rows. */
+    MOEJIT_GROUPING_SIZES = 3,
+    /* Every expert has `tokens` rows, one expert after another. One expert is a dense GEMM. */
+    MOEJIT_GROUPING_BATCHED = 4,
+    /* As BATCHED, but only the first `counts[e]` rows are real. The rest are neither read nor
+     * written. */
+    MOEJIT_GROUPING_CAPACITY = 5,
+    /* vLLM's list: `routes` in blocks of `block_rows`, each padded at its end with values that are
+     * no routes. `block_experts` names each block's expert, and an invalid one gives zeros.
+     * `counts[0]` is how many entries of `routes` are in use. */
+    MOEJIT_GROUPING_BLOCKS = 6,
 } moejit_grouping;
 
-/* Which row of a matrix belongs to a route. MOEJIT_GROUPING_OFFSETS has positions only. */
+/* Which row of a matrix belongs to a route. Groupings without routes have positions only. */
 typedef enum moejit_rows {
     MOEJIT_ROWS_DEFAULT = 0,  /* by token for the input, by route for the output */
     MOEJIT_ROWS_TOKEN = 1,    /* route / top_k; input only */
     MOEJIT_ROWS_ROUTE = 2,    /* token * top_k + slot */
-    MOEJIT_ROWS_POSITION = 3, /* the route's place in the sorted list */
+    MOEJIT_ROWS_POSITION = 3, /* the route's place in the list; not for BLOCKS */
 } moejit_rows;
 
 typedef struct moejit_gemm_desc {
     uint32_t struct_size;
     uint32_t experts;
     moejit_matrix weights;
-    uint32_t top_k;          /* default 1; a run has tokens * top_k rows */
+    uint32_t top_k;          /* default 1; a run has tokens * top_k rows, unless it is batched */
     uint32_t max_tokens;     /* bounds runs and what a warm call covers; default: no bound */
     uint32_t input_type;     /* bf16 (the default), f16 or f32 */
     uint32_t output_type;    /* bf16, f16 or f32; default: the input's */
@@ -53,6 +64,8 @@ typedef struct moejit_gemm_desc {
     const uint32_t *buckets;
     /* Skips tuning: a family with any of its knobs, such as "generic" or "hopper,rows=64". */
     const char *config;
+    uint32_t block_rows; /* BLOCKS only: up to 256, and the most rows that one tile can have */
+    uint32_t reserved;
 } moejit_gemm_desc;
 
 /* All pointers are device memory that must outlive the work. */
@@ -71,7 +84,9 @@ typedef struct moejit_gemm_args {
     const float *router_weights; /* [tokens * top_k], by route */
     const void *sorted;
     const void *offsets, *counts;
-    const int32_t *routes;    /* [tokens * top_k] */
+    const int32_t *routes;        /* LISTS: [tokens * top_k]; BLOCKS: [route_slots] */
+    const int32_t *block_experts; /* [route_slots / block_rows], rounded up */
+    uint64_t route_slots;
     uint64_t min_rows;        /* experts with fewer rows are skipped, their output left as it is */
     void *workspace;          /* aligned to 16 bytes; may hold garbage */
     uint64_t workspace_bytes; /* at least moejit_plan_workspace_bytes() */

@@ -73,9 +73,11 @@ DEV void produce_tile(Ring &ring, const Params &p, const Tile &tile)
 
 DEV void produce(Ring ring, const Params &p)
 {
-    const Scheduler<ROWS, ROW_STEP, TILE_STRIPS> scheduler(p);
+    const Scheduler<ROWS, ROW_STEP, TILE_STRIPS> scheduler{p};
     for (u32 index = blockIdx.x;; index += gridDim.x) {
         const Tile tile = scheduler.tile(index);
+        if (tile.is_padding())
+            continue;
         if (tile.rows == 0)
             break;
         if (tile.unrouted())

@@ -15,4 +15,6 @@ typedef struct mj_gemm_params {
     int32_t min_rows;
     int32_t
         tile_step; /* generic computes every so-manyth tile: above 1 only as the tuner's check */
+    int32_t slots; /* of a block-padded list of routes */
+    const int32_t *block_experts;
 } mj_gemm_params;

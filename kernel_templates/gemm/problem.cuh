@@ -11,7 +11,7 @@
 
 using Params = mj_gemm_params;
 
-enum class Grouping { sorted, offsets, lists };
+enum class Grouping { sorted, offsets, lists, sizes, batched, capacity, blocks };
 enum class RowOrder { token, route, position };
 
 constexpr int EXPERTS = MJ_EXPERTS, TOP_K = MJ_TOP_K, N = MJ_N, K = MJ_K;

@@ -2,6 +2,8 @@
 
 #include "kernels/sorted.h"
 
+enum { MAX_BLOCK_ROWS = 256 };
+
 static moejit_status resolve_routing(uint32_t experts, uint32_t *top_k)
 {
     *top_k = (uint32_t)mj_or(*top_k, 1);
@@ -34,33 +36,72 @@ static moejit_status resolve_alignment(uint32_t *alignment, uint32_t type, uint6
     return MOEJIT_OK;
 }
 
-static moejit_status resolve_grouping(moejit_gemm_desc *d)
-{
-    if (d->grouping > MOEJIT_GROUPING_LISTS)
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "grouping %u is not a moejit_grouping", d->grouping);
-    d->index_type = (uint32_t)mj_or(d->index_type, MOEJIT_TYPE_I32);
-    if (d->index_type != MOEJIT_TYPE_I32 &&
-        (d->index_type != MOEJIT_TYPE_I64 || d->grouping == MOEJIT_GROUPING_SORTED))
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
-                       "index_type is %s; it must be i32, or i64 with your own offsets",
-                       moejit_type_name(d->index_type));
+const mj_grouping mj_groupings[MJ_GROUPINGS] = {
+    [MOEJIT_GROUPING_SORTED] = {"sorted", .has_routes = true},
+    [MOEJIT_GROUPING_OFFSETS] = {"offsets", .reads_offsets = true},
+    [MOEJIT_GROUPING_LISTS] = {"lists", .has_routes = true, .reads_offsets = true,
+                               .reads_counts = true},
+    [MOEJIT_GROUPING_SIZES] = {"sizes", .reads_counts = true},
+    [MOEJIT_GROUPING_BATCHED] = {"batched", .is_batched = true},
+    [MOEJIT_GROUPING_CAPACITY] = {"capacity", .is_batched = true, .reads_counts = true},
+    [MOEJIT_GROUPING_BLOCKS] = {"blocks", .has_routes = true, .reads_counts = true},
+};
 
-    const bool in_place = d->grouping == MOEJIT_GROUPING_OFFSETS;
+static moejit_status resolve_row_orders(moejit_gemm_desc *d, const mj_grouping *g)
+{
     d->input_rows =
-        (uint32_t)mj_or(d->input_rows, in_place ? MOEJIT_ROWS_POSITION : MOEJIT_ROWS_TOKEN);
+        (uint32_t)mj_or(d->input_rows, g->has_routes ? MOEJIT_ROWS_TOKEN : MOEJIT_ROWS_POSITION);
     d->output_rows =
-        (uint32_t)mj_or(d->output_rows, in_place ? MOEJIT_ROWS_POSITION : MOEJIT_ROWS_ROUTE);
+        (uint32_t)mj_or(d->output_rows, g->has_routes ? MOEJIT_ROWS_ROUTE : MOEJIT_ROWS_POSITION);
     if (d->input_rows > MOEJIT_ROWS_POSITION || d->output_rows > MOEJIT_ROWS_POSITION ||
         d->output_rows == MOEJIT_ROWS_TOKEN)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED,
                        "input_rows is %u and output_rows is %u; each must be a moejit_rows, and "
                        "output can't be by token",
                        d->input_rows, d->output_rows);
-    if (in_place &&
-        (d->input_rows != MOEJIT_ROWS_POSITION || d->output_rows != MOEJIT_ROWS_POSITION))
-        return mj_fail(MOEJIT_ERR_INVALID,
-                       "offsets have no routes, so input_rows and output_rows must be by position");
+    const int by_position =
+        (d->input_rows == MOEJIT_ROWS_POSITION) + (d->output_rows == MOEJIT_ROWS_POSITION);
+    if (!g->has_routes && by_position < 2)
+        return mj_fail(
+            MOEJIT_ERR_INVALID,
+            "the grouping \"%s\" has no routes, so input_rows and output_rows must be by position",
+            g->name);
+    if (d->grouping == MOEJIT_GROUPING_BLOCKS && by_position)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "the positions of blocks include padding, so "
+                                               "input_rows and output_rows can't be by position");
     return MOEJIT_OK;
+}
+
+static moejit_status resolve_grouping(moejit_gemm_desc *d)
+{
+    if (d->grouping >= MJ_GROUPINGS)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "grouping %u is not a moejit_grouping", d->grouping);
+    const mj_grouping *g = &mj_groupings[d->grouping];
+    const bool blocks = d->grouping == MOEJIT_GROUPING_BLOCKS,
+               may_be_wide = (g->reads_offsets || g->reads_counts) && !blocks;
+    d->index_type = (uint32_t)mj_or(d->index_type, MOEJIT_TYPE_I32);
+    if (d->index_type != MOEJIT_TYPE_I32 && (d->index_type != MOEJIT_TYPE_I64 || !may_be_wide))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "index_type is %s; the grouping \"%s\" takes i32%s",
+                       moejit_type_name(d->index_type), g->name, may_be_wide ? " or i64" : "");
+    if (blocks != (d->block_rows != 0) || d->block_rows > MAX_BLOCK_ROWS || d->reserved)
+        return mj_fail(MOEJIT_ERR_INVALID,
+                       "block_rows is %u and reserved is %u; both must be 0, except that blocks "
+                       "have 1 to %d rows",
+                       d->block_rows, d->reserved, MAX_BLOCK_ROWS);
+    if (g->is_batched && d->top_k != 1 && d->top_k != d->experts)
+        return mj_fail(MOEJIT_ERR_INVALID,
+                       "top_k is %u, but the grouping \"%s\" gives every expert `tokens` rows",
+                       d->top_k, g->name);
+    /* That is as many rows as if every token chose every expert, so nothing else needs to know. */
+    d->top_k = g->is_batched ? d->experts : d->top_k;
+    return resolve_row_orders(d, g);
+}
+
+uint64_t mj_most_positions(const moejit_gemm_desc *d, uint64_t rows)
+{
+    /* One more group than experts, for routes that belong to none. */
+    return d->block_rows ? mj_most_tiles(rows, d->experts + 1ul, d->block_rows) * d->block_rows
+                         : rows;
 }
 
 moejit_status mj_gemm_shape_init(mj_gemm_shape *shape, const moejit_gemm_desc *desc)
@@ -157,12 +198,24 @@ static moejit_status bind_weights(const mj_gemm_shape *shape, const moejit_gemm_
 static moejit_status bind_grouping(const moejit_gemm_desc *d, const moejit_gemm_args *a,
                                    mj_gemm_params *p)
 {
+    const mj_grouping *g = &mj_groupings[d->grouping];
     const bool sorted = d->grouping == MOEJIT_GROUPING_SORTED,
-               lists = d->grouping == MOEJIT_GROUPING_LISTS;
+               blocks = d->grouping == MOEJIT_GROUPING_BLOCKS;
     MJ_TRY(check_optional(a->sorted, sorted, "sorted", 16));
-    MJ_TRY(check_optional(a->offsets, !sorted, "offsets", mj_type_bytes(d->index_type)));
-    MJ_TRY(check_optional(a->counts, lists, "counts", mj_type_bytes(d->index_type)));
-    MJ_TRY(check_optional(a->routes, lists, "routes", 4));
+    MJ_TRY(check_optional(a->offsets, g->reads_offsets, "offsets", mj_type_bytes(d->index_type)));
+    MJ_TRY(check_optional(a->counts, g->reads_counts, "counts", mj_type_bytes(d->index_type)));
+    MJ_TRY(check_optional(a->routes, g->has_routes && !sorted, "routes", 4));
+    MJ_TRY(check_optional(a->block_experts, blocks, "block_experts", 4));
+    if (blocks != (a->route_slots != 0))
+        return mj_fail(
+            MOEJIT_ERR_INVALID,
+            "route_slots is %zu; it is the length of a block-padded `routes`, and else 0",
+            (size_t)a->route_slots);
+    if (blocks && a->min_rows)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                       "min_rows is set, but blocks don't say how many rows an expert has");
+    p->block_experts = a->block_experts;
+    p->slots = (int32_t)mj_min(a->route_slots, mj_most_positions(d, (uint64_t)p->rows));
     if (sorted) {
         const mj_sorted_layout layout = mj_sorted_layout_of(d->experts, (uint64_t)p->rows);
         p->offsets = a->sorted;

@@ -11,7 +11,6 @@ enum { PREPARE_THREADS = 256 };
 /* In rows per expert: skinny is the default up to the first, and is tried up to the second. */
 static const double skinny_default = 4, skinny_tried = 16, tiled_tried = 4;
 
-static const char *const grouping_names[] = {"sorted", "offsets", "lists"};
 static const char *const row_names[] = {"default", "token", "route", "position"};
 static const char *const zero_names[] = {"none", "integer", "fraction", "offset"};
 
@@ -31,7 +30,8 @@ uint64_t mj_gemm_workspace_bytes(const mj_gemm_shape *shape, uint32_t tokens)
 {
     return needs_prepare(shape)
                ? prepared_stride(shape) *
-                     mj_min((uint64_t)tokens * shape->desc.top_k, MOEJIT_MAX_ROUTES)
+                     mj_most_positions(&shape->desc, mj_min((uint64_t)tokens * shape->desc.top_k,
+                                                            MOEJIT_MAX_ROUTES))
                : 0;
 }
 
@@ -42,7 +42,8 @@ static void define_problem(const mj_gemm_shape *shape, uint32_t input_rows, mj_s
     mj_define(spec, "TOP_K", input_rows == MOEJIT_ROWS_TOKEN ? d->top_k : 1);
     mj_define(spec, "N", d->weights.n);
     mj_define(spec, "K", d->weights.k);
-    mj_define_text(spec, "GROUPING", grouping_names[d->grouping]);
+    mj_define_text(spec, "GROUPING", mj_groupings[d->grouping].name);
+    mj_define(spec, "BLOCK_ROWS", d->block_rows);
     mj_define_text(spec, "INDEX", moejit_type_name(d->index_type));
     mj_define_text(spec, "INPUT", moejit_type_name(d->input_type));
     mj_define_text(spec, "INPUT_ROWS", row_names[input_rows]);
@@ -99,7 +100,12 @@ static mj_load load_of(const mj_problem *problem, uint32_t tokens)
 {
     const moejit_gemm_desc *d = &problem->shape.desc;
     const uint64_t rows = (uint64_t)tokens * d->top_k;
-    return (mj_load){(double)rows / d->experts, (uint32_t)mj_min(rows, d->experts)};
+    mj_load load = {(double)rows / d->experts, (uint32_t)mj_min(rows, d->experts)};
+    if (d->block_rows && load.rows_per_expert > d->block_rows) { /* each block stands alone */
+        load.rows_per_expert = d->block_rows;
+        load.active_experts = (uint32_t)(rows / d->block_rows);
+    }
+    return load;
 }
 
 static const char *declines(const mj_problem *problem, const mj_family *family)
@@ -177,8 +183,10 @@ void mj_gemm_propose(const mj_problem *problem, uint32_t tokens, mj_proposals *p
 {
     const mj_load load = load_of(problem, tokens);
     const mj_family *tiled = declines(problem, &mj_hopper) ? &mj_ampere : &mj_hopper;
+    /* Skinny reads row-major weights 4 bytes at a time, where the others copy whole lines. */
+    const bool packed = problem->shape.desc.weights.layout != MOEJIT_LAYOUT_ROW_MAJOR;
     proposals->count = 0;
-    if (load.rows_per_expert <= skinny_default)
+    if (load.rows_per_expert <= skinny_default && packed)
         add_family(problem, load, &mj_skinny, proposals);
     if (load.rows_per_expert >= tiled_tried || !proposals->count)
         add_family(problem, load, tiled, proposals);
@@ -190,6 +198,10 @@ void mj_gemm_propose(const mj_problem *problem, uint32_t tokens, mj_proposals *p
 
 uint64_t mj_gemm_tiles(const mj_gemm_shape *shape, const mj_step *step, uint64_t rows)
 {
+    const uint32_t block_rows = shape->desc.block_rows;
+    if (block_rows)
+        return mj_most_positions(&shape->desc, rows) / block_rows *
+               mj_ceil_div(block_rows, step->grid.tile_rows) * step->grid.columns;
     const uint64_t groups = shape->desc.experts + (shape->desc.grouping == MOEJIT_GROUPING_SORTED);
     return mj_most_tiles(rows, groups, step->grid.tile_rows) * step->grid.columns;
 }
@@ -218,11 +230,11 @@ void mj_gemm_identity(const mj_problem *problem, char *text, size_t size)
 {
     const moejit_gemm_desc *d = &problem->shape.desc;
     snprintf(text, size,
-             "gemm format=%s layout=%u experts=%u top_k=%u n=%u k=%u grouping=%s index=%s "
+             "gemm format=%s layout=%u experts=%u top_k=%u n=%u k=%u grouping=%s,%u index=%s "
              "input=%s,%s,%u output=%s,%s,%u "
              "weight_alignment=%u bias=%s router_weights=%u disabled=%u",
              mj_format_name(&d->weights.format).text, d->weights.layout, d->experts, d->top_k,
-             d->weights.n, d->weights.k, grouping_names[d->grouping],
+             d->weights.n, d->weights.k, mj_groupings[d->grouping].name, d->block_rows,
              moejit_type_name(d->index_type), moejit_type_name(d->input_type),
              row_names[d->input_rows], d->input_alignment, moejit_type_name(d->output_type),
              row_names[d->output_rows], d->output_alignment, d->weight_alignment,

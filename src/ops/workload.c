@@ -2,28 +2,11 @@
 
 #include "formats/random.h"
 #include "kernels/gemm.h"
-#include "kernels/sorted.h"
-
-#include <moejit/reference.h>
+#include "ops/routing.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum { NUMBERS_PERIOD = 65521 }; /* a prime, so that no two nearby rows are equal */
-
-void mj_random_routing(int32_t *ids, uint32_t tokens, uint32_t experts, uint32_t top_k)
-{
-    uint64_t state = 1;
-    for (int32_t *chosen = ids; chosen < ids + (size_t)tokens * top_k; chosen += top_k) {
-        for (uint32_t slot = 0; slot < top_k;) {
-            chosen[slot] = (int32_t)(mj_random(&state) % experts);
-            uint32_t same = 0;
-            while (chosen[same] != chosen[slot])
-                same++;
-            slot += same == slot || slot >= experts;
-        }
-    }
-}
 
 static void choose_rotation(mj_workload *w, mj_rotation rotation)
 {
@@ -73,8 +56,7 @@ static uint64_t lay_out(mj_workload *w, char *base)
     };
     a->expert_stride = row_major ? n * a->weight_row_stride : w->shape->layout.expert_bytes;
     w->output_bytes = w->rows * a->output_stride;
-    /* A sorted list, then offsets and counts as wide as they may be. */
-    w->routing_bytes = mj_sorted_layout_of(d->experts, w->rows).bytes + 16ul * d->experts;
+    w->routing_bytes = mj_routing_layout_of(d, w->tokens).bytes;
 
     a->weights = carve(base, &used, (uint64_t)w->copies * d->experts * a->expert_stride);
     a->input = carve(base, &used, input_bytes(w));
@@ -151,43 +133,18 @@ static moejit_status fill_weights(mj_workload *w, mj_stream stream)
                      stream);
 }
 
-/* Writes the routing of one round in every grouping's form. `ids` is scratch. */
-static moejit_status write_routing(const mj_workload *w, uint64_t round, int32_t *ids,
-                                   char *routing)
-{
-    const moejit_gemm_desc *d = &w->shape->desc;
-    for (uint64_t i = 0; i < w->rows; i++)
-        ids[i] = (int32_t)(((uint64_t)w->ids[i] + round * d->top_k) % d->experts);
-    const moejit_sort_desc sort = {
-        .struct_size = sizeof sort, .experts = d->experts, .top_k = d->top_k};
-    const moejit_sort_args args = {.struct_size = sizeof args,
-                                   .tokens = w->tokens,
-                                   .ids = ids,
-                                   .sorted = routing,
-                                   .sorted_bytes = w->routing_bytes};
-    MJ_TRY(moejit_reference_sort(&sort, &args));
-
-    const int32_t *starts = args.sorted;
-    const size_t size = mj_type_bytes(d->index_type);
-    char *offsets = routing + w->routing_bytes - 16ul * d->experts,
-         *counts = offsets + 8ul * d->experts;
-    for (size_t e = 0; e < d->experts; e++) {
-        const int64_t offset = starts[e + (d->grouping == MOEJIT_GROUPING_OFFSETS)],
-                      count = starts[e + 1] - starts[e];
-        memcpy(offsets + e * size, &offset, size);
-        memcpy(counts + e * size, &count, size);
-    }
-    return MOEJIT_OK;
-}
-
 static moejit_status fill_routings(const mj_workload *w, mj_stream stream)
 {
+    const moejit_gemm_desc *d = &w->shape->desc;
     const uint64_t rounds = mj_ceil_div(w->launches, w->copies);
     char *routings = calloc(rounds, w->routing_bytes);
     int32_t *ids = malloc(w->rows * sizeof *ids);
     moejit_status status = routings && ids ? MOEJIT_OK : mj_no_memory();
-    for (uint64_t round = 0; round < rounds && status == MOEJIT_OK; round++)
-        status = write_routing(w, round, ids, routings + round * w->routing_bytes);
+    for (uint64_t round = 0; round < rounds && status == MOEJIT_OK; round++) {
+        for (uint64_t i = 0; i < w->rows; i++)
+            ids[i] = (int32_t)(((uint64_t)w->ids[i] + round * d->top_k) % d->experts);
+        status = mj_routing_write(d, w->tokens, ids, routings + round * w->routing_bytes);
+    }
     if (status == MOEJIT_OK)
         status = mj_copy_now(&w->context->device, w->routings, routings, rounds * w->routing_bytes,
                              stream);
@@ -236,13 +193,6 @@ moejit_gemm_args mj_workload_args(const mj_workload *w, size_t launch, mj_stream
     args.stream = stream;
     args.weights =
         (const char *)args.weights + launch % w->copies * d->experts * args.expert_stride;
-    if (d->grouping == MOEJIT_GROUPING_SORTED)
-        args.sorted = routing;
-    else
-        args.offsets = routing + w->routing_bytes - 16ul * d->experts;
-    if (d->grouping == MOEJIT_GROUPING_LISTS) {
-        args.counts = routing + w->routing_bytes - 8ul * d->experts;
-        args.routes = (const int32_t *)routing + d->experts + 1;
-    }
+    mj_routing_bind(d, routing, &args);
     return args;
 }

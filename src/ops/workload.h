@@ -36,6 +36,3 @@ moejit_status mj_workload_create(mj_workload *workload, const moejit_context *co
 void mj_workload_destroy(mj_workload *workload);
 
 moejit_gemm_args mj_workload_args(const mj_workload *workload, size_t launch, mj_stream stream);
-
-/* [tokens, top_k] ids: splitmix64 from state 1, modulo experts, with a token's repeats redrawn. */
-void mj_random_routing(int32_t *ids, uint32_t tokens, uint32_t experts, uint32_t top_k);

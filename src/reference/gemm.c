@@ -26,16 +26,19 @@ static size_t read_index(const gemm *g, const void *array, size_t i)
     return value < 0 ? 0 : value > g->p.rows ? (size_t)g->p.rows : (size_t)value;
 }
 
-static range rows_of(const gemm *g, size_t expert)
+/* `before` is the range of the expert before. */
+static range rows_of(const gemm *g, size_t expert, range before)
 {
-    const size_t offset = read_index(g, g->p.offsets, expert);
-    switch (g->shape.desc.grouping) {
+    const moejit_gemm_desc *d = &g->shape.desc;
+    const size_t rows = (size_t)g->p.rows, capacity = rows / d->experts;
+    const size_t offset = g->p.offsets ? read_index(g, g->p.offsets, expert) : 0;
+    const size_t count = g->p.counts ? read_index(g, g->p.counts, expert) : capacity;
+    switch (d->grouping) {
     case MOEJIT_GROUPING_SORTED: return (range){offset, read_index(g, g->p.offsets, expert + 1)};
-    case MOEJIT_GROUPING_OFFSETS:
-        return (range){expert ? read_index(g, g->p.offsets, expert - 1) : 0, offset};
-    default:
-        return (range){offset,
-                       mj_min(offset + read_index(g, g->p.counts, expert), (size_t)g->p.rows)};
+    case MOEJIT_GROUPING_OFFSETS: return (range){before.end, offset};
+    case MOEJIT_GROUPING_LISTS: return (range){offset, mj_min(offset + count, rows)};
+    case MOEJIT_GROUPING_SIZES: return (range){before.end, mj_min(before.end + count, rows)};
+    default: return (range){expert * capacity, expert * capacity + mj_min(count, capacity)};
     }
 }
 
@@ -108,39 +111,64 @@ static void multiply_batch(const gemm *g, size_t expert, range batch)
     }
 }
 
-static void clear_unrouted(const gemm *g)
+static void clear_rows(const gemm *g, range rows)
 {
     size_t route;
-    for (size_t position = read_index(g, g->p.offsets, g->shape.desc.experts);
-         position < (size_t)g->p.rows; position++)
+    for (size_t position = rows.first; position < rows.end; position++)
         for (size_t feature = 0; route_at(g, position, &route) && feature < g->shape.layout.n;
              feature++)
             store(g, position, route, feature, 0);
 }
 
+static moejit_status multiply_rows(const gemm *g, size_t expert, range rows)
+{
+    const moejit_matrix *matrix = &g->shape.desc.weights;
+    if (rows.end <= rows.first || rows.end - rows.first < (size_t)g->p.min_rows)
+        return MOEJIT_OK;
+    if (matrix->layout != MOEJIT_LAYOUT_ROW_MAJOR)
+        MJ_TRY(moejit_unpack(matrix, g->p.weights + expert * g->p.expert_stride, g->p.expert_stride,
+                             &g->plain));
+    for (size_t first = rows.first; first < rows.end; first += BATCH)
+        multiply_batch(g, expert, (range){first, mj_min(first + BATCH, rows.end)});
+    return MOEJIT_OK;
+}
+
+static moejit_status multiply_blocks(const gemm *g)
+{
+    const moejit_gemm_desc *d = &g->shape.desc;
+    const int32_t stated = *(const int32_t *)g->p.counts;
+    const size_t used = stated < 0 ? 0 : mj_min((size_t)stated, (size_t)g->p.slots);
+    for (size_t block = 0; block * d->block_rows < used; block++) {
+        const range rows = {block * d->block_rows, mj_min((block + 1) * d->block_rows, used)};
+        const uint32_t expert = (uint32_t)g->p.block_experts[block];
+        if (expert < d->experts)
+            MJ_TRY(multiply_rows(g, expert, rows));
+        else
+            clear_rows(g, rows);
+    }
+    return MOEJIT_OK;
+}
+
 static moejit_status multiply_experts(gemm *g)
 {
     const moejit_gemm_desc *d = &g->shape.desc;
-    const bool packed = d->weights.layout != MOEJIT_LAYOUT_ROW_MAJOR;
     g->weights = calloc(d->weights.k, sizeof(double));
-    g->inputs = calloc(d->weights.k * mj_min(BATCH, (size_t)g->p.rows), sizeof(double));
+    g->inputs = calloc(d->weights.k * mj_min(BATCH, mj_most_positions(d, (size_t)g->p.rows)),
+                       sizeof(double));
     if (!g->weights || !g->inputs)
         return mj_no_memory();
-    if (packed)
+    if (d->weights.layout != MOEJIT_LAYOUT_ROW_MAJOR)
         MJ_TRY(mj_plain_alloc(&g->shape.layout, &g->plain));
+    if (d->grouping == MOEJIT_GROUPING_BLOCKS)
+        return multiply_blocks(g);
 
+    range rows = {0, 0};
     for (size_t expert = 0; expert < d->experts; expert++) {
-        const range rows = rows_of(g, expert);
-        if (rows.end <= rows.first || rows.end - rows.first < (size_t)g->p.min_rows)
-            continue;
-        if (packed)
-            MJ_TRY(moejit_unpack(&d->weights, g->p.weights + expert * g->p.expert_stride,
-                                 g->p.expert_stride, &g->plain));
-        for (size_t first = rows.first; first < rows.end; first += BATCH)
-            multiply_batch(g, expert, (range){first, mj_min(first + BATCH, rows.end)});
+        rows = rows_of(g, expert, rows);
+        MJ_TRY(multiply_rows(g, expert, rows));
     }
     if (d->grouping == MOEJIT_GROUPING_SORTED)
-        clear_unrouted(g);
+        clear_rows(g, (range){rows.end, (size_t)g->p.rows});
     return MOEJIT_OK;
 }
 

@@ -151,6 +151,13 @@ class WarmAndRun(CommandTest):
             "output is wrong", self.moejit("bench", *shape, env=untuned | RECORDING, status=1)
         )
 
+    def test_bench_tunes_and_checks_every_grouping(self):
+        shape = ["--experts", 3, "--n", 32, "--k", 128, "--tokens", 2]
+        for grouping in ("offsets", "lists", "sizes", "batched", "capacity", "blocks"):
+            rows = ["--block-rows", 4] if grouping == "blocks" else []
+            self.moejit("bench", *shape, "--grouping", grouping, *rows, env=FAKE)
+        self.assertEqual(len(list(self.cache.rglob("*.txt"))), 6)
+
     def test_the_readme_shows_the_example_which_runs(self):
         source = (ROOT / "tools/examples/host.c").read_text()
         shown = re.search(r"```c\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]

@@ -19,6 +19,7 @@ struct FakeIndex {
 
 #define __syncthreads fake_sync_threads
 #define __popc __builtin_popcount
+#define __clz __builtin_clz
 #define __fmaf_rn __builtin_fmaf
 #define __fdividef(a, b) ((a) / (b))
 #define memcpy __builtin_memcpy

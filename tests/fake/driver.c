@@ -65,6 +65,7 @@ __attribute__((constructor)) void fake_reset(void)
                            .multiprocessors = 2,
                            .name = "Fake driver (not a GPU)",
                            .execute = setting("FAKE_CUDA_EXECUTE", 1),
+                           .replay = setting("FAKE_CUDA_REPLAY", 1),
                            .free_bytes = 1ul << 30};
 }
 
@@ -89,12 +90,12 @@ static mj_result check_unsafe(mj_stream own)
     return spoiled ? CAPTURE_UNSUPPORTED : current ? 0 : NO_CONTEXT;
 }
 
-static void run_launch(const launch *l)
+static void run_launch(const launch *l, bool execute)
 {
     pthread_mutex_lock(&running);
-    if (fake.execute)
+    if (execute)
         fake_run_grid(l->kernel->code.run, l->params, l->blocks, l->threads, l->shared_bytes);
-    if (fake.execute && fake.after_kernel)
+    if (execute && fake.after_kernel)
         fake.after_kernel(l->kernel->name, l->params);
     clock_microseconds += fake.microseconds ? fake.microseconds(l->kernel->name) : 10;
     fake.launches++;
@@ -139,7 +140,7 @@ static mj_result cuLaunchKernel(mj_function function, unsigned blocks, unsigned 
 
     mj_cuda_graph graph = stream_of(stream)->capture;
     if (!graph) {
-        run_launch(&l);
+        run_launch(&l, fake.execute);
         return 0;
     }
     *graph->end = memcpy(malloc(sizeof l), &l, sizeof l);
@@ -206,7 +207,7 @@ static mj_result cuGraphDestroy(mj_cuda_graph graph)
 static mj_result cuGraphLaunch(mj_graph_exec exec, mj_stream stream)
 {
     for (const launch *l = ((mj_cuda_graph)exec)->first; l; l = l->next)
-        run_launch(l);
+        run_launch(l, fake.execute && fake.replay);
     return 0;
 }
 

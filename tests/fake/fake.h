@@ -1,7 +1,8 @@
 /* A fake CUDA driver and NVRTC, for tests. It records calls and invents times, and can run the real
  * templates on the CPU. It proves nothing about speed or memory ordering, and is never installed.
  *
- * Programs that don't link it can set FAKE_CUDA_SM, such as 80, and FAKE_CUDA_EXECUTE=0. */
+ * Programs that don't link it can set FAKE_CUDA_SM, such as 80, FAKE_CUDA_EXECUTE=0
+ * and FAKE_CUDA_REPLAY=0. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,8 +12,8 @@
 typedef struct fake_controls {
     int version, sm, multiprocessors;
     const char *name;
-    bool execute;
-    size_t free_bytes; /* a larger allocation fails */
+    bool execute, replay; /* whether kernels run at all, and also in graphs */
+    size_t free_bytes;    /* a larger allocation fails */
     double (*microseconds)(const char *kernel);
     void (*after_kernel)(const char *kernel, const void *params);
     /* What was called. */

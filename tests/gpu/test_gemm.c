@@ -6,6 +6,15 @@
 #define DOWN .input_rows = MOEJIT_ROWS_ROUTE, .router_weights = 1
 #define OFFSETS .grouping = MOEJIT_GROUPING_OFFSETS
 #define LISTS .grouping = MOEJIT_GROUPING_LISTS
+#define SIZES .grouping = MOEJIT_GROUPING_SIZES
+#define BATCHED .grouping = MOEJIT_GROUPING_BATCHED
+#define CAPACITY .grouping = MOEJIT_GROUPING_CAPACITY
+#define BLOCKS(rows) .grouping = MOEJIT_GROUPING_BLOCKS, .block_rows = (rows)
+
+static double nan_from_row_3(size_t row, size_t column)
+{
+    return row % 16 < 3 ? sin((double)(row + column * column)) : NAN;
+}
 
 // clang-format off
 static const gemm_case small_cases[] = {
@@ -32,6 +41,14 @@ static const gemm_case small_cases[] = {
      .options = {LISTS, .index_type = MOEJIT_TYPE_I64, .input_type = F32, .bias_type = F32}},
     {"a minimum of rows, lists", "int8-g32", 4, 1, 24, 32, 64, ROUTE_BY_SIZES, {2, 9, 3, 10}, {LISTS}, .min_rows = 4},
     {"a minimum of rows, sorted", "int4-g32", 4, 1, 26, 32, 64, ROUTE_BY_SIZES, {2, 9, 3, 10}, .min_rows = 4},
+    {"sizes of many experts", "int4-g32", 1100, 1, 30, 8, 32, ROUTE_INVALID, .options = {SIZES}},
+    {"sizes, bf16 in place", "bf16", 4, 1, 40, 32, 64, ROUTE_BY_SIZES, {13, 0, 20, 1}, {SIZES, .index_type = MOEJIT_TYPE_I64}, .row_major = true},
+    {"dense", "int4-g128", 1, 1, 21, 32, 128, .options = {BATCHED}},
+    {"batched, bf16 in place", "bf16", 3, 1, 11, 32, 64, .options = {BATCHED, .bias_type = F32}, .row_major = true},
+    {"capacity, with NaN in the idle rows", "int4-g32", 8, 1, 16, 32, 64, ROUTE_BY_SIZES, {1, 0, 3, 0, 0, 2, 1, 1}, {CAPACITY}, .input_at = nan_from_row_3},
+    {"capacity overrun", "bf16", 3, 1, 5, 32, 64, ROUTE_BY_SIZES, {9, 0, 2}, {CAPACITY}, .row_major = true},
+    {"blocks", "int4-g128", 4, 2, 20, 40, 128, ROUTE_INVALID, .options = {BLOCKS(16), DOWN}},
+    {"blocks taller than tiles, odd k", "bf16", 3, 2, 40, 32, 72, ROUTE_SKEWED, .padding = 2, .options = {BLOCKS(64), .input_alignment = 2, .output_alignment = 2}},
     {"act-order", "int4-g32-f16-zp-actorder", 3, 2, 10, 32, 160, ROUTE_INVALID},
 };
 
@@ -46,6 +63,9 @@ static const gemm_case large_cases[] = {
     {"more tiles than blocks", "int4-g128", 8, 2, 1500, 3000, 128, ROUTE_INVALID, .options = {DOWN}},
     {"bf16 prefill in place", "bf16", 6, 1, 3300, 264, 328, ROUTE_BY_SIZES, {162, 0, 2577, 446, 0, 83}, {OFFSETS}, .row_major = true},
     {"f16 prefill under bf16 scales", "int4-g32", 4, 2, 400, 264, 672, .options = {.input_type = F16}},
+    {"prefill by sizes", "int4-g128", 6, 1, 3300, 264, 320, ROUTE_BY_SIZES, {162, 0, 2577, 446, 0, 83}, {SIZES}},
+    {"prefill by capacity", "int4-g128", 4, 1, 300, 264, 320, ROUTE_BY_SIZES, {162, 0, 300, 9}, {CAPACITY}},
+    {"prefill by blocks", "int4-g128", 8, 2, 1200, 1500, 320, ROUTE_INVALID, .options = {BLOCKS(64)}},
     {"f32, long k", "int4-row", 2, 1, 40, 64, 16384, .options = {.input_type = F32}},
 };
 // clang-format on

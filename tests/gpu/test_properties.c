@@ -1,7 +1,7 @@
 /* Seeded draws of format, shape, routing, options and config. MOEJIT_TEST_SEED draws others. */
 #include "support/gemm_case.h"
 
-#include "formats/format.h"
+#include "kernels/descriptor.h"
 
 enum { ON_FAKE = 40, ON_GPU = 160 };
 
@@ -75,10 +75,20 @@ static void draw_case(gemm_case *c, texts *t)
     o->output_type = below(4) ? 0 : ONE_OF(TYPE(BF16), TYPE(F32));
     o->bias_type = below(4);
     o->router_weights = below(2);
-    o->grouping = below(3);
-    o->index_type = o->grouping && below(2) ? TYPE(I64) : 0;
-    o->input_rows = o->grouping == MOEJIT_GROUPING_OFFSETS ? 0 : below(4);
-    o->output_rows = below(2) ? 0 : MOEJIT_ROWS_POSITION;
+    o->grouping = below(MJ_GROUPINGS);
+    const mj_grouping *g = &mj_groupings[o->grouping];
+    if (o->grouping == MOEJIT_GROUPING_BLOCKS) {
+        o->block_rows = ONE_OF(8, 16, 20, 48, 64);
+        c->min_rows = 0;
+    } else {
+        o->index_type = (g->reads_offsets || g->reads_counts) && below(2) ? TYPE(I64) : 0;
+        o->input_rows = g->has_routes ? below(4) : 0;
+        o->output_rows = below(2) ? 0 : MOEJIT_ROWS_POSITION;
+    }
+    if (g->is_batched) {
+        c->top_k = 1;
+        c->tokens = 1 + c->tokens / 2;
+    }
     t->name[0] = '\0';
     mj_append(t->name, sizeof t->name, "%s on %s, %u x %u x %u, grouping %u, %s", t->format,
               moejit_type_name(o->input_type), c->tokens, c->n, c->k, o->grouping, t->config);

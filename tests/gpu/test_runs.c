@@ -1,4 +1,5 @@
 /* How runs fit into a host: empty work, nonsense on the device, graphs, tuning and threads. */
+#include "kernels/descriptor.h"
 #include "support/gemm_case.h"
 #include "tune/timing.h"
 
@@ -47,10 +48,12 @@ static void nonsense_routing_stays_in_bounds(void **state)
 {
     (void)state;
     uint64_t seed = 1;
-    for (uint32_t grouping = 0; grouping <= MOEJIT_GROUPING_LISTS; grouping++) {
+    for (uint32_t grouping = 0; grouping <= MOEJIT_GROUPING_BLOCKS; grouping++) {
         gemm_case c = usual;
         c.options.grouping = grouping;
-        c.k = grouping == MOEJIT_GROUPING_LISTS ? 100 : c.k; /* through the prepare step too */
+        c.options.block_rows = grouping == MOEJIT_GROUPING_BLOCKS ? 16 : 0;
+        c.top_k = mj_groupings[grouping].is_batched ? 1 : c.top_k;
+        c.k = grouping % 2 == 0 && grouping ? 100 : c.k; /* through the prepare step too */
         char configs[4][MOEJIT_CONFIG_SIZE];
         gemm_data data;
         make_data(&c, &data);
@@ -62,8 +65,9 @@ static void nonsense_routing_stays_in_bounds(void **state)
                 scramble(data.device.sorted, moejit_sorted_bytes(c.experts, c.top_k, c.tokens) / 4,
                          &seed);
                 scramble(data.device.offsets, c.experts, &seed);
-                scramble(data.device.counts, c.experts, &seed);
-                scramble(data.device.routes, data.rows, &seed);
+                scramble(data.device.counts, data.count_bytes / 4, &seed);
+                scramble(data.device.block_experts, data.device.route_slots / 16, &seed);
+                scramble(data.device.routes, mj_or(data.device.route_slots, data.rows), &seed);
                 assert_ok(moejit_gemm(plan, &data.device));
                 from_device(data.output, data.device.output, data.output_bytes);
             }

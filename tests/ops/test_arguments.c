@@ -28,6 +28,8 @@ static const spoiled descs[] = {
     {"int4 in place", DESC(weights.layout), MOEJIT_LAYOUT_ROW_MAJOR, UNSUPPORTED, "must be packed"},
     {"integer input", DESC(input_type), MOEJIT_TYPE_I8, UNSUPPORTED, "input_type is i8"},
     {"an unknown grouping", DESC(grouping), 77, UNSUPPORTED, "grouping 77"},
+    {"blocks of no rows", DESC(grouping), MOEJIT_GROUPING_BLOCKS, INVALID, "block_rows is 0"},
+    {"a batch with a top-k", DESC(grouping), MOEJIT_GROUPING_BATCHED, INVALID, "top_k is 2"},
     {"output by token", DESC(output_rows), MOEJIT_ROWS_TOKEN, UNSUPPORTED, "by token"},
     {"an odd alignment", DESC(input_alignment), 6, INVALID, "input_alignment is 6"},
     {"too many tokens", DESC(max_tokens), 1 << 30, UNSUPPORTED, "max_tokens"},

@@ -37,39 +37,51 @@ static void sorts_gathers_weights_and_scatters(void **state)
     assert_memory_equal(output, expected, sizeof expected);
 }
 
-static void offsets_are_ends_and_leave_the_rest(void **state)
+static void expect_output(uint32_t grouping, moejit_gemm_args args, const float expected[6])
 {
-    (void)state;
     moejit_gemm_desc desc = usual_desc();
-    desc.grouping = MOEJIT_GROUPING_OFFSETS;
-    const int32_t ends[] = {1, 2};
     _Alignas(16) float output[] = {9, 9, 9, 9, 9, 9};
-    const float expected[] = {3, 7, -2, -8, 9, 9};
-    assert_ok(moejit_reference_gemm(&desc, &(moejit_gemm_args){sizeof(moejit_gemm_args), 3, weights,
-                                                               .input = input, .output = output,
-                                                               .offsets = ends}));
-    assert_memory_equal(output, expected, sizeof expected);
+    desc.grouping = grouping;
+    desc.block_rows = args.route_slots ? 2 : 0;
+    args.struct_size = sizeof args;
+    args.weights = weights;
+    args.input = input;
+    args.output = output;
+    assert_ok(moejit_reference_gemm(&desc, &args));
+    assert_memory_equal(output, expected, sizeof output);
 }
 
-static void lists_skip_experts_under_the_minimum(void **state)
+static void each_grouping_gives_rows_to_their_experts(void **state)
 {
     (void)state;
-    moejit_gemm_desc desc = usual_desc();
-    desc.grouping = MOEJIT_GROUPING_LISTS;
-    const int32_t starts[] = {2, 0}, counts[] = {1, 2}, routes[] = {2, 0, 1};
-    _Alignas(16) float output[] = {9, 9, 9, 9, 9, 9};
-    const float expected[] = {-1, 8, 9, 9, -5, 56};
-    assert_ok(moejit_reference_gemm(&desc, &(moejit_gemm_args){sizeof(moejit_gemm_args), 3, weights,
-                                                               .input = input, .output = output,
-                                                               .offsets = starts, .counts = counts,
-                                                               .routes = routes, .min_rows = 2}));
-    assert_memory_equal(output, expected, sizeof expected);
+    const int32_t ends[] = {1, 2}, starts[] = {2, 0}, counts[] = {1, 2}, routes[] = {2, 0, 1},
+                  none_first[] = {0, 7};
+    const int32_t padded[] = {2, 0, 1, 3, 1, 1}, block_experts[] = {1, -1, 0}, used = 4;
+    expect_output(MOEJIT_GROUPING_OFFSETS, (moejit_gemm_args){.tokens = 3, .offsets = ends},
+                  (float[]){3, 7, -2, -8, 9, 9});
+    expect_output(MOEJIT_GROUPING_SIZES, (moejit_gemm_args){.tokens = 3, .counts = counts},
+                  (float[]){3, 7, -2, -8, -5, 56});
+    expect_output(MOEJIT_GROUPING_BATCHED, (moejit_gemm_args){.tokens = 1},
+                  (float[]){3, 7, -2, -8, 9, 9});
+    expect_output(MOEJIT_GROUPING_CAPACITY, (moejit_gemm_args){.tokens = 1, .counts = none_first},
+                  (float[]){9, 9, -2, -8, 9, 9});
+    expect_output(
+        MOEJIT_GROUPING_LISTS,
+        (moejit_gemm_args){
+            .tokens = 3, .offsets = starts, .counts = counts, .routes = routes, .min_rows = 2},
+        (float[]){-1, 8, 9, 9, -5, 56});
+    expect_output(MOEJIT_GROUPING_BLOCKS,
+                  (moejit_gemm_args){.tokens = 3,
+                                     .counts = &used,
+                                     .routes = padded,
+                                     .block_experts = block_experts,
+                                     .route_slots = 6},
+                  (float[]){-1, 8, 0, 0, -5, 56});
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(sorts_gathers_weights_and_scatters),
-                                       cmocka_unit_test(offsets_are_ends_and_leave_the_rest),
-                                       cmocka_unit_test(lists_skip_experts_under_the_minimum)};
+                                       cmocka_unit_test(each_grouping_gives_rows_to_their_experts)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -9,6 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("BUILD", ROOT / "build"))
 FAKE = {"LD_LIBRARY_PATH": str(BUILD / "tests/fake"), "MOEJIT_NVRTC": str(BUILD / "tests/fake")}
+FAKE["FAKE_CUDA_REPLAY"] = "0"  # the command replays graphs only to time them
 RECORDING = FAKE | {"FAKE_CUDA_EXECUTE": "0"}
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "LD_LIBRARY_PATH": ""}
 

@@ -1,7 +1,7 @@
 #include "support/gemm_case.h"
 
 #include "formats/random.h"
-#include "ops/workload.h"
+#include "ops/routing.h"
 
 enum { MAX_CONFIGS = 24, UNWRITTEN = 0xff };
 
@@ -80,45 +80,28 @@ static void make_numbers(gemm_data *data, uint32_t type, size_t rows, size_t col
     *device = to_device(numbers, (rows - 1) * stride + columns * mj_type_bytes(type), alignment);
 }
 
-static void make_indices(gemm_data *data, const int32_t *values, const int32_t *subtract,
-                         const void **host, const void **device)
-{
-    const size_t size = mj_type_bytes(data->desc.index_type), count = data->desc.experts;
-    char *indices = host_block(data, count * size);
-    for (size_t e = 0; e < count; e++) {
-        const int64_t value = values[e] - (subtract ? subtract[e] : 0);
-        memcpy(indices + e * size, &value, size);
-    }
-    *host = indices;
-    *device = to_device(indices, count * size, size);
-}
-
+/* On the device each array is a buffer of its own, so that each has a guard. */
 static void make_routing(gemm_data *data, uint64_t *seed)
 {
     const gemm_case *c = data->c;
-    const moejit_sort_desc desc = {
-        .struct_size = sizeof desc, .experts = c->experts, .top_k = c->top_k};
-    moejit_sort_args args = {.struct_size = sizeof args,
-                             .tokens = c->tokens,
-                             .sorted_bytes = moejit_sorted_bytes(c->experts, c->top_k, c->tokens)};
-    args.ids = data->ids = host_block(data, 4 * data->rows);
-    args.sorted = host_block(data, args.sorted_bytes);
+    const moejit_gemm_desc *d = &data->desc;
+    const mj_routing_layout layout = mj_routing_layout_of(d, c->tokens);
+    moejit_gemm_args *h = &data->host, *g = &data->device;
+    char *block = host_block(data, layout.bytes);
+    data->ids = host_block(data, 4 * data->rows);
     for (size_t route = 0; route < data->rows; route++)
         data->ids[route] = draw_id(c, route, seed);
-    assert_ok(moejit_reference_sort(&desc, &args));
+    assert_ok(mj_routing_write(d, c->tokens, data->ids, block));
+    mj_routing_bind(d, block, h);
 
-    const int32_t *starts = args.sorted;
-    if (data->desc.grouping == MOEJIT_GROUPING_SORTED) {
-        data->host.sorted = args.sorted;
-        data->device.sorted = to_device(args.sorted, args.sorted_bytes, 16);
-    } else if (data->desc.grouping == MOEJIT_GROUPING_OFFSETS) {
-        make_indices(data, starts + 1, NULL, &data->host.offsets, &data->device.offsets);
-    } else {
-        make_indices(data, starts, NULL, &data->host.offsets, &data->device.offsets);
-        make_indices(data, starts + 1, starts, &data->host.counts, &data->device.counts);
-        data->host.routes = starts + c->experts + 1;
-        data->device.routes = to_device(data->host.routes, 4 * data->rows, 4);
-    }
+    const size_t size = mj_type_bytes(d->index_type);
+    data->count_bytes = (d->block_rows ? 1 : d->experts) * size;
+    g->route_slots = h->route_slots;
+    g->sorted = to_device(h->sorted, h->sorted ? layout.sorted_bytes : 0, 16);
+    g->offsets = to_device(h->offsets, h->offsets ? d->experts * size : 0, size);
+    g->counts = to_device(h->counts, h->counts ? data->count_bytes : 0, size);
+    g->routes = to_device(h->routes, h->routes ? 4 * mj_or(layout.slots, data->rows) : 0, 4);
+    g->block_experts = to_device(h->block_experts, 4 * layout.slots / mj_or(d->block_rows, 1), 4);
 }
 
 void make_data(const gemm_case *c, gemm_data *data)

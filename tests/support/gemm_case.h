@@ -34,7 +34,7 @@ typedef struct gemm_data {
     const gemm_case *c;
     moejit_gemm_desc desc;
     moejit_gemm_args host, device;
-    size_t rows, output_bytes;
+    size_t rows, output_bytes, count_bytes;
     int32_t *ids;
     float *expected; /* [rows, n]; UNWRITTEN where the reference leaves the output alone */
     void *output;    /* the device's, after check_output() */

@@ -2,7 +2,7 @@
 
 #include "formats/format.h"
 #include "formats/random.h"
-#include "ops/workload.h"
+#include "ops/routing.h"
 #include "util/numbers.h"
 
 #include <math.h>

@@ -1,16 +1,17 @@
 #include "shape.h"
 
+#include "kernels/descriptor.h"
 #include "util/numbers.h"
 
 bool cli_shape_given(const cli_shape *s)
 {
     return s->format || s->op || s->bias || s->layout || s->grouping || s->experts || s->n ||
-           s->k || s->top_k;
+           s->k || s->top_k || s->block_rows;
 }
 
 static void make_down(moejit_gemm_desc *desc)
 {
-    if (desc->grouping == MOEJIT_GROUPING_OFFSETS)
+    if (!mj_groupings[desc->grouping].has_routes)
         return;
     desc->input_rows = MOEJIT_ROWS_ROUTE;
     desc->router_weights = 1;
@@ -31,6 +32,7 @@ moejit_status cli_shape_desc(const cli_shape *s, moejit_gemm_desc *desc)
                                .top_k = (uint32_t)mj_or(s->top_k, 1),
                                .input_type = cli_float_type("dtype", s->dtype),
                                .bias_type = cli_float_type("bias", s->bias),
+                               .block_rows = s->block_rows,
                                .config = s->config};
     MJ_TRY(moejit_format_parse(s->format, &desc->weights.format));
 
@@ -42,9 +44,11 @@ moejit_status cli_shape_desc(const cli_shape *s, moejit_gemm_desc *desc)
                                 s->grouping ? s->grouping
                                 : row_major ? "offsets"
                                             : "sorted",
-                                "sorted|offsets|lists");
+                                CLI_GROUPINGS);
     if (!s->dtype && element == MOEJIT_TYPE_F16)
         desc->input_type = MOEJIT_TYPE_F16;
+    if (mj_groupings[desc->grouping].is_batched && !s->top_k)
+        desc->top_k = s->experts; /* so that rates count every row */
     if (s->op && cli_choice("op", s->op, "up|down"))
         make_down(desc);
     return MOEJIT_OK;

@@ -5,8 +5,11 @@
 
 typedef struct cli_shape {
     const char *format, *op, *dtype, *bias, *layout, *grouping, *config;
-    uint32_t experts, n, k, top_k;
+    uint32_t experts, n, k, top_k, block_rows;
 } cli_shape;
+
+/* The default is sorted, or offsets for row-major weights. */
+#define CLI_GROUPINGS "sorted|offsets|lists|sizes|batched|capacity|blocks"
 
 // clang-format off
 #define CLI_SHAPE_FLAGS(s) \
@@ -17,7 +20,8 @@ typedef struct cli_shape {
     {"dtype", "T", "activations and output: bf16 (default), f16 or f32", .text = &(s).dtype}, \
     {"bias", "T", "add a bias of this type", .text = &(s).bias}, \
     {"layout", "L", "packed, or row-major (the default for bf16 and f16 weights)", .text = &(s).layout}, \
-    {"grouping", "G", "sorted, lists, or offsets (the default for row-major weights)", .text = &(s).grouping}, \
+    {"grouping", "G", CLI_GROUPINGS, .text = &(s).grouping}, \
+    {"block-rows", "B", "for --grouping blocks", .number = &(s).block_rows}, \
     {"config", "C", "an explicit config, such as hopper,rows=64", .text = &(s).config}
 #define CLI_FORMAT_AND_OP_FLAGS(s) \
     {"format", "F", "the weights' format, such as int4-g128, mxfp4 or q4_k", .text = &(s).format}, \
