@@ -67,6 +67,7 @@ libmoejit = both_libraries(
   c_args: [
     '-DMOEJIT_VERSION="@0@"'.format(meson.project_version()),
     '-DMJ_DEFAULT_NVRTC="@0@"'.format(get_option('nvrtc')),
+    cc.get_supported_arguments('-mtls-dialect=gnu2'), # else the error message links the loader
   ],
   include_directories: private_includes,
   dependencies: system_deps,

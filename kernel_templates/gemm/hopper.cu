@@ -174,8 +174,8 @@ DEV void consume(Ring ring, const Params &p, int warp)
     for (;;) {
         ring.full().wait(ring.parity); // the stage that begins a tile names it
         Tile tile = ring.shared.tiles[ring.stage];
-        tile.rows =
-            __shfl_sync(ALL_LANES, tile.rows, 0); // wgmma needs branches known to be uniform
+        // wgmma needs branches that the compiler knows to be uniform.
+        tile.rows = __shfl_sync(ALL_LANES, tile.rows, 0);
         if (tile.rows == 0)
             return;
         const Epilogue<ROWS> epilogue(p, tile);

@@ -24,8 +24,9 @@ constexpr int SPANS = MJ_SPAN < CHUNK ? CHUNK / MJ_SPAN : 1, SPAN_STEPS = STEPS 
 constexpr bool SCALE_SUMS = MJ_SCALE_SUMS;
 
 // An offset that is added to the sums can take the decoder's bias with it, which saves a quarter
-// of the decoding. That cancels up to 8 bits of the sums, which only f32 activations would miss.
-constexpr bool KEEP_BIAS = SCALE_SUMS && HAS_OFFSET && BITS <= 6 && INPUT != Type::f32;
+// of the decoding. That cancels 7 bits of the sums, which only bf16 activations can spare.
+constexpr bool KEEP_BIAS =
+    SCALE_SUMS && HAS_OFFSET && BITS <= 6 && INPUT == Type::bf16 && Pair::TYPE == Type::bf16;
 
 // weight = scale * (value - zero) + offset. The zero is whole, so the difference is exact.
 struct Group {
@@ -42,7 +43,7 @@ struct Chunk {
     Words<HAS_SUPER && HAS_OFFSET ? 2 : 0> super_zeros;
 
     template <Type T, class Values, class Supers>
-    static DEV float value(const Values &values, const Supers &supers, int span, int feature)
+    static DEV float read(const Values &values, const Supers &supers, int span, int feature)
     {
         if constexpr (T == Type::none)
             return 1;
@@ -54,11 +55,11 @@ struct Chunk {
 
     template <Zero KIND = ZERO> DEV Group group(int span, int feature) const
     {
-        Group out = {value<SCALE>(scales, super_scales, span, feature), 0, 1u << (BITS - 1)};
+        Group out = {read<SCALE>(scales, super_scales, span, feature), 0, 1u << (BITS - 1)};
         if constexpr (KIND == Zero::integer) {
             out.zero = reinterpret_cast<const u32 *>(&zeros)[span] >> 8 * feature & 0xff;
         } else if constexpr (KIND != Zero::none) {
-            const float stored = value<ZERO_TYPE>(zeros, super_zeros, span, feature);
+            const float stored = read<ZERO_TYPE>(zeros, super_zeros, span, feature);
             // Fragments round the offset, so move all that can go into the whole-number zero.
             if constexpr (!SCALE_SUMS) {
                 const float zero = KIND == Zero::fraction ? stored : __fdividef(-stored, out.scale);

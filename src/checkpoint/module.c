@@ -33,20 +33,11 @@ static const char other_suffixes[] =
     "quant_zero offload_meta "
     "encoded_state_dict stores_quant_config";
 
-static bool has_word(const char *list, const char *word)
-{
-    char item[32];
-    while ((list = mj_next_item(list, " ", item, sizeof item)))
-        if (!strcmp(item, word))
-            return true;
-    return false;
-}
-
 static moejit_status assign_tensor(const module *m, const mj_stored *stored, const char *suffix)
 {
     for (size_t i = 0; i < MJ_COUNT(roles); i++) {
         moejit_tensor *slot = (moejit_tensor *)((char *)m->source + roles[i].offset);
-        if (!has_word(roles[i].suffixes, suffix))
+        if (!mj_is_listed(suffix, roles[i].suffixes))
             continue;
         if (slot->data)
             return mj_fail(MOEJIT_ERR_CORRUPT, "tensors %s and %s can't both be there", slot->name,
@@ -55,7 +46,7 @@ static moejit_status assign_tensor(const module *m, const mj_stored *stored, con
         return MOEJIT_OK;
     }
     /* AutoGPTQ saves a bias of zeros for modules that have none. */
-    if (!has_word(other_suffixes, suffix) ||
+    if (!mj_is_listed(suffix, other_suffixes) ||
         (!strcmp(suffix, "bias") && !mj_all_zero(stored->tensor.data, stored->bytes)))
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "tensor %s is not supported, and can't be left out",
                        stored->tensor.name);

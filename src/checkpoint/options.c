@@ -5,16 +5,6 @@
 
 #include <regex.h>
 #include <string.h>
-#include <strings.h>
-
-static bool is_listed(const char *word, const char *list)
-{
-    char item[64];
-    while ((list = mj_next_item(list, " ", item, sizeof item)))
-        if (!strcasecmp(item, word))
-            return true;
-    return false;
-}
 
 moejit_status mj_refuse_unknown_keys(const json_t *object, const char *where, const char *known)
 {
@@ -23,7 +13,7 @@ moejit_status mj_refuse_unknown_keys(const json_t *object, const char *where, co
     if (!json_is_object(object))
         return mj_fail(MOEJIT_ERR_CORRUPT, "%s is not a JSON object", where);
     json_object_foreach ((json_t *)object, key, value)
-        if (!is_listed(key, known) && !mj_json_is_blank(value))
+        if (!mj_is_listed(key, known) && !mj_json_is_blank(value))
             return mj_fail(MOEJIT_ERR_UNSUPPORTED, "the option \"%s\" of %s is not supported", key,
                            where);
     return MOEJIT_OK;
@@ -36,7 +26,7 @@ moejit_status mj_read_choice(const json_t *object, const char *key, const char *
     if (mj_json_is_blank(mj_json_get(object, key)))
         return MOEJIT_OK;
     MJ_TRY(mj_json_string(object, key, choice));
-    if (!is_listed(*choice, known))
+    if (!mj_is_listed(*choice, known))
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "\"%s\": \"%s\" is not supported; known: %s", key,
                        *choice, known);
     return MOEJIT_OK;

@@ -1,7 +1,6 @@
 #include "kernels/family.h"
 
-/* About as many warps as a large GPU holds. A constant, so that defaults don't depend on the card.
- */
+/* About what a large GPU holds. A constant, so that defaults don't depend on the card. */
 enum { ENOUGH_WARPS = 3072 };
 
 static const char *declines(const mj_problem *problem)

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 char *mj_buffer_extend(mj_buffer *buffer, size_t count)
 {
@@ -71,4 +72,13 @@ const char *mj_next_item(const char *list, const char *separators, char *item, s
     const size_t length = strcspn(list, separators);
     snprintf(item, size, "%.*s", (int)length, list);
     return length ? list + length : NULL;
+}
+
+bool mj_is_listed(const char *word, const char *list)
+{
+    char item[64];
+    while ((list = mj_next_item(list, " ", item, sizeof item)))
+        if (!strcasecmp(item, word))
+            return true;
+    return false;
 }

@@ -24,6 +24,9 @@ static inline moejit_status mj_buffer_status(const mj_buffer *buffer)
 /* Appends to the string in a fixed array, and cuts what doesn't fit. */
 void mj_append(char *text, size_t size, const char *format, ...) MJ_PRINTF(3, 4);
 
+/* Whether a space-separated list has the word, in any case. */
+bool mj_is_listed(const char *word, const char *list);
+
 /* Steps through a list: copies the next non-empty item and returns what follows it; NULL at the
  * end. An item that doesn't fit is cut. */
 const char *mj_next_item(const char *list, const char *separators, char *item, size_t size);

@@ -92,8 +92,10 @@ class Dump(CommandTest):
 
 class WarmAndRun(CommandTest):
     def test_warm_counts_what_was_sound_on_disk(self):
+        cache_only = FAKE | {"MOEJIT_MODE": "cache-only"}  # which binds the server, and not warm
+
         def counts():
-            last = self.moejit("warm", DEMO, "--arch", "sm_80", env=FAKE).splitlines()[-1]
+            last = self.moejit("warm", DEMO, "--arch", "sm_80", env=cache_only).splitlines()[-1]
             return tuple(map(int, re.fullmatch(r"compiled (\d+), cached (\d+)", last).groups()))
 
         total = counts()[0]
@@ -103,7 +105,7 @@ class WarmAndRun(CommandTest):
         entries[0].write_bytes(entries[0].read_bytes()[:-9])
         self.assertEqual(counts(), (1, total - 1))
 
-        serving = FAKE | NO_NVRTC | {"MOEJIT_MODE": "cache-only", "FAKE_CUDA_SM": "80"}
+        serving = cache_only | NO_NVRTC | {"FAKE_CUDA_SM": "80"}
         self.assertIn("compiled 0", self.moejit("run", DEMO, "--tokens", 2, env=serving))
 
     def test_warm_fails_if_it_cannot_write(self):

@@ -91,6 +91,15 @@ static void fine_zero_points(const mj_layout *layout, const moejit_plain *plain)
         ((uint8_t *)plain->codes)[i] = 199 + ((uint8_t *)plain->codes)[i] % 4;
 }
 
+/* Positive scales under positive input, so that an MMA's truncations all point one way. */
+static void centered_zero_points(const mj_layout *layout, const moejit_plain *plain)
+{
+    for (size_t i = 0; i < mj_plain_sizes_of(layout).scales / 4; i++) {
+        ((float *)plain->scales)[i] = 0.01f;
+        ((float *)plain->zeros)[i] = 0.5f;
+    }
+}
+
 #define INPUT(name, value)                                                                         \
     static double name(size_t row, size_t column)                                                  \
     {                                                                                              \
@@ -102,6 +111,7 @@ INPUT(huge_input, 0x1p100 * wave)
 INPUT(tiny_input, 0x1p-100 * wave)
 INPUT(large_input, 0x1p15 * wave)
 INPUT(sixteens, 16)
+INPUT(positive_input, pow(wave, 4))
 
 #define SHAPE 2, 1, 12, 32, 128
 #define F16 .options = {.input_type = MOEJIT_TYPE_F16}
@@ -121,6 +131,10 @@ static const gemm_case extremes[] = {
      .input_at = sixteens},
     {"scales under f16's range", "int4-g32-f32", SHAPE, F16, .edit_weights = scales_under_f16,
      .input_at = large_input},
+    {"one-sided sums", "int1-g64-f32-fzp", 1, 1, 2, 32, 8192, .edit_weights = centered_zero_points,
+     .input_at = positive_input},
+    {"one-sided sums, f16", "int1-g64-f32-fzp", 1, 1, 2, 32, 8192, F16,
+     .edit_weights = centered_zero_points, .input_at = positive_input},
     {"fine zero points", "int8-g64-f32-fzp", SHAPE, .edit_weights = fine_zero_points},
 };
 

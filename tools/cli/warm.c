@@ -1,5 +1,7 @@
 #include "shape.h"
 
+#include "util/files.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -67,6 +69,9 @@ static moejit_status warm_up(warm *w)
 {
     moejit_context_options options = cli_context_options();
     options.compile_threads = w->jobs;
+    /* An image sets cache-only for its server, and still has to be warmed. */
+    if (mj_getenv("MOEJIT_MODE") && !strcmp(mj_getenv("MOEJIT_MODE"), "cache-only"))
+        options.mode = MOEJIT_MODE_TUNE;
     MJ_TRY(collect_descs(w));
     const moejit_status opened = cli_open_context(options, w->arch, NULL, &w->context);
     if (opened == MOEJIT_ERR_NO_DRIVER)
