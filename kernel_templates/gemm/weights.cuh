@@ -103,7 +103,7 @@ struct PackedWeights {
     }
 };
 
-// 16-bit rows where the host keeps them. Features past N and columns past K read as zero.
+// 16-bit rows where the host keeps them. Columns past K read as zero.
 struct RowMajorWeights {
     static constexpr bool BULK = false;
     static constexpr int CHUNK_BYTES = STRIP * CHUNK * 2;
@@ -120,52 +120,62 @@ struct RowMajorWeights {
 
     static DEV constexpr int stage_bytes(int chunks) { return chunks * CHUNK_BYTES; }
 
-    template <class Read> static DEV Chunk gather(Read read_pair)
+    DEV u32 load_pair(int feature, int k) const
     {
-        Chunk chunk;
-        UNROLLED_FOR (int slice = 0; slice < 2; slice++)
-            UNROLLED_FOR (int pair = 0; pair < BITS; pair++)
-                chunk.codes[slice][pair] = read_pair(mj_pair_feature(slice, lane_id(), pair),
-                                                     mj_pair_column(lane_id(), pair));
-        return chunk;
+        if (feature >= features || k >= K)
+            return 0;
+        const u16 *two = reinterpret_cast<const u16 *>(rows + feature * stride) + k;
+        if constexpr (MJ_WEIGHT_ALIGNMENT >= 4 && K % 2 == 0)
+            return *reinterpret_cast<const u32 *>(two);
+        else
+            return two[0] | (k + 1 < K ? u32(two[1]) << 16 : 0);
     }
 
     template <int COUNT> DEV Chunk load(int first, int index) const
     {
-        return gather([&](int feature, int column) -> u32 {
-            const int k = (first + index) * CHUNK + column;
-            if (feature >= features || k >= K)
-                return 0;
-            const u16 *two = reinterpret_cast<const u16 *>(rows + feature * stride) + k;
-            if constexpr (MJ_WEIGHT_ALIGNMENT >= 4 && K % 2 == 0)
-                return *reinterpret_cast<const u32 *>(two);
-            else
-                return two[0] | (k + 1 < K ? u32(two[1]) << 16 : 0);
-        });
+        Chunk chunk;
+        UNROLLED_FOR (int slice = 0; slice < 2; slice++)
+            UNROLLED_FOR (int pair = 0; pair < BITS; pair++)
+                chunk.codes[slice][pair] =
+                    load_pair(mj_pair_feature(slice, lane_id(), pair),
+                              (first + index) * CHUNK + mj_pair_column(lane_id(), pair));
+        return chunk;
     }
 
-    // Each quad of lanes reads its own four features, so swizzling by quad avoids bank conflicts.
-    static DEV int staged_at(int feature, int column)
+    // An MMA's eight rows are features 4 apart, so swizzling by those avoids bank conflicts.
+    static DEV int staged_at(int feature, int piece)
     {
-        return feature * 128 + (column / 8 ^ feature / 4) * 16 + column % 8 * 2;
+        return feature * 128 + (piece ^ feature / 4) * 16;
     }
 
+    // Features past N are left as garbage, which only reaches sums that are never stored.
     template <int COUNT> DEV void copy(char *stage, int first) const
     {
-        const int column = lane_id() % 8 * 8;
-        UNROLLED_FOR (int i = 0; i < COUNT * 8; i++) {
-            const int feature = i % 8 * 4 + lane_id() / 8, k = (first + i / 8) * CHUNK + column;
-            const bool real = feature < features && k < K;
-            copy_async(stage + i / 8 * CHUNK_BYTES + staged_at(feature, column),
-                       real ? rows + feature * stride + 2 * k : rows, real);
+        const int piece = lane_id() % 8, row = lane_id() / 8;
+        const char *from = held(rows + row * stride + i64(first) * 128 + 16 * piece);
+        UNROLLED_FOR (int quad = 0; quad < 8; quad++, from += 4 * stride) {
+            UNROLLED_FOR (int i = 0; i < COUNT; i++) {
+                const bool real = K % (COUNT * CHUNK) == 0 || (first + i) * CHUNK + 8 * piece < K;
+                if (N % STRIP == 0 || 4 * quad + row < features)
+                    copy_async<true>(stage + i * CHUNK_BYTES + staged_at(4 * quad + row, piece),
+                                     real ? from + 128 * i : rows, real);
+            }
         }
     }
 
     static DEV Chunk read(const char *stage, int index)
     {
-        return gather([&](int feature, int column) {
-            return read_as<u32>(stage + index * CHUNK_BYTES + staged_at(feature, column));
-        });
+        const int matrix = lane_id() / 8; // one for each register of a step's fragment
+        Chunk chunk;
+        UNROLLED_FOR (int i = 0; i < BITS / 2; i++) {
+            const int slice = i % 2, step = i / 2;
+            const int feature = int(mj_pair_feature(slice, lane_id() % 8 * 4, matrix));
+            const Words<4> four = load_matrices(stage + index * CHUNK_BYTES +
+                                                staged_at(feature, 2 * step + matrix / 2));
+            UNROLLED_FOR (int j = 0; j < 4; j++)
+                chunk.codes[slice][4 * step + j] = four.at[j];
+        }
+        return chunk;
     }
 };
 

@@ -43,12 +43,19 @@ template <int COUNT> DEV Words<COUNT> load_once(const char *from)
 }
 
 // Starts copying 16 bytes to shared memory. Unless `valid`, it reads nothing and writes zeros.
-DEV void copy_async(char *to, const char *from, bool valid = true)
+// AHEAD has L2 fetch 256 bytes at a time, for rows that are read in short runs.
+template <bool AHEAD = false> DEV void copy_async(char *to, const char *from, bool valid = true)
 {
 #if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
-                 "l"(from), "r"(valid ? 16 : 0)
-                 : "memory");
+    if constexpr (AHEAD)
+        asm volatile(
+            "cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+            "l"(from), "r"(valid ? 16 : 0)
+            : "memory");
+    else
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                     "l"(from), "r"(valid ? 16 : 0)
+                     : "memory");
 #else
     *reinterpret_cast<Words<4> *>(to) =
         valid ? *reinterpret_cast<const Words<4> *>(from) : Words<4>{};

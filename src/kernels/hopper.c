@@ -26,8 +26,10 @@ static const char *declines(const mj_problem *problem)
 
 static void propose(const mj_problem *problem, mj_load load, mj_configs *configs)
 {
-    (void)problem;
     mj_propose(configs, (mj_config){0});
+    if (problem->shape.layout.bits == 16 &&
+        load.rows_per_expert > 64) /* whose default has one consumer */
+        mj_propose(configs, (mj_config){.rows = 160, .consumers = 2});
     for (const struct tile *t = tiles; t < tiles + MJ_COUNT(tiles); t++)
         if (load.rows_per_expert > t->from && load.rows_per_expert <= t->to)
             mj_propose(configs, (mj_config){.rows = t->rows,

@@ -12,7 +12,7 @@ static const char *declines(const mj_problem *problem)
 static uint32_t usual_depth(const mj_problem *problem)
 {
     const uint32_t bits = problem->shape.layout.bits;
-    return (uint32_t)mj_min(mj_chunks(problem), bits <= 2 ? 4 : bits <= 6 ? 2 : 1);
+    return (uint32_t)mj_max(1, mj_min(mj_chunks(problem), bits <= 2 ? 4 : bits <= 6 ? 2 : 1));
 }
 
 /* Three rounds a warp or more, or fewer if that is what it takes to fill the GPU. */

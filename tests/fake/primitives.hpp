@@ -50,7 +50,7 @@ inline void require_aligned(const char *a, const char *b, u64 bytes = 16)
         __builtin_abort();
 }
 
-inline void copy_async(char *to, const char *from, bool valid = true)
+template <bool AHEAD = false> void copy_async(char *to, const char *from, bool valid = true)
 {
     require_aligned(to, from);
     fake_copy_later(to, valid ? from : nullptr);
