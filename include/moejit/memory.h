@@ -8,7 +8,8 @@
 MOEJIT_API moejit_status moejit_malloc(moejit_context *context, uint64_t bytes, void **memory);
 MOEJIT_API void moejit_free(moejit_context *context, void *memory);
 
-/* Copies in any direction, after the default stream's earlier work, and waits for the copy. */
+/* Copies in any direction, after the default stream's earlier work, and waits for the copy.
+ * With zero bytes it only waits. */
 MOEJIT_API moejit_status moejit_copy(moejit_context *context, void *to, const void *from,
                                      uint64_t bytes);
 

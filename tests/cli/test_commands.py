@@ -167,6 +167,7 @@ class WarmAndRun(CommandTest):
         environment = (
             os.environ | FAKE | {"MOEJIT_MODE": "default", "MOEJIT_CACHE_DIR": str(self.cache)}
         )
+        environment["LD_LIBRARY_PATH"] += f":{BUILD}/src"  # its $ORIGIN needs /proc
         output = subprocess.check_output([BUILD / "tools/example-host"], env=environment, text=True)
         self.assertEqual(output, "output[0][0] = 128\n")
 

@@ -180,7 +180,6 @@ static mj_result cuStreamBeginCapture(mj_stream stream, unsigned mode)
     *stream =
         (struct CUstream_st){.capture = graph, .global = mode == MJ_CU_STREAM_CAPTURE_MODE_GLOBAL};
     global_capture = stream->global ? stream : global_capture;
-    fake.captures++;
     return 0;
 }
 

@@ -17,7 +17,7 @@ typedef struct fake_controls {
     double (*microseconds)(const char *kernel);
     void (*after_kernel)(const char *kernel, const void *params);
     /* What was called. */
-    unsigned launches, loads, allocations, live_allocations, waits, captures;
+    unsigned launches, loads, allocations, live_allocations, waits;
     char last_kernel[160];
 } fake_controls;
 
