@@ -29,7 +29,8 @@ typedef enum moejit_grouping {
     MOEJIT_GROUPING_CAPACITY = 5,
     /* vLLM's list: `routes` in blocks of `block_rows`, each padded at its end with values that are
      * no routes. `block_experts` names each block's expert, and an invalid one gives zeros.
-     * `counts[0]` is how many entries of `routes` are in use. */
+     * `counts[0]` is how many entries of `routes` are in use. Pad each expert to its next block
+     * and no further: blocks beyond what that can need are not read. */
     MOEJIT_GROUPING_BLOCKS = 6,
 } moejit_grouping;
 

@@ -29,8 +29,7 @@ static void propose(const mj_problem *problem, mj_load load, mj_configs *configs
 static bool has_room(const mj_problem *problem, const mj_config *c, uint32_t rows, uint32_t blocks)
 {
     const uint32_t depth = (uint32_t)mj_or(c->depth, problem->shape.layout.unit_k / MJ_CHUNK);
-    const uint32_t stage_bytes = depth * mj_rows_chunk_bytes(problem, rows) +
-                                 c->warps * mj_strip_stage_bytes(problem, depth);
+    const uint32_t stage_bytes = depth * mj_ring_chunk_bytes(problem, rows, c->warps);
     return mj_or(c->stages, 2) * stage_bytes <= mj_shared_per_block(problem->target, blocks);
 }
 

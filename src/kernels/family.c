@@ -42,9 +42,14 @@ bool mj_has_offsets(const mj_problem *problem)
     return zero == MOEJIT_ZERO_FLOAT || zero == MOEJIT_ZERO_OFFSET;
 }
 
-uint32_t mj_strip_stage_bytes(const mj_problem *problem, uint32_t chunks)
+uint32_t mj_strip_chunk_bytes(const mj_problem *problem)
 {
-    return chunks * problem->shape.layout.unit_bytes * MJ_CHUNK / problem->shape.layout.unit_k;
+    return problem->shape.layout.unit_bytes * MJ_CHUNK / problem->shape.layout.unit_k;
+}
+
+uint32_t mj_ring_chunk_bytes(const mj_problem *problem, uint32_t rows, uint32_t strips)
+{
+    return mj_rows_chunk_bytes(problem, rows) + strips * mj_strip_chunk_bytes(problem);
 }
 
 moejit_status mj_configure_ring(const mj_problem *problem, mj_config *c, uint32_t strips,
@@ -53,8 +58,7 @@ moejit_status mj_configure_ring(const mj_problem *problem, mj_config *c, uint32_
 {
     const uint32_t unit_chunks = problem->shape.layout.unit_k / MJ_CHUNK;
     const uint32_t budget = mj_shared_per_block(problem->target, c->blocks);
-    const uint32_t chunk_bytes =
-        mj_rows_chunk_bytes(problem, c->rows) + strips * mj_strip_stage_bytes(problem, 1);
+    const uint32_t chunk_bytes = mj_ring_chunk_bytes(problem, c->rows, strips);
     /* Longer stages mean fewer barriers, but a ring needs three to hide a load. */
     uint32_t depth = most_depth;
     while (depth > unit_chunks &&

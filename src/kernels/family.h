@@ -74,8 +74,11 @@ bool mj_can_scale_fragments(const mj_problem *problem);
 
 bool mj_has_offsets(const mj_problem *problem);
 
-/* The bytes of `chunks` chunks of one strip. */
-uint32_t mj_strip_stage_bytes(const mj_problem *problem, uint32_t chunks);
+/* One chunk of one strip, with its scales. */
+uint32_t mj_strip_chunk_bytes(const mj_problem *problem);
+
+/* What one chunk takes in a ring's stage: its rows, and its weights for `strips` strips. */
+uint32_t mj_ring_chunk_bytes(const mj_problem *problem, uint32_t rows, uint32_t strips);
 
 /* For the families with a ring: chooses `depth` and `stages` if they are 0, checks them, and sets
  * the step's shared memory. `extra` is a stage's bytes beside its rows and `strips` strips. */

@@ -34,7 +34,7 @@ static uint32_t resident_warps(const mj_problem *problem, const mj_config *c)
     /* A lane holds a 32nd of a chunk's codes, and an 8th of its scales. */
     const uint32_t code_bytes = MJ_STRIP * MJ_CHUNK * problem->shape.layout.bits / 8;
     const uint32_t chunk_registers =
-        (code_bytes / 32 + (mj_strip_stage_bytes(problem, 1) - code_bytes) / 8) / 4;
+        (code_bytes / 32 + (mj_strip_chunk_bytes(problem) - code_bytes) / 8) / 4;
     const uint32_t registers = 50 + c->depth * chunk_registers + (c->rows - 8) * 2 +
                                (problem->shape.desc.input_type == MOEJIT_TYPE_F32 ? 12 : 0) +
                                (mj_has_offsets(problem) ? 8 : 0);
