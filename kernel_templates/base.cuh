@@ -42,6 +42,8 @@ constexpr int BYTES = T == Type::none                     ? 0
                       : T == Type::bf16 || T == Type::f16 ? 2
                                                           : 1;
 
+template <Type T> constexpr int BITS_OF = T == Type::e2m1 ? 4 : 8 * BYTES<T>;
+
 template <bool FIRST, class A, class B> struct Choose {
     using Result = A;
 };
@@ -93,6 +95,13 @@ template <class T> DEV T warp_prefix_sum(T value)
         const T below = __shfl_up_sync(ALL_LANES, value, distance);
         value += lane_id() >= distance ? below : 0;
     }
+    return value;
+}
+
+template <class T> DEV T warp_sum(T value)
+{
+    UNROLLED_FOR (int distance = 1; distance < 32; distance *= 2)
+        value += __shfl_xor_sync(ALL_LANES, value, distance);
     return value;
 }
 

@@ -9,6 +9,7 @@ typedef unsigned uint32_t;
 typedef long int64_t;
 typedef unsigned long uint64_t;
 #define MJ_PORTABLE __device__ __forceinline__
+#define MJ_CONSTEXPR MJ_PORTABLE constexpr
 #define ROLLED_FOR _Pragma("unroll 1") for
 #define HOST_UNROLLED_FOR ROLLED_FOR
 #else
@@ -16,6 +17,7 @@ typedef unsigned long uint64_t;
 #include <stdint.h>
 #include <string.h>
 #define MJ_PORTABLE static inline __attribute__((always_inline))
+#define MJ_CONSTEXPR MJ_PORTABLE
 #define ROLLED_FOR for
 #define HOST_UNROLLED_FOR _Pragma("GCC unroll 16") for
 #endif

@@ -6,16 +6,18 @@ support_dep = declare_dependency(
   link_with: static_library(
     'support',
     'support/gemm_case.c',
+    'support/gemm_data.c',
     'support/gpu.c',
     'support/host.c',
     'support/testing.c',
     '../tools/cli/bench_cell.c',
+    '../tools/cli/bench_check.c',
     dependencies: [internal_dep, cmocka],
   ),
   include_directories: '.',
   dependencies: [internal_dep, cmocka],
 )
-run_vector = executable('run_vector', 'run_vector.c', dependencies: internal_dep)
+run_vector = executable('run_vector', 'runner/grouped.c', 'runner/main.c', 'runner/weights.c', dependencies: internal_dep)
 read_expert = executable('read_expert', 'checkpoint/read_expert.c', dependencies: internal_dep)
 
 # No test touches the user's cache, or depends on their settings.
@@ -76,7 +78,7 @@ foreach name : ['checkpoints', 'commands', 'install']
 endforeach
 
 # Tests that run kernels do so twice: on the fake driver, and on a GPU if there is one.
-foreach name : ['gemm', 'formats', 'properties', 'runs', 'sort', 'sizes']
+foreach name : ['gemm', 'formats', 'operands', 'properties', 'quantize', 'runs', 'sort', 'sizes']
   program = executable('gpu_' + name, 'gpu/test_@0@.c'.format(name), dependencies: support_dep)
   test(name, program, suite: 'gpu', env: clean, timeout: 1800, is_parallel: false, priority: -1)
   if name != 'sizes'
@@ -88,3 +90,4 @@ check_vectors = files('vectors/check.py')
 test('vectors', python, args: [check_vectors, run_vector, 'cpu'], suite: 'cpu', env: clean, timeout: 300)
 test('vectors', python, args: [check_vectors, run_vector, 'fake'], suite: 'fake', env: faked, depends: fakes, timeout: 900)
 test('vectors', python, args: [check_vectors, run_vector, 'gpu'], suite: 'gpu', env: clean, timeout: 1800, is_parallel: false, priority: -1)
+test('torch', python, args: [files('gpu/test_torch.py'), run_vector], suite: 'gpu', env: clean, timeout: 600, is_parallel: false, priority: -1)

@@ -1,6 +1,7 @@
 cli_sources = files(
   'cli/bench.c',
   'cli/bench_cell.c',
+  'cli/bench_check.c',
   'cli/bench_costs.c',
   'cli/context.c',
   'cli/dump.c',

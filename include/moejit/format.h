@@ -43,11 +43,15 @@ MOEJIT_API moejit_status moejit_format_name(const moejit_format *format,
 
 /* Store the layout beside packed weights that you keep: later releases add ids, and keep these. */
 typedef enum moejit_layout {
-    MOEJIT_LAYOUT_ROW_MAJOR = 1, /* bf16 or f16 [n, k], read where it lies */
-    MOEJIT_LAYOUT_PACKED_V1 = 2, /* from moejit_pack(), for 16- and 32-bit activations */
+    MOEJIT_LAYOUT_ROW_MAJOR = 1,      /* [n, k], read where it lies */
+    MOEJIT_LAYOUT_PACKED_V1 = 2,      /* from moejit_pack(), for 16- and 32-bit activations */
+    MOEJIT_LAYOUT_COLUMN_MAJOR = 3,   /* [k, n], read where it lies */
+    MOEJIT_LAYOUT_PACKED_8BIT_V1 = 4, /* from moejit_pack(), for 8-bit activations */
 } moejit_layout;
 
-/* One expert's weights W, for y = x * transpose(W). */
+/* One expert's weights W, for y = x * transpose(W). Weights that are read where they lie have a
+ * bare element as their format: bf16, f16, f32, e4m3, or e2m1 with the first of two in a byte's low
+ * half. The GEMM's descriptor states their scales. */
 typedef struct moejit_matrix {
     moejit_format format;
     uint32_t layout;      /* a moejit_layout */

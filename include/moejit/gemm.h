@@ -2,12 +2,13 @@
  *
  *     output[r] = router_weights[r] * (input[r] * transpose(W[e]) + bias[e])
  *
- * Sums are kept in f32. One config gives the same bits on every run. */
+ * Sums are kept in f32. One config gives the same bits on every run. docs/operands.md says which
+ * operands go together, and how PyTorch's grouped GEMMs map to this call. */
 #ifndef MOEJIT_GEMM_H
 #define MOEJIT_GEMM_H
 
 #include <moejit/format.h>
-#include <moejit/plan.h>
+#include <moejit/scales.h>
 
 /* How rows reach their experts. All of it is read on the device, and values out of range never
  * cause an access outside the buffers. */
@@ -22,16 +23,21 @@ typedef enum moejit_grouping {
     MOEJIT_GROUPING_LISTS = 2,
     /* As OFFSETS, but `counts[experts]` holds each expert's number of rows. */
     MOEJIT_GROUPING_SIZES = 3,
-    /* Every expert has `tokens` rows, one expert after another. One expert is a dense GEMM. */
+    /* Every expert has a matrix of `tokens` rows. One expert is a dense GEMM. */
     MOEJIT_GROUPING_BATCHED = 4,
-    /* As BATCHED, but only the first `counts[e]` rows are real. The rest are neither read nor
-     * written. */
+    /* As BATCHED, but only the first `counts[e]` rows are real. The rest may hold anything,
+     * and their output is left unwritten. */
     MOEJIT_GROUPING_CAPACITY = 5,
     /* vLLM's list: `routes` in blocks of `block_rows`, each padded at its end with values that are
      * no routes. `block_experts` names each block's expert, and an invalid one gives zeros.
      * `counts[0]` is how many entries of `routes` are in use. Pad each expert to its next block
      * and no further: blocks beyond what that can need are not read. */
     MOEJIT_GROUPING_BLOCKS = 6,
+    /* For the gradient of weights. The input is one matrix of `rows` rows and the weights one of n,
+     * both `tokens` long; `offsets[experts]` holds where each expert's part of that length ends.
+     * Each expert has an output matrix, of zeros if its part is empty. An end that is inside a
+     * block of scales moves down to the block's start, unless it is `tokens`. */
+    MOEJIT_GROUPING_K_OFFSETS = 7,
 } moejit_grouping;
 
 /* Which row of a matrix belongs to a route. Groupings without routes have positions only. */
@@ -45,11 +51,11 @@ typedef enum moejit_rows {
 typedef struct moejit_gemm_desc {
     uint32_t struct_size;
     uint32_t experts;
-    moejit_matrix weights;
+    moejit_matrix weights;   /* with K_OFFSETS, its k is 0 */
     uint32_t top_k;          /* default 1; a run has tokens * top_k rows, unless it is batched */
     uint32_t max_tokens;     /* bounds runs and what a warm call covers; default: no bound */
-    uint32_t input_type;     /* bf16 (the default), f16 or f32 */
-    uint32_t output_type;    /* bf16, f16 or f32; default: the input's */
+    uint32_t input_type;     /* bf16 (the default), f16, f32, e4m3, e2m1 or i8 */
+    uint32_t output_type;    /* bf16, f16 or f32; default: the input's if it is one, else bf16 */
     uint32_t bias_type;      /* bf16, f16 or f32; default: no bias */
     uint32_t router_weights; /* 1 if runs pass them */
     uint32_t grouping;       /* a moejit_grouping */
@@ -57,7 +63,7 @@ typedef struct moejit_gemm_desc {
     uint32_t input_rows;     /* a moejit_rows */
     uint32_t output_rows;    /* a moejit_rows */
     /* What a run's pointers and strides are multiples of: a power of two up to 16. The default is
-     * what dense rows have. Input below 16 costs a copy to the workspace. */
+     * what dense matrices have. Input below 16 costs a copy to the workspace. */
     uint32_t input_alignment, output_alignment;
     uint32_t weight_alignment; /* packed weights always need 16 */
     /* Ascending token counts that end the buckets, at most 32; default: the powers of two. */
@@ -66,20 +72,37 @@ typedef struct moejit_gemm_desc {
     /* Skips tuning: a family with any of its knobs, such as "generic" or "hopper,rows=64". */
     const char *config;
     uint32_t block_rows; /* BLOCKS only: up to 256, and the most rows that one tile can have */
+    uint32_t rows;       /* K_OFFSETS only: of the input, and of each output matrix */
+    uint32_t input_layout,
+        output_layout; /* MOEJIT_LAYOUT_ROW_MAJOR (the default) or COLUMN_MAJOR */
+    /* For 8- and 4-bit operands. Packed weights carry their own scales. */
+    moejit_scaling input_scaling, weight_scaling;
+    /* 1 lets E4M3 products be summed in the tensor cores' own precision, which drops low bits. By
+     * default their sums move to f32 every 128 of K. */
+    uint32_t fast_accumulation;
+    /* Above 1, K is cut in so many slices, which a second launch adds up in order. Apart from this,
+     * a config may split K within one launch. */
+    uint32_t split_k;
+    /* i32 or i64: the type of `destinations`. Each row of the result is then added to its
+     * destination in the output, in the order of the rows, in f32 and with one rounding. */
+    uint32_t scatter_add;
     uint32_t reserved;
 } moejit_gemm_desc;
 
 /* All pointers are device memory that must outlive the work. */
 typedef struct moejit_gemm_args {
     uint32_t struct_size;
-    uint32_t tokens; /* 0 is valid and launches nothing */
+    uint32_t tokens; /* 0 is valid, and launches nothing unless K_OFFSETS must write zeros */
+    /* A stride is between rows, or between the columns of a column-major matrix. An expert's stride
+     * is between matrices, where each expert has one. Every stride defaults to dense. */
     const void *weights;
-    uint64_t expert_stride;     /* every stride defaults to dense */
-    uint64_t weight_row_stride; /* MOEJIT_LAYOUT_ROW_MAJOR only */
-    const void *input;          /* rows of k */
-    uint64_t input_stride;
+    uint64_t weight_stride; /* not for packed weights */
+    uint64_t expert_stride;
+    const void *input; /* rows of k */
+    uint64_t input_stride, input_expert_stride;
     void *output; /* rows of n; must not overlap the input */
-    uint64_t output_stride;
+    uint64_t output_stride, output_expert_stride;
+    moejit_scales input_scales, weight_scales;
     const void *bias; /* [experts, n] */
     uint64_t bias_stride;
     const float *router_weights; /* [tokens * top_k], by route */
@@ -88,10 +111,14 @@ typedef struct moejit_gemm_args {
     const int32_t *routes;        /* LISTS: [tokens * top_k]; BLOCKS: [route_slots] */
     const int32_t *block_experts; /* [route_slots / block_rows], rounded up */
     uint64_t route_slots;
-    uint64_t min_rows;        /* experts with fewer rows are skipped, their output left as it is */
-    void *workspace;          /* aligned to 16 bytes; may hold garbage */
-    uint64_t workspace_bytes; /* at least moejit_plan_workspace_bytes() */
-    void *stream;             /* a CUstream or cudaStream_t */
+    /* For scatter_add: the output's row for each row of the result. One that is out of range adds
+     * nothing. Where the result is by route, NULL sends each route to its token. */
+    const void *destinations;
+    uint64_t destination_rows; /* how many the output has; default `tokens` */
+    uint64_t min_rows;         /* experts with fewer rows are skipped, their output left as it is */
+    void *workspace;           /* aligned to 16 bytes; may hold garbage */
+    uint64_t workspace_bytes;  /* at least moejit_plan_workspace_bytes() */
+    void *stream;              /* a CUstream or cudaStream_t */
 } moejit_gemm_args;
 
 /* MOEJIT_OK if moejit_gemm_plan() would accept the descriptor; else why not. Compiles nothing. */

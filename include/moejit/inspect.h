@@ -21,6 +21,7 @@ typedef struct moejit_bucket_info {
     uint32_t choice;       /* a moejit_choice */
     uint32_t kernel_count; /* launches per run, at most */
     char config[MOEJIT_CONFIG_SIZE];
+    uint32_t main_kernel; /* which of the launches the config describes */
 } moejit_bucket_info;
 
 /* What the bucket of `tokens` runs or, before its first use, would run without tuning.
@@ -43,7 +44,7 @@ typedef struct moejit_kernel_info {
     char key[MOEJIT_KEY_SIZE];
 } moejit_kernel_info;
 
-/* Describes launch `index` of that bucket. The op's main kernel is the last. */
+/* Describes launch `index` of that bucket.  */
 MOEJIT_API moejit_status moejit_plan_kernel(moejit_plan *plan, uint32_t tokens, uint32_t index,
                                             moejit_kernel_info *info);
 

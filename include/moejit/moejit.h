@@ -17,7 +17,9 @@
 #include <moejit/memory.h>
 #include <moejit/pack.h>
 #include <moejit/plan.h>
+#include <moejit/quantize.h>
 #include <moejit/reference.h>
+#include <moejit/scales.h>
 #include <moejit/sort.h>
 
 #endif

@@ -1,4 +1,4 @@
-/* Packing: from a checkpoint's own tensors to the one layout that every kernel reads, and back. */
+/* Packing: from a checkpoint's own tensors to a layout that every kernel family reads, and back. */
 #ifndef MOEJIT_PACK_H
 #define MOEJIT_PACK_H
 
@@ -53,7 +53,8 @@ typedef struct moejit_source {
 #define MOEJIT_MAX_PARTS 2
 
 /* Checks the parts, which are stacked along N (gate, then up), and describes the packed matrix.
- * Reads no tensor's data, so any `group_index` means act-order: leave out one that is in order. */
+ * Reads no tensor's data, so any `group_index` means act-order: leave out one that is in order.
+ * For 8-bit activations, change its layout to MOEJIT_LAYOUT_PACKED_8BIT_V1, and pack to that. */
 MOEJIT_API moejit_status moejit_describe(const moejit_source *parts, uint32_t count,
                                          moejit_matrix *matrix);
 
@@ -67,6 +68,8 @@ typedef struct moejit_pack_args {
      * `stream`; it waits for the stream only to read a `group_index`. */
     moejit_context *context;
     void *stream;
+    uint32_t layout; /* a packed moejit_layout; default MOEJIT_LAYOUT_PACKED_V1 */
+    uint32_t reserved;
 } moejit_pack_args;
 
 /* Packs one expert, into the matrix that moejit_describe() gives for the same parts. */

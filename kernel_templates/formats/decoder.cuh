@@ -5,11 +5,27 @@
 //     pair<Pair>(words, index, term)  pair `index` of the lane's 16
 //
 // Decoders of integers that fit the mantissa also have biased_pair(), which subtracts nothing.
+// Those that serve 8-bit MMAs, from the narrow layout, also have:
+//
+//     quad<MMA>(words, index, zero)   four adjacent columns, for feature index % 2 of the slice
+//     QUAD_FACTOR<MMA>                what the sums of such quads must be multiplied by
 #pragma once
 
 #include "formats/numbers.cuh"
 
-template <Type ELEMENT> struct Decoder;
+template <Type T> struct Decoder;
+
+constexpr u32 EACH_BYTE = 0x01010101, BYTE_SIGNS = 0x80808080;
+
+// A word has 4-bit codes of two features in turn, and two words have 8-bit ones.
+template <int BITS> DEV u32 quad_codes(const u32 *words, int index)
+{
+    if constexpr (BITS == 4)
+        return words[index / 2] >> index % 2 * 4 & 0x0f0f0f0f;
+    else
+        return __byte_perm(words[index / 2 * 2], words[index / 2 * 2 + 1],
+                           index % 2 ? 0x7351 : 0x6240);
+}
 
 // For decoders of floats, which have no zero points.
 struct NoZeroPoint {

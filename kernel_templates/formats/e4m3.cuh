@@ -19,4 +19,11 @@ template <> struct Decoder<Type::e4m3> : NoZeroPoint {
             return Pair::fma(top | 0x00ff00ff, 0, value);
         }
     }
+
+    template <Type MMA> static constexpr float QUAD_FACTOR = 1;
+
+    template <Type MMA> static DEV u32 quad(const u32 *words, int index, u32)
+    {
+        return quad_codes<BITS>(words, index);
+    }
 };

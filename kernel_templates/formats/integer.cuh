@@ -2,12 +2,13 @@
 #pragma once
 
 #include "formats/decoder.cuh"
+#include "formats/layout.h"
 
 // A code in the mantissa of 2^MANTISSA reads as that power plus the code, so one subtraction
 // removes the power and the zero point. Scaling before it would round.
 template <int CODE_BITS> struct IntegerDecoder {
     static constexpr int BITS = CODE_BITS;
-    static constexpr int LOW = BITS == 5 || BITS == 6 ? 4 : BITS, HIGH = BITS - LOW;
+    static constexpr int LOW = mj_low_plane_bits(BITS), HIGH = BITS - LOW;
 
     template <class Pair> static constexpr u32 POWER = power_of_two<Pair>(Pair::MANTISSA);
     template <class Pair> static constexpr bool FITS = BITS <= Pair::MANTISSA;
@@ -51,6 +52,20 @@ template <int CODE_BITS> struct IntegerDecoder {
             const u32 centered = add<Pair>(biased, (~low & 0x00800080) | SIGNS | POWER<Pair>);
             return add<Pair>(centered, term);
         }
+    }
+
+    template <Type MMA> static constexpr float QUAD_FACTOR = MMA == Type::e4m3 ? 0x1p9f : 1;
+
+    // E4M3's first 16 codes count in steps of 2^-9, so a sign and a magnitude are all it takes.
+    // The biases keep one byte from borrowing of the next.
+    template <Type MMA> static DEV u32 quad(const u32 *words, int index, u32 zero)
+    {
+        const u32 codes = quad_codes<BITS>(words, index);
+        if constexpr (MMA == Type::e4m3)
+            return and_or<BYTE_SIGNS>((0x7f + zero) * EACH_BYTE - codes,
+                                      byte_distances(codes, zero * EACH_BYTE));
+        else
+            return (codes + (0x80 - zero) * EACH_BYTE) ^ BYTE_SIGNS;
     }
 };
 

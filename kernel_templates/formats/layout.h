@@ -1,13 +1,18 @@
-/* MOEJIT_LAYOUT_PACKED_V1. Stored weights depend on every rule here.
+/* The packed layouts. Stored weights depend on every rule here.
  *
  *     expert  strips, then f32 factors[32 * strips], then i32 columns[k] (act-order's permutation)
  *     strip   32 features: its units, in order of K
  *     unit    one or two chunks of codes, then scales, zeros, super-scales, super-zeros
  *     chunk   64 of K: two slices
- *     slice   16 features as the 32 lanes of an MMA hold them: 16 pairs a lane, in one or two
- * planes scales  [chunk][feature / 4][span][feature % 4], or one record if a span fills the unit
+ *     slice   16 features as an MMA's 32 lanes hold them: 16 pairs a lane, in one or two planes
+ *     scales  [chunk][feature / 4][span][feature % 4], or one record if a span fills the unit
  *
- * A span is the run of K over which a stored scale holds. Longer groups repeat theirs. */
+ * A span is the run of K over which a stored scale holds. Longer groups repeat theirs.
+ *
+ * MOEJIT_LAYOUT_PACKED_8BIT_V1, the narrow layout, differs from MOEJIT_LAYOUT_PACKED_V1 in three
+ * ways: the order of each 16 columns, E2M1 fields that are not spread, and two chunks in every
+ * unit.
+ */
 #pragma once
 
 #include "portable.h"
@@ -16,7 +21,7 @@ enum { MJ_STRIP = 32, MJ_CHUNK = 64, MJ_MAX_UNIT_K = 128, MJ_SLICE_PAIRS = 16 };
 
 typedef struct mj_layout {
     uint32_t n, k, strips, units;
-    uint32_t bits, is_e2m1;
+    uint32_t bits, is_narrow, is_spread;
     uint32_t group, span, unit_k;
     uint32_t scale_bytes, zero_bytes; /* of one value; 0 if the format has none */
     /* Offsets in a unit and in an expert; 0 for what the format lacks. */
@@ -25,7 +30,7 @@ typedef struct mj_layout {
 } mj_layout;
 
 /* 5- and 6-bit codes are a plane of their low 4 bits, then a plane of the rest. */
-MJ_PORTABLE uint32_t mj_low_plane_bits(uint32_t bits)
+MJ_CONSTEXPR uint32_t mj_low_plane_bits(uint32_t bits)
 {
     return bits == 5 || bits == 6 ? 4 : bits;
 }
@@ -36,10 +41,11 @@ MJ_PORTABLE uint32_t mj_pair_feature(uint32_t slice, uint32_t lane, uint32_t pai
     return lane / 4 * 4 + slice * 2 + pair % 2;
 }
 
-/* The first of the pair's two columns, within the chunk. */
-MJ_PORTABLE uint32_t mj_pair_column(uint32_t lane, uint32_t pair)
+/* Of one half of a pair, within the chunk. An 8-bit MMA wants four adjacent columns in a lane. */
+MJ_PORTABLE uint32_t mj_pair_column(bool is_narrow, uint32_t lane, uint32_t pair, uint32_t half)
 {
-    return pair / 2 * 8 + lane % 4 * 2;
+    return is_narrow ? pair / 4 * 16 + lane % 4 * 4 + half * 2 + pair / 2 % 2
+                     : pair / 2 * 8 + lane % 4 * 2 + half;
 }
 
 /* A lane has `bits` words of a plane; lanes interleave every 16 bytes, for coalesced loads. */
@@ -50,9 +56,9 @@ MJ_PORTABLE uint32_t mj_word_at(uint32_t bits, uint32_t lane, uint32_t word)
 
 /* Each half of a word holds one code of 16 / bits pairs, as fields from the low end. E2M1 fields
  * are spread instead, so that a shift and a mask put sign and magnitude where bf16 has them. */
-MJ_PORTABLE uint32_t mj_place_code(bool is_e2m1, uint32_t bits, uint32_t code, uint32_t field)
+MJ_PORTABLE uint32_t mj_place_code(bool is_spread, uint32_t bits, uint32_t code, uint32_t field)
 {
-    if (!is_e2m1)
+    if (!is_spread)
         return code << bits * field;
     if (field < 3)
         return ((code & 8) << 12 | (code & 7) << 6) >> 3 * field;

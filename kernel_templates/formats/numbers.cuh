@@ -34,6 +34,9 @@ template <Type T> DEV float widen(const u32 *words, int i)
         return Either<T == Type::bf16, Bf16, F16>::widen(words[i / 2], i % 2);
     } else if constexpr (T == Type::e4m3) {
         return F16::widen(e4m3_pair(words[i / 4], i / 2 % 2), i % 2);
+    } else if constexpr (T == Type::e2m1) {
+        const u32 code = words[i / 8] >> i % 8 * 4;
+        return __uint_as_float((code & 8) << 28 | (code & 7) << 22) * 0x1p126f;
     } else if constexpr (T == Type::e8m0) {
         // Code 0 is the subnormal 2^-127. Code 255 lands on infinity, which the fma turns into NaN.
         const u32 code = __byte_perm(words[i / 4], 0, 0x4440 + i % 4);
@@ -48,9 +51,24 @@ template <Type T> DEV float widen(const u32 *words, int i)
     }
 }
 
+// An unsigned integer of T's size.
+template <Type T> using Stored = Either<BYTES<T> == 4, u32, Either<BYTES<T> == 2, u16, u8>>;
+
 template <Type T> DEV float load_number(const char *from)
 {
-    using Bits = Either<BYTES<T> == 4, u32, u16>;
-    const u32 word = *reinterpret_cast<const Bits *>(from);
+    const u32 word = *reinterpret_cast<const Stored<T> *>(from);
     return widen<T>(&word, 0);
+}
+
+template <Type T> using PairOf = Either<T == Type::f16, F16, Bf16>;
+
+// Rounds numbers to bf16 or f16, or leaves them f32.
+template <Type T, int COUNT> DEV Words<COUNT * BYTES<T> / 4> narrow(const float (&values)[COUNT])
+{
+    Words<COUNT * BYTES<T> / 4> words;
+    UNROLLED_FOR (int i = 0; i < COUNT * BYTES<T> / 4; i++)
+        words.at[i] = T == Type::f32
+                          ? __float_as_uint(values[i])
+                          : PairOf<T>::pack(values[2 * i % COUNT], values[(2 * i + 1) % COUNT]);
+    return words;
 }

@@ -1,8 +1,8 @@
 // Activations, through shared memory, as the MMA's B operand. Rows are aligned to 16 bytes and run
-// to a multiple of 8 columns: the prepare step sees to that. Columns past K read as zero.
+// to a multiple of that: the prepare step sees to that. Columns past K read as zero.
 #pragma once
 
-#include "gemm/scheduler.cuh"
+#include "gemm/groups.cuh"
 #include "ptx/memory.cuh"
 
 // An f32 is multiplied as two bf16 terms, which keep 16 of its bits.
@@ -19,29 +19,31 @@ template <int TILE_ROWS, int THREADS> struct StagedRows {
     static constexpr int PANEL_BYTES = TILE_ROWS * 128, CHUNK_BYTES = TERMS * PANEL_BYTES;
     static constexpr int PASS_ROWS = THREADS / 8, PASSES = ceil_div(TILE_ROWS, PASS_ROWS);
 
-    const int row = int(threadIdx.x % THREADS / 8), piece = int(threadIdx.x % 8), tile_rows;
+    const int row = int(threadIdx.x % THREADS / 8), piece = int(threadIdx.x % 8);
     const char *from[PASSES];
 
     static DEV int staged_at(int row, int piece) { return row * 128 + (piece ^ (row & 7)) * 16; }
 
-    DEV StagedRows(const Params &p, const Tile &tile) : tile_rows(tile.rows)
+    DEV StagedRows(const Params &p, const Tile &tile)
     {
-        UNROLLED_FOR (int pass = 0; pass < PASSES; pass++)
+        UNROLLED_FOR (int pass = 0; pass < PASSES; pass++) {
+            const int position = tile.first + smaller(pass * PASS_ROWS + row, tile.rows - 1);
             from[pass] =
-                held(input_row(p, tile.first + smaller(pass * PASS_ROWS + row, tile.rows - 1)) +
-                     16 * piece);
+                held(input_of(p, tile).address(input_row(p, tile, position), 0) + 16 * piece);
+        }
     }
 
     // THREADS threads copy chunks [first, first + COUNT).
-    template <int COUNT> DEV void copy(char *stage, int first) const
+    template <int COUNT> DEV void copy(char *stage, const Tile &tile, int first) const
     {
         UNROLLED_FOR (int i = 0; i < COUNT * TERMS; i++) {
-            if (CHUNKS % COUNT != 0 && first + i / TERMS >= CHUNKS)
+            if (!tile.has_chunk<COUNT>(first, i / TERMS))
                 break;
             const i64 offset = i64(first) * (TERMS * 128) + i * 128;
-            const bool real = K % CHUNK == 0 || offset + 16 * piece < K * BYTES<INPUT>;
+            const bool real =
+                MJ_PREPARED || K % CHUNK == 0 || offset + 16 * piece < K * BYTES<INPUT>;
             UNROLLED_FOR (int pass = 0; pass < PASSES; pass++)
-                if (pass * PASS_ROWS + row < tile_rows)
+                if (pass * PASS_ROWS + row < tile.rows)
                     copy_async(stage + i * PANEL_BYTES + staged_at(pass * PASS_ROWS + row, piece),
                                from[pass] + (real ? offset : -16 * piece), real);
         }

@@ -4,13 +4,6 @@
 
 constexpr Type OUTPUT = Type::MJ_OUTPUT;
 
-DEV float warp_sum(float value)
-{
-    UNROLLED_FOR (int distance = 1; distance < 32; distance *= 2)
-        value += __shfl_xor_sync(ALL_LANES, value, distance);
-    return value;
-}
-
 DEV void compare_row(mj_compare_sums &sums, const char *candidate, const char *reference,
                      u64 columns)
 {

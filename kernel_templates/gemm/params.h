@@ -1,20 +1,47 @@
-/* The one argument of every GEMM kernel. Strides count bytes. */
+/* The one argument of each GEMM kernel. Strides count bytes. */
 #pragma once
 
+#include "formats/views.h"
 #include "moe/sorted.h"
 
 typedef struct mj_gemm_params {
-    const char *weights, *input, *bias;
-    char *output;
+    mj_strided weights, input, output;
+    int32_t rows, min_rows;
+    const mj_octet *octets;
+    const int32_t *routes;
     const float *router_weights;
     const void *offsets, *counts;
-    const int32_t *routes;
-    const mj_octet *octets;
-    uint64_t expert_stride, weight_row_stride, input_stride, output_stride, bias_stride;
-    int32_t rows;
-    int32_t min_rows;
+    int32_t batch_rows; /* of each expert, where the grouping is batched */
+    int32_t k;          /* where offsets cut it */
     int32_t
         tile_step; /* generic computes every so-manyth tile: above 1 only as the tuner's check */
     int32_t slots; /* of a block-padded list of routes */
     const int32_t *block_experts;
+    const char *bias;
+    uint64_t bias_stride;
+    uint64_t slice_stride; /* between the partial sums of K's slices */
+    uint8_t *written;      /* for scatter-add: gets a 1 for each row that an expert wrote */
+    mj_scales weight_scales, input_scales;
 } mj_gemm_params;
+
+/* Where offsets cut K, the prepared operands start each group at a multiple of this. K is also
+ * split at such multiples. */
+enum { MJ_K_UNIT = 128 };
+
+/* For kernels that make tensor copies. The others take just the first member. */
+typedef struct mj_mapped_params {
+    mj_gemm_params gemm;
+    mj_tensor_map weights, input, output;
+} mj_mapped_params;
+
+typedef struct mj_scatter_params {
+    const char *partials; /* f32 [slices][rows][n] */
+    uint64_t stride, slice_stride;
+    const uint8_t *written;
+    const void *destinations; /* NULL sends each route to its token */
+    int32_t *next;            /* scratch: for each row, the next with the same destination */
+    char *output;
+    uint64_t output_stride;
+    int32_t rows, output_rows;
+    int32_t block_rows; /* of the output, that a block owns: at most 32 */
+} mj_scatter_params;

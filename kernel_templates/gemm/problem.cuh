@@ -1,31 +1,47 @@
 // The descriptor, as constants.
 //
 // Weights are the MMA's A operand and rows its N dimension, so 3 rows cost a tile 8 wide rather
-// than 64 high. A warp owns a strip of 32 features, and walks along K in chunks of 64: four steps
-// of 16, each an MMA for either slice of 16 features.
+// than 64 high. A warp owns a strip of 32 features, and walks along K in chunks of 128 bytes of the
+// MMA's type: four steps, each an MMA for either slice of 16 features.
 #pragma once
 
 #include "formats/layout.h"
-#include "formats/numbers.cuh"
+#include "formats/strided.cuh"
 #include "gemm/params.h"
 
 using Params = mj_gemm_params;
 
-enum class Grouping { sorted, offsets, lists, sizes, batched, capacity, blocks };
+enum class Grouping { sorted, offsets, lists, sizes, batched, capacity, blocks, k_offsets };
 enum class RowOrder { token, route, position };
+
+// The type that weights are decoded to. A narrow MMA is one of 8-bit numbers.
+constexpr Type DECODED = Type::MJ_DECODED;
+constexpr bool NARROW = BYTES<DECODED> == 1;
+using Pair = PairOf<DECODED>;
+using MmaSum = Either<DECODED == Type::i8, int, float>;
 
 constexpr int EXPERTS = MJ_EXPERTS, TOP_K = MJ_TOP_K, N = MJ_N, K = MJ_K;
 constexpr int STRIP = MJ_STRIP, STRIPS = ceil_div(N, STRIP);
-constexpr int CHUNK = MJ_CHUNK, CHUNKS = ceil_div(K, CHUNK), STEPS = CHUNK / 16;
+constexpr int CHUNK = NARROW ? 128 : 64, CHUNKS = ceil_div(K, CHUNK), STEPS = 4;
+
+// A chunk has SPANS runs of K, in each of which neither operand's scale changes.
+constexpr int SPANS = CHUNK / smaller(MJ_SPAN, CHUNK), SPAN_STEPS = STEPS / SPANS;
+
+// Scaling a span's sums is exact, and cheaper for narrow tiles. Scaling the fragments rounds each
+// weight to Pair, but needs no second set of sums. FP8 MMAs drop low bits of their sums, so they
+// take the first way even with no scales, unless the caller asks for fast accumulation.
+constexpr bool SCALE_SUMS = MJ_SCALE_SUMS;
 
 constexpr Grouping GROUPING = Grouping::MJ_GROUPING;
 constexpr RowOrder INPUT_ORDER = RowOrder::MJ_INPUT_ROWS, OUTPUT_ORDER = RowOrder::MJ_OUTPUT_ROWS;
-constexpr Type INPUT = Type::MJ_INPUT, OUTPUT = Type::MJ_OUTPUT, BIAS = Type::MJ_BIAS;
 
-// The type that weights are decoded to.
-using Pair = Either<Type::MJ_DECODED == Type::bf16, Bf16, F16>;
+using InputMatrix = Strided<MJ_INPUT_MATRIX>;
+using InputScales = Scales<MJ_INPUT_SCALES>;
+using OutputMatrix = Strided<MJ_OUTPUT_MATRIX>;
+constexpr Type INPUT = InputMatrix::TYPE, OUTPUT = OutputMatrix::TYPE, BIAS = Type::MJ_BIAS;
 
-// Lane 4g + t sums features 4g to 4g + 3 of its strip, for rows 2t and 2t + 1 of every 8.
+// Lane 4g + t sums four features of its strip, which the weights' source names, for rows 2t and
+// 2t + 1 of every 8.
 template <int WIDTH> struct Sums {
     float slices[2][WIDTH / 2] = {};
 
@@ -36,6 +52,12 @@ template <int WIDTH> struct Sums {
     {
         return of(feature / 2, octet)[feature % 2 * 2 + row];
     }
+};
+
+// weight = scale * (value - zero) + offset. The zero is whole, so the difference is exact.
+struct Group {
+    float scale, offset;
+    u32 zero;
 };
 
 // Calls `body` with the narrowest of the widths WIDEST, WIDEST - STEP, ... that holds `rows`.

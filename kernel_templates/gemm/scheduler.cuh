@@ -1,88 +1,7 @@
-// The scheduler: the only part that knows groupings. It cuts the work into numbered tiles.
-//
-// Whatever it reads from the device is clamped, so bad offsets and routes stay inside the buffers.
+// The scheduler cuts the groups into numbered tiles.
 #pragma once
 
-#include "gemm/problem.cuh"
-
-constexpr bool PADDED_BLOCKS = GROUPING == Grouping::blocks;
-constexpr bool HAS_ROUTES =
-    GROUPING == Grouping::sorted || GROUPING == Grouping::lists || PADDED_BLOCKS;
-
-// Rows [first, first + rows) of the sorted order, times strips from `strip` on.
-struct alignas(16) Tile {
-    int expert, first, rows, strip;
-
-    // Routes with invalid ids have no weights, and get zeros.
-    DEV bool unrouted() const
-    {
-        return (GROUPING == Grouping::sorted || PADDED_BLOCKS) && expert == EXPERTS;
-    }
-
-    // A tile of no rows is past the last one, unless it is padding.
-    DEV bool is_padding() const { return PADDED_BLOCKS && rows == 0 && first != 0; }
-};
-
-constexpr int GROUPS = EXPERTS + (GROUPING == Grouping::sorted);
-
-struct Range {
-    int first, rows;
-};
-
-DEV int read_index(const Params &p, const void *array, int i)
-{
-    using Index = Either<Type::MJ_INDEX == Type::i64, i64, int>;
-    return int(clamp<Index>(static_cast<const Index *>(array)[i], 0, p.rows));
-}
-
-// What a group adds to the start of the next, where only sizes are given.
-DEV i64 size_of(const Params &p, int group)
-{
-    return GROUPING == Grouping::sizes && group < EXPERTS ? read_index(p, p.counts, group) : 0;
-}
-
-// `start` is the sum of size_of() over the groups before.
-DEV Range group_rows(const Params &p, int group, i64 start)
-{
-    if (group >= GROUPS)
-        return {0, 0};
-    int first, end;
-    if constexpr (GROUPING == Grouping::sorted) {
-        first = read_index(p, p.offsets, group);
-        end = group < EXPERTS ? read_index(p, p.offsets, group + 1) : p.rows;
-    } else if constexpr (GROUPING == Grouping::offsets) {
-        first = group > 0 ? read_index(p, p.offsets, group - 1) : 0;
-        end = read_index(p, p.offsets, group);
-    } else if constexpr (GROUPING == Grouping::batched || GROUPING == Grouping::capacity) {
-        const int capacity = int(u32(p.rows) / EXPERTS);
-        first = group * capacity;
-        end = first + (GROUPING == Grouping::batched
-                           ? capacity
-                           : smaller(read_index(p, p.counts, group), capacity));
-    } else {
-        first = GROUPING == Grouping::sizes ? int(smaller<i64>(start, p.rows))
-                                            : read_index(p, p.offsets, group);
-        end = first + smaller(read_index(p, p.counts, group), p.rows - first);
-    }
-    return {first, end - first < (group < EXPERTS ? p.min_rows : 0) ? 0 : end - first};
-}
-
-// The route at a sorted position, or -1 if the list holds nonsense there.
-DEV int route_at(const Params &p, int position)
-{
-    if constexpr (!HAS_ROUTES)
-        return position;
-    const int route = p.routes[position];
-    return u32(route) < u32(p.rows) ? route : -1;
-}
-
-DEV const char *input_row(const Params &p, int position)
-{
-    u32 row = position;
-    if constexpr (INPUT_ORDER != RowOrder::position)
-        row = u32(larger(route_at(p, position), 0)) / (INPUT_ORDER == RowOrder::token ? TOP_K : 1);
-    return p.input + row * p.input_stride;
-}
+#include "gemm/groups.cuh"
 
 // Tiles are at most TILE_ROWS by TILE_STRIPS. An expert's rows are shared out evenly, in multiples
 // of ROW_STEP. Whole warps call it: each lane counts the tiles of its own batch of groups.
@@ -91,8 +10,8 @@ template <int TILE_ROWS, int ROW_STEP, int TILE_STRIPS> class GroupScheduler
     static constexpr int BATCH = ceil_div(GROUPS, 32), COLUMNS = ceil_div(STRIPS, TILE_STRIPS);
 
     const Params &p;
-    u32 own = 0, through; // row tiles in this lane's batch, and in all batches up to it
-    i64 start = 0;        // of this lane's batch, for group_rows()
+    u32 own = 0, through = 0; // row tiles in this lane's batch, and in all batches up to it
+    i64 start = 0;            // of this lane's batch, for group_rows()
 
     static DEV i64 sum_below(i64 size)
     {
@@ -103,25 +22,27 @@ template <int TILE_ROWS, int ROW_STEP, int TILE_STRIPS> class GroupScheduler
     // persistent block from always drawing the tallest.
     static DEV Tile cut(int expert, Range range, u32 index)
     {
-        const u32 tiles = ceil_div(range.rows, TILE_ROWS), column = index / tiles;
-        const u32 steps = ceil_div(range.rows, ROW_STEP), each = steps / tiles,
+        const u32 tiles = ceil_div(range.count, TILE_ROWS), column = index / tiles;
+        const u32 steps = ceil_div(range.count, ROW_STEP), each = steps / tiles,
                   extra = steps % tiles;
         const u32 which = (index + column + expert) % tiles;
         const int done = int(which * each + smaller(which, extra)) * ROW_STEP;
-        const int rows = smaller(int(each + (which < extra)) * ROW_STEP, range.rows - done);
+        const int rows = smaller(int(each + (which < extra)) * ROW_STEP, range.count - done);
         return {expert, range.first + done, rows, int(column) * TILE_STRIPS};
     }
 
   public:
     DEV explicit GroupScheduler(const Params &params) : p(params)
     {
+        if constexpr (ALL_ROWS_REAL)
+            return;
 #pragma unroll 16
         for (int i = 0; i < BATCH; i++)
             start += size_of(p, lane_id() * BATCH + i);
         i64 next = start = sum_below(start);
 #pragma unroll 16
         for (int i = 0; i < BATCH; i++) {
-            own += ceil_div(group_rows(p, lane_id() * BATCH + i, next).rows, TILE_ROWS);
+            own += ceil_div(group_rows(p, lane_id() * BATCH + i, next).count, TILE_ROWS);
             next += size_of(p, lane_id() * BATCH + i);
         }
         through = warp_prefix_sum(int(own));
@@ -130,6 +51,12 @@ template <int TILE_ROWS, int ROW_STEP, int TILE_STRIPS> class GroupScheduler
     DEV Tile tile(u32 index) const
     {
         const u32 row_tile = index / COLUMNS;
+        if constexpr (ALL_ROWS_REAL) { // every group has as many tiles, so there is no search
+            const u32 each = larger(ceil_div(group_rows(p, 0, 0).count, TILE_ROWS), 1);
+            const int group = int(EXPERTS > 1 ? row_tile / each : row_tile >= each);
+            const Range range = group_rows(p, group, 0);
+            return range.count ? cut(group, range, index - group * each * COLUMNS) : Tile{};
+        }
         const int batch = __popc(__ballot_sync(ALL_LANES, through <= row_tile));
         if (batch == 32)
             return {};
@@ -139,12 +66,12 @@ template <int TILE_ROWS, int ROW_STEP, int TILE_STRIPS> class GroupScheduler
             const i64 size = size_of(p, group + lane_id());
             next += sum_below(size);
             const Range range = group_rows(p, group + lane_id(), next);
-            const u32 tiles = ceil_div(range.rows, TILE_ROWS),
+            const u32 tiles = ceil_div(range.count, TILE_ROWS),
                       end = before + warp_prefix_sum(int(tiles));
             const int lane = __popc(__ballot_sync(ALL_LANES, end <= row_tile));
             if (lane < 32) {
                 const Range found = {__shfl_sync(ALL_LANES, range.first, lane),
-                                     __shfl_sync(ALL_LANES, range.rows, lane)};
+                                     __shfl_sync(ALL_LANES, range.count, lane)};
                 return cut(group + lane, found,
                            index - __shfl_sync(ALL_LANES, end - tiles, lane) * COLUMNS);
             }
@@ -183,9 +110,34 @@ template <int TILE_ROWS, int TILE_STRIPS> struct BlockScheduler {
     }
 };
 
-template <int TILE_ROWS, int ROW_STEP, int TILE_STRIPS>
-using Scheduler = Either<PADDED_BLOCKS, BlockScheduler<TILE_ROWS, TILE_STRIPS>,
-                         GroupScheduler<TILE_ROWS, ROW_STEP, TILE_STRIPS>>;
+// Gives a tile its part of K.
+DEV Tile cut_k(const Params &p, Tile tile, u32 part)
+{
+    constexpr u32 UNIT = MJ_K_UNIT / CHUNK, UNITS = ceil_div(K, MJ_K_UNIT);
+    tile.part = int(part);
+    if constexpr (GROUPING == Grouping::k_offsets) {
+        const Range columns = group_columns(p, tile.expert);
+        tile.from = prepared_start(columns, tile.expert) / CHUNK;
+        tile.to = tile.from + ceil_div(columns.count, CHUNK);
+    } else {
+        tile.from = int(UNITS * part / K_PARTS * UNIT);
+        tile.to = smaller(int(UNITS * (part + 1) / K_PARTS * UNIT), CHUNKS);
+    }
+    return tile;
+}
+
+// The parts of one tile's K have adjacent numbers.
+template <int TILE_ROWS, int ROW_STEP, int TILE_STRIPS> struct Scheduler {
+    const Params &p;
+    const Either<PADDED_BLOCKS, BlockScheduler<TILE_ROWS, TILE_STRIPS>,
+                 GroupScheduler<TILE_ROWS, ROW_STEP, TILE_STRIPS>>
+        whole{p};
+
+    DEV Tile tile(u32 index) const
+    {
+        return cut_k(p, whole.tile(index / K_PARTS), index % K_PARTS);
+    }
+};
 
 // For thread blocks that do one tile. The sort has listed the 8-row tiles, which saves decode a
 // search.
@@ -194,12 +146,14 @@ DEV Tile only_tile(const Params &p, u32 index)
 {
     if constexpr (GROUPING == Grouping::sorted && TILE_ROWS == 8) {
         constexpr u32 COLUMNS = ceil_div(STRIPS, TILE_STRIPS);
-        const mj_octet octet = p.octets[index / COLUMNS];
+        const mj_octet octet = p.octets[index / K_PARTS / COLUMNS];
         const bool sound = u32(octet.group) < GROUPS && u32(octet.first) < u32(p.rows);
         const bool skipped = octet.group < EXPERTS && octet.group_rows < p.min_rows;
         const int rows =
             sound && !skipped ? clamp(octet.rows, 0, smaller(8, p.rows - octet.first)) : 0;
-        return {octet.group, octet.first, rows, int(index % COLUMNS) * TILE_STRIPS};
+        return cut_k(p,
+                     {octet.group, octet.first, rows, int(index / K_PARTS % COLUMNS) * TILE_STRIPS},
+                     index % K_PARTS);
     } else {
         return Scheduler<TILE_ROWS, ROW_STEP, TILE_STRIPS>{p}.tile(index);
     }

@@ -1,8 +1,8 @@
-// The skinny family, for a few rows per expert: many small blocks that stream weights straight to
-// registers. SPLIT warps share a strip along K, and add up their sums in shared memory.
+// The skinny family, for a few rows per expert: many small blocks whose warps stream weights on
+// their own. SPLIT warps share a strip along K, and add up their sums in shared memory.
 #include "gemm/epilogue.cuh"
 #include "gemm/multiply.cuh"
-#include "gemm/weights.cuh"
+#include "ptx/chain.cuh"
 
 constexpr int ROWS = MJ_ROWS, WARPS = MJ_WARPS, SPLIT = MJ_SPLIT;
 constexpr int DEPTH = MJ_DEPTH; // chunks that a warp has in flight
@@ -11,49 +11,80 @@ constexpr int TILE_STRIPS = WARPS / SPLIT;
 static_assert(WARPS % SPLIT == 0, "every strip needs all of its warps");
 
 using Rows = StagedRows<ROWS, 32>;
+using Scaling = RowScales<ROWS, 32>;
+
+// Packed weights go straight to registers. Others are staged, to be read in whole lines.
+constexpr int SCALES_AT = Rows::CHUNK_BYTES, WEIGHTS_AT = SCALES_AT + Scaling::CHUNK_BYTES;
+constexpr int SLOT_BYTES = WEIGHTS_AT + (PACKED ? 0 : Weights::stage_bytes(1));
 
 // Each warp has its own, so that the main loop needs no barrier across the block.
 union WarpShared {
-    char rows[DEPTH][Rows::CHUNK_BYTES];
+    char slots[DEPTH][SLOT_BYTES];
     float sums[ROWS][32];
 };
 
 // One warp's share of a strip: DEPTH chunks out of every SPLIT * DEPTH.
-struct Share {
+template <class Source> struct Share {
     WarpShared &shared;
-    const Weights weights;
-    Chunk ahead[DEPTH];
+    const Tile &tile;
+    const Source weights;
+    Either<PACKED, Chunk, typename Source::Beside> ahead[DEPTH];
+    Scaling::Loaded scales[DEPTH];
 
-    static DEV bool exists(int first, int index)
+    DEV bool exists(int first, int index) const
     {
-        return first + (CHUNKS % DEPTH == 0 ? 0 : index) < CHUNKS;
+        return first + (!CUT_K && CHUNKS % DEPTH == 0 ? 0 : index) < tile.end();
     }
 
     DEV void fetch_weights(int first, int index)
     {
-        if (exists(first, index))
-            ahead[index] = weights.load<DEPTH>(first, index);
+        if (!exists(first, index))
+            return;
+        if constexpr (PACKED) {
+            ahead[index] = weights.template load < CUT_K ? 1 : DEPTH > (first, index);
+        } else {
+            weights.copy_chunk(shared.slots[index] + WEIGHTS_AT, (first + index) * CHUNK);
+            ahead[index] = weights.load_beside(tile, first + index);
+        }
     }
 
-    DEV void fetch_rows(const Rows &rows, int first, int index)
+    DEV void fetch_rows(const Rows &rows, const Scaling &scaling, int first, int index)
     {
-        if (exists(first, index))
-            rows.copy<1>(shared.rows[index], first + index);
+        if (exists(first, index)) {
+            rows.copy<1>(shared.slots[index], tile, first + index);
+            scales[index] = scaling.load(tile, first + index);
+        }
         commit_copies();
     }
 
-    DEV void multiply(Sums<ROWS> &sums, const Rows &rows, int start)
+    DEV Chunk chunk(int index) const
     {
-        ROLLED_FOR (int first = start; first < CHUNKS; first += SPLIT * DEPTH) {
+        if constexpr (PACKED) {
+            return ahead[index];
+        } else {
+            Chunk staged = Source::read(shared.slots[index] + WEIGHTS_AT, 0);
+            Source::attach(staged, ahead[index]);
+            return staged;
+        }
+    }
+
+    DEV void multiply(Sums<ROWS> &sums, const Rows &rows, const Scaling &scaling, int start)
+    {
+        ROLLED_FOR (int first = start; first < tile.end(); first += SPLIT * DEPTH) {
             UNROLLED_FOR (int i = 0; i < DEPTH; i++) {
                 if (!exists(first, i))
                     break;
+                char *slot = shared.slots[i];
+                scaling.store(slot + SCALES_AT, scales[i]);
                 await_copies<DEPTH - 1>();
-                __syncwarp(); // every lane's part of these rows has landed
-                multiply_chunk<ROWS / 8, Rows>(sums, ahead[i], shared.rows[i]);
-                fetch_weights(first + SPLIT * DEPTH, i);
-                __syncwarp(); // no lane still reads them
-                fetch_rows(rows, first + SPLIT * DEPTH, i);
+                __syncwarp(); // every lane's part of this slot has landed
+                multiply_chunk<ROWS / 8>(sums, chunk(i), {slot, slot + SCALES_AT});
+                if constexpr (PACKED)
+                    fetch_weights(first + SPLIT * DEPTH, i);
+                __syncwarp(); // no lane still reads it
+                if constexpr (!PACKED)
+                    fetch_weights(first + SPLIT * DEPTH, i);
+                fetch_rows(rows, scaling, first + SPLIT * DEPTH, i);
             }
         }
     }
@@ -75,29 +106,31 @@ DEV void reduce_shares(Sums<ROWS> &sums, WarpShared *shared, int warp)
 extern "C" __global__ void __launch_bounds__(MJ_THREADS, MJ_BLOCKS)
     MJ_KERNEL(const __grid_constant__ Params p)
 {
+    await_previous_kernel();
     const Tile tile = only_tile<ROWS, 8, TILE_STRIPS>(p, blockIdx.x);
     if (tile.rows == 0)
         return;
-    if (tile.unrouted())
+    if (tile.is_zero())
         return clear_tile<TILE_STRIPS, MJ_THREADS>(p, tile);
 
     auto &shared = shared_memory<WarpShared[WARPS]>();
     const int warp = int(threadIdx.x / 32), strip = tile.strip + warp / SPLIT;
     const bool real = STRIPS % TILE_STRIPS == 0 || strip < STRIPS;
-    const int start = real ? warp % SPLIT * DEPTH : CHUNKS;
-    Share share = {shared[warp], {p, tile.expert, strip}};
+    const int start = real ? tile.begin() + warp % SPLIT * DEPTH : tile.end();
+    Share<Weights> share = {shared[warp], tile, {p, tile, strip}};
     UNROLLED_FOR (int i = 0; i < DEPTH; i++)
         share.fetch_weights(start, i);
     __syncwarp(); // keeps ptxas from moving those loads behind the ones that wait for the routes
 
     const Rows rows(p, tile);
+    const Scaling scaling(p, tile);
     UNROLLED_FOR (int i = 0; i < DEPTH; i++)
-        share.fetch_rows(rows, start, i);
-    const Epilogue<ROWS> epilogue(p, tile);
+        share.fetch_rows(rows, scaling, start, i);
+    Epilogue<ROWS> epilogue(p, tile, strip);
     Sums<ROWS> sums;
-    share.multiply(sums, rows, start);
+    share.multiply(sums, rows, scaling, start);
     if constexpr (SPLIT > 1)
         reduce_shares(sums, shared, warp);
     if (real && warp % SPLIT == 0)
-        epilogue.store(sums, tile, strip);
+        epilogue.store(sums);
 }

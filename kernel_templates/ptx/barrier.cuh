@@ -1,7 +1,7 @@
 // Hopper's shared-memory barriers, and the copies that complete on them.
 #pragma once
 
-#include "ptx/memory.cuh"
+#include "ptx/cluster.cuh"
 
 struct Barrier {
     u64 state;
@@ -17,6 +17,14 @@ struct Barrier {
     {
         asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this))
                      : "memory");
+    }
+
+    // Arrives on this barrier's twin in a block of the cluster.
+    DEV void arrive_in(u32 rank)
+    {
+        asm volatile(
+            "mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(cluster_address(this, rank))
+            : "memory");
     }
 
     // Arrives, and holds the phase open until `bytes` of bulk copies have landed.

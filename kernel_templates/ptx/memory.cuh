@@ -79,12 +79,27 @@ template <int PENDING> DEV void await_copies()
 }
 
 // Loads four 8x8 matrices as MMA fragments. Lane l names row l % 8 of matrix l / 8.
-DEV Words<4> load_matrices(const char *row)
+template <bool TRANSPOSED = false> DEV Words<4> load_matrices(const char *row)
 {
     Words<4> w;
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(w.at[0]), "=r"(w.at[1]), "=r"(w.at[2]), "=r"(w.at[3])
-                 : "r"(shared_address(row))
-                 : "memory");
+    if constexpr (TRANSPOSED)
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(w.at[0]), "=r"(w.at[1]), "=r"(w.at[2]), "=r"(w.at[3])
+                     : "r"(shared_address(row))
+                     : "memory");
+    else
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(w.at[0]), "=r"(w.at[1]), "=r"(w.at[2]), "=r"(w.at[3])
+                     : "r"(shared_address(row))
+                     : "memory");
     return w;
+}
+
+// Undoes load_matrices<true>(). Needs sm_90.
+DEV void store_transposed(char *row, const Words<4> &w)
+{
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                     shared_address(row)),
+                 "r"(w.at[0]), "r"(w.at[1]), "r"(w.at[2]), "r"(w.at[3])
+                 : "memory");
 }

@@ -1,32 +1,45 @@
-// The warp-wide MMA: sums[16 x 8] += a[16 x 16] * b[16 x 8].
+// The warp-wide MMA: sums[16 x 8] += a[16 x step] * b[step x 8], for a step of 32 bytes of K.
 //
-// Lane 4g + t holds, in pairs along K:
-//     a     rows g, g + 8 at k = 2t; then the same at k = 2t + 8
-//     b     column g at k = 2t, then at k = 2t + 8
+// Lane 4g + t holds, in words along K:
+//     a     word t of rows g and g + 8; then word t + 4 of the same
+//     b     words t and t + 4 of column g
 //     sums  row g, then row g + 8, each at columns 2t and 2t + 1
 #pragma once
 
-#include "base.cuh"
+#include "ptx/pairs.cuh"
 
-#define MJ_MMA_SUMS "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-#define MJ_MMA_K16(type)                                                                           \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                             \
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                          \
-        : MJ_MMA_SUMS                                                                              \
+// Hopper's own FP8 MMA is wgmma, and NVRTC knows Ada's from 12.4.
+constexpr bool HAS_FP8_MMA = (__CUDA_ARCH__ == 890 || __CUDA_ARCH__ > 900) &&
+                             __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204;
+
+#define MJ_MMA_SUMS(kind) kind(sums[0]), kind(sums[1]), kind(sums[2]), kind(sums[3])
+#define MJ_MMA(ending, kind)                                                                       \
+    asm("mma.sync.aligned.m16n8" ending " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "          \
+        "{%0, %1, %2, %3};"                                                                        \
+        : MJ_MMA_SUMS(kind)                                                                        \
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 
-template <class Pair> DEV void mma(float *sums, const u32 (&a)[4], u32 b0, u32 b1)
+template <Type T, class Sum> DEV void mma(Sum *sums, const u32 (&a)[4], u32 b0, u32 b1)
 {
-#if __CUDA_ARCH__ >= 800
-    if constexpr (Pair::TYPE == Type::bf16)
-        MJ_MMA_K16("bf16");
-    else
-        MJ_MMA_K16("f16");
-#else // Turing has fp16 only, 8 of K at a time
-    UNROLLED_FOR (int half = 0; half < 2; half++)
-        asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
-            "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-            : MJ_MMA_SUMS
-            : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half ? b1 : b0));
-#endif
+    if constexpr (T == Type::bf16) {
+        MJ_MMA("k16.row.col.f32.bf16.bf16.f32", "+f");
+    } else if constexpr (T == Type::i8) {
+        MJ_MMA("k32.row.col.s32.s8.s8.s32", "+r");
+    } else if constexpr (T == Type::e4m3 && HAS_FP8_MMA) {
+        MJ_MMA("k32.row.col.f32.e4m3.e4m3.f32", "+f");
+    } else if constexpr (T == Type::e4m3) { // both operands take the same new order of K
+        UNROLLED_FOR (int half = 0; half < 2; half++) {
+            const u32 wide[4] = {e4m3_pair(a[0], half), e4m3_pair(a[1], half),
+                                 e4m3_pair(a[2], half), e4m3_pair(a[3], half)};
+            mma<Type::f16>(sums, wide, e4m3_pair(b0, half), e4m3_pair(b1, half));
+        }
+    } else if constexpr (__CUDA_ARCH__ >= 800) {
+        MJ_MMA("k16.row.col.f32.f16.f16.f32", "+f");
+    } else { // Turing takes 8 of K at a time
+        UNROLLED_FOR (int half = 0; half < 2; half++)
+            asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+                "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+                : MJ_MMA_SUMS("+f")
+                : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half ? b1 : b0));
+    }
 }

@@ -11,6 +11,14 @@ template <u32 MASK> DEV u32 and_or(u32 value, u32 bits)
     return out;
 }
 
+// |a - b| in each byte.
+DEV u32 byte_distances(u32 a, u32 b)
+{
+    u32 out;
+    asm("vabsdiff4.u32.u32.u32 %0, %1, %2, %3;" : "=r"(out) : "r"(a), "r"(b), "r"(0));
+    return out;
+}
+
 struct F16 {
     static constexpr Type TYPE = Type::f16;
     static constexpr int MANTISSA = 10, BIAS = 15;
@@ -88,5 +96,23 @@ DEV u32 e4m3_pair(u32 word, int half)
     const u32 magnitude = spread >> 1 & 0x3f803f80;
     const u32 nan = (magnitude + 0x00800080) & 0x40004000;
     return F16::fma((spread & 0x80008000) | magnitude | nan, 0x5c005c00, 0x80008000); // times 256
+#endif
+}
+
+// Rounds two floats to E4M3, in the low half of a word. Beyond 448 they saturate.
+DEV u32 pack_e4m3(float low, float high)
+{
+#if __CUDA_ARCH__ >= 890
+    u16 pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(low), "f"(high));
+    return pair;
+#else
+    const auto code = [](float value) {
+        const float size = fminf(fabsf(value), 448);
+        const u32 bits = __float_as_uint(size), normal = (bits + 0x7ffff + (bits >> 20 & 1)) >> 20;
+        const u32 magnitude = size < 0x1p-6f ? __float2int_rn(size * 0x1p9f) : normal - (120 << 3);
+        return value != value ? 0x7f : __float_as_uint(value) >> 24 & 0x80 | magnitude;
+    };
+    return code(low) | code(high) << 8;
 #endif
 }

@@ -1,11 +1,12 @@
-// Hopper's warpgroup-wide MMA: sums[64 x WIDTH] += a[64 x 16] * b[16 x WIDTH].
+// Hopper's warpgroup-wide MMA: sums[64 x WIDTH] += a[64 x step] * b[step x WIDTH], for a step of 32
+// bytes of the type that MJ_DECODED names.
 //
-// Each warp holds 16 rows of `a` and of the sums, laid out as for mma(). `b` is in shared memory.
+// Each warp holds 16 rows of the sums, and of `a` if that is in registers, laid out as for mma().
 #pragma once
 
 #include "ptx/memory.cuh"
 
-// Names `b`: rows of 128 bytes along K, in the 128-byte swizzle.
+// Names an operand in shared memory: rows of 128 bytes along K, in the 128-byte swizzle.
 struct SharedTile {
     u32 start;
 
@@ -17,8 +18,8 @@ struct SharedTile {
 
     DEV SharedTile operator+(int bytes) const { return {start + bytes / 16}; }
 
-    // 128-byte swizzle, with 1024 bytes between groups of 8 rows
-    DEV u64 descriptor() const { return 1ul << 62 | 64ul << 32 | start; }
+    // `pitch` is the bytes from one group of 8 rows to the next.
+    DEV u64 descriptor(u64 pitch) const { return 1ul << 62 | pitch / 16 << 32 | start; }
 };
 
 // PTX wants every sum named, so each width lists its operands after the first.
@@ -48,44 +49,65 @@ struct SharedTile {
 #define MJ_SUMS_184(F) MJ_SUMS_176(F) F(88) F(89) F(90) F(91)
 #define MJ_SUMS_192(F) MJ_SUMS_184(F) F(92) F(93) F(94) F(95)
 #define MJ_SUM_NAME(i) ", %" #i
-#define MJ_SUM_OPERAND(i) , "+f"(sums[i])
 
-#define MJ_WGMMA_OF(type, width, a0, a1, a2, a3, tile) \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type \
-                 " {%0" MJ_SUMS_##width(MJ_SUM_NAME) "}," \
-                 " {%" #a0 ", %" #a1 ", %" #a2 ", %" #a3 "}, %" #tile ", 1, 1, 1, 0;" \
-                 : "+f"(sums[0]) MJ_SUMS_##width(MJ_SUM_OPERAND) \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.descriptor()))
-#define MJ_WGMMA(width, ...) \
-    if constexpr (WIDTH == width && Pair::TYPE == Type::bf16) \
-        MJ_WGMMA_OF("bf16", width, __VA_ARGS__); \
+// For each type: the instruction's ending, its sums' constraint, and its last operands with `a` in
+// registers and in shared memory.
+#define MJ_FORM_bf16(F, ...) F("k16.f32.bf16.bf16", MJ_FLOAT, ", 1, 1, 0", ", 1, 1, 0, 0", __VA_ARGS__)
+#define MJ_FORM_f16(F, ...) F("k16.f32.f16.f16", MJ_FLOAT, ", 1, 1, 0", ", 1, 1, 0, 0", __VA_ARGS__)
+#define MJ_FORM_e4m3(F, ...) F("k32.f32.e4m3.e4m3", MJ_FLOAT, ", 1, 1", ", 1, 1", __VA_ARGS__)
+#define MJ_FORM_i8(F, ...) F("k32.s32.s8.s8", MJ_INTEGER, "", "", __VA_ARGS__)
+#define MJ_FLOAT(i) "+f"(sums[i])
+#define MJ_INTEGER(i) "+r"(sums[i])
+#define MJ_FLOAT_NEXT(i) , MJ_FLOAT(i)
+#define MJ_INTEGER_NEXT(i) , MJ_INTEGER(i)
+#define MJ_PASTE(a, b) a##b
+#define MJ_FORM(type) MJ_PASTE(MJ_FORM_, type)
+
+#define MJ_WGMMA_OF(ending, SUM, held_end, shared_end, width, n0, n1, n2, n3, n4, n5) \
+    if constexpr (WIDTH == width && sizeof a == sizeof(SharedTile)) \
+        asm volatile("wgmma.mma_async.sync.aligned.m64n" #width ending \
+                     " {%0" MJ_SUMS_##width(MJ_SUM_NAME) "}, %" #n0 ", %" #n1 ", %" #n2 shared_end ";" \
+                     : SUM(0) MJ_SUMS_##width(SUM##_NEXT) \
+                     : "l"(a.descriptor(2048)), "l"(b.descriptor(1024)), "n"(int(ADD))); \
     else if constexpr (WIDTH == width) \
-        MJ_WGMMA_OF("f16", width, __VA_ARGS__);
+        asm volatile("wgmma.mma_async.sync.aligned.m64n" #width ending \
+                     " {%0" MJ_SUMS_##width(MJ_SUM_NAME) "}," \
+                     " {%" #n0 ", %" #n1 ", %" #n2 ", %" #n3 "}, %" #n4 ", %" #n5 held_end ";" \
+                     : SUM(0) MJ_SUMS_##width(SUM##_NEXT) \
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.descriptor(1024)), "n"(int(ADD)));
+#define MJ_WGMMA(...) MJ_FORM(MJ_DECODED)(MJ_WGMMA_OF, __VA_ARGS__)
 
-template <class Pair, int WIDTH> DEV void wgmma(float *sums, const u32 (&a)[4], SharedTile b)
+// `a` is four registers, or a SharedTile of which every other group of 8 rows is read. Unless ADD,
+// the sums start from zero.
+template <int WIDTH, bool ADD, class Sum, class A> DEV void wgmma(Sum *sums, const A &a, SharedTile b)
 {
     static_assert(WIDTH <= 192 && WIDTH % (WIDTH <= 64 ? 8 : 16) == 0, "not in the list below");
-    MJ_WGMMA(8, 4, 5, 6, 7, 8)
-    MJ_WGMMA(16, 8, 9, 10, 11, 12)
-    MJ_WGMMA(24, 12, 13, 14, 15, 16)
-    MJ_WGMMA(32, 16, 17, 18, 19, 20)
-    MJ_WGMMA(40, 20, 21, 22, 23, 24)
-    MJ_WGMMA(48, 24, 25, 26, 27, 28)
-    MJ_WGMMA(56, 28, 29, 30, 31, 32)
-    MJ_WGMMA(64, 32, 33, 34, 35, 36)
-    MJ_WGMMA(80, 40, 41, 42, 43, 44)
-    MJ_WGMMA(96, 48, 49, 50, 51, 52)
-    MJ_WGMMA(112, 56, 57, 58, 59, 60)
-    MJ_WGMMA(128, 64, 65, 66, 67, 68)
-    MJ_WGMMA(144, 72, 73, 74, 75, 76)
-    MJ_WGMMA(160, 80, 81, 82, 83, 84)
-    MJ_WGMMA(176, 88, 89, 90, 91, 92)
-    MJ_WGMMA(192, 96, 97, 98, 99, 100)
+    MJ_WGMMA(8, 4, 5, 6, 7, 8, 9)
+    MJ_WGMMA(16, 8, 9, 10, 11, 12, 13)
+    MJ_WGMMA(24, 12, 13, 14, 15, 16, 17)
+    MJ_WGMMA(32, 16, 17, 18, 19, 20, 21)
+    MJ_WGMMA(40, 20, 21, 22, 23, 24, 25)
+    MJ_WGMMA(48, 24, 25, 26, 27, 28, 29)
+    MJ_WGMMA(56, 28, 29, 30, 31, 32, 33)
+    MJ_WGMMA(64, 32, 33, 34, 35, 36, 37)
+    MJ_WGMMA(80, 40, 41, 42, 43, 44, 45)
+    MJ_WGMMA(96, 48, 49, 50, 51, 52, 53)
+    MJ_WGMMA(112, 56, 57, 58, 59, 60, 61)
+    MJ_WGMMA(128, 64, 65, 66, 67, 68, 69)
+    MJ_WGMMA(144, 72, 73, 74, 75, 76, 77)
+    MJ_WGMMA(160, 80, 81, 82, 83, 84, 85)
+    MJ_WGMMA(176, 88, 89, 90, 91, 92, 93)
+    MJ_WGMMA(192, 96, 97, 98, 99, 100, 101)
 }
 // clang-format on
 
 // Keeps the compiler from moving a register's accesses across the wgmma calls around this one.
 DEV void pin(u32 &value)
+{
+    asm volatile("" : "+r"(value)::"memory");
+}
+
+DEV void pin(int &value)
 {
     asm volatile("" : "+r"(value)::"memory");
 }

@@ -12,6 +12,8 @@ typedef struct CUstream_st *mj_stream;
 typedef struct CUevent_st *mj_event;
 typedef struct CUgraph_st *mj_cuda_graph;
 typedef struct CUgraphExec_st *mj_graph_exec;
+typedef struct CUlaunchConfig_st mj_cuda_launch;
+typedef struct CUtensorMap_st mj_cuda_tensor_map;
 typedef unsigned long long mj_address;
 typedef unsigned mj_result; /* CUresult; the driver's other enums are plain `unsigned` */
 
@@ -24,6 +26,13 @@ typedef unsigned mj_result; /* CUresult; the driver's other enums are plain `uns
     X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                                            \
     X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97)                                   \
     X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)                                          \
+    X(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4)                                                    \
+    X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)                                    \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT8, 0)                                                            \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                                                           \
+    X(CU_TENSOR_MAP_SWIZZLE_64B, 2)                                                                \
+    X(CU_TENSOR_MAP_SWIZZLE_128B, 3)                                                               \
+    X(CU_TENSOR_MAP_L2_PROMOTION_L2_256B, 3)                                                       \
     X(CU_STREAM_NON_BLOCKING, 1)                                                                   \
     X(CU_STREAM_CAPTURE_MODE_GLOBAL, 0)                                                            \
     X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)
@@ -48,6 +57,10 @@ typedef unsigned mj_result; /* CUresult; the driver's other enums are plain `uns
     X(cuKernelSetAttribute, (unsigned, int, mj_cuda_kernel, int))                                  \
     X(cuLaunchKernel, (mj_function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,    \
                        unsigned, mj_stream, void **, void **))                                     \
+    X(cuLaunchKernelEx, (const mj_cuda_launch *, mj_function, void **, void **))                   \
+    X(cuTensorMapEncodeTiled,                                                                      \
+      (mj_cuda_tensor_map *, unsigned, uint32_t, void *, const uint64_t *, const uint64_t *,       \
+       const uint32_t *, const uint32_t *, unsigned, unsigned, unsigned, unsigned))                \
     X(cuMemAlloc, (mj_address *, size_t))                                                          \
     X(cuMemFree, (mj_address))                                                                     \
     X(cuMemcpyAsync, (mj_address, mj_address, size_t, mj_stream))                                  \
@@ -67,6 +80,19 @@ typedef unsigned mj_result; /* CUresult; the driver's other enums are plain `uns
     X(cuEventDestroy, (mj_event))                                                                  \
     X(cuEventRecord, (mj_event, mj_stream))                                                        \
     X(cuEventElapsedTime, (float *, mj_event, mj_event))
+
+/* CUlaunchAttribute and CUlaunchConfig. */
+typedef struct mj_launch_attribute {
+    unsigned id;
+    _Alignas(8) unsigned value[16];
+} mj_launch_attribute;
+
+typedef struct mj_launch_config {
+    unsigned grid[3], block[3], shared_bytes;
+    mj_stream stream;
+    mj_launch_attribute *attributes;
+    unsigned attribute_count;
+} mj_launch_config;
 
 #define MJ_CONSTANT(name, value) MJ_##name = (value),
 #define MJ_POINTER(name, parameters)                                                               \

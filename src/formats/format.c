@@ -4,8 +4,8 @@
 
 static moejit_status check_types(const moejit_format *f)
 {
-    const bool is_16_bit = f->element == MOEJIT_TYPE_BF16 || f->element == MOEJIT_TYPE_F16;
-    if (!is_16_bit && !mj_is_integer_code(f->element) && f->element != MOEJIT_TYPE_E2M1 &&
+    const bool is_wide = mj_is_wide_float(f->element);
+    if (!is_wide && !mj_is_integer_code(f->element) && f->element != MOEJIT_TYPE_E2M1 &&
         f->element != MOEJIT_TYPE_E4M3)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "weights of type %s (%u) are not supported",
                        moejit_type_name(f->element), f->element);
@@ -13,7 +13,7 @@ static moejit_status check_types(const moejit_format *f)
         f->scale != MOEJIT_TYPE_E4M3 && f->scale != MOEJIT_TYPE_E8M0)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "scales of type %s (%u) are not supported",
                        moejit_type_name(f->scale), f->scale);
-    if (is_16_bit && (f->scale || f->flags))
+    if (is_wide && (f->scale || f->flags))
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "%s weights take no scales or flags",
                        moejit_type_name(f->element));
     if (f->zero && !mj_is_integer_code(f->element))
@@ -61,8 +61,9 @@ static uint64_t place(uint64_t *size, uint64_t bytes)
 static void pack_geometry(const moejit_format *f, mj_layout *l)
 {
     const bool supers = mj_has_super_scales(f);
-    l->span = f->scale || f->zero ? mj_alignment_of(f->group, MJ_MAX_UNIT_K) : MJ_CHUNK;
-    l->unit_k = supers || l->span > MJ_CHUNK ? MJ_MAX_UNIT_K : MJ_CHUNK;
+    l->span =
+        f->scale || f->zero || l->is_narrow ? mj_alignment_of(f->group, MJ_MAX_UNIT_K) : MJ_CHUNK;
+    l->unit_k = supers || l->is_narrow || l->span > MJ_CHUNK ? MJ_MAX_UNIT_K : MJ_CHUNK;
     l->units = (uint32_t)mj_ceil_div(l->k, l->unit_k);
     l->scale_bytes = mj_type_bytes(f->scale);
     l->zero_bytes = mj_type_bytes(mj_zero_type(f));
@@ -83,6 +84,36 @@ static void pack_geometry(const moejit_format *f, mj_layout *l)
     l->expert_bytes = size;
 }
 
+/* An 8-bit MMA takes 32 of K under one scale, and codes that are exact in its type. */
+static moejit_status check_narrow(const moejit_format *f)
+{
+    const bool exact =
+        f->element == MOEJIT_TYPE_INT4
+            ? f->zero <= MOEJIT_ZERO_INT
+            : !f->zero && (f->element == MOEJIT_TYPE_INT8 || !mj_is_integer_code(f->element));
+    if (exact && !mj_is_wide_float(f->element) && f->group % 32 == 0)
+        return MOEJIT_OK;
+    return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                   "%s can't be packed for 8-bit activations, which need int4 (with integer zero "
+                   "points or none), symmetric int8, e2m1 or e4m3, in groups of a multiple of 32",
+                   mj_format_name(f).text);
+}
+
+static moejit_status measure_in_place(const moejit_matrix *matrix, mj_layout *layout)
+{
+    const moejit_format *f = &matrix->format;
+    if (mj_is_integer_code(f->element) || f->scale || f->flags)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                       "%s weights must be packed: those read in place are a bare bf16, f16, f32, "
+                       "e4m3 or e2m1, and the GEMM's weight_scaling states their scales",
+                       mj_format_name(f).text);
+    const bool by_column = matrix->layout == MOEJIT_LAYOUT_COLUMN_MAJOR;
+    const uint64_t along = by_column ? matrix->n : matrix->k,
+                   lines = by_column ? matrix->k : matrix->n;
+    layout->expert_bytes = lines * mj_ceil_div(along * layout->bits, 8);
+    return MOEJIT_OK;
+}
+
 moejit_status mj_matrix_layout(const moejit_matrix *matrix, mj_layout *layout)
 {
     MJ_REQUIRE(matrix);
@@ -98,22 +129,24 @@ moejit_status mj_matrix_layout(const moejit_matrix *matrix, mj_layout *layout)
                           .k = matrix->k,
                           .strips = (uint32_t)mj_ceil_div(matrix->n, MJ_STRIP),
                           .bits = moejit_type_bits(f->element),
-                          .is_e2m1 = f->element == MOEJIT_TYPE_E2M1,
+                          .is_narrow = matrix->layout == MOEJIT_LAYOUT_PACKED_8BIT_V1,
+                          .is_spread = f->element == MOEJIT_TYPE_E2M1 &&
+                                       matrix->layout == MOEJIT_LAYOUT_PACKED_V1,
                           .group = f->group ? f->group : matrix->k};
     pack_geometry(f, layout);
-    if (matrix->layout == MOEJIT_LAYOUT_PACKED_V1)
-        return MOEJIT_OK;
-    if (matrix->layout != MOEJIT_LAYOUT_ROW_MAJOR)
-        return mj_fail(
-            MOEJIT_ERR_UNSUPPORTED,
-            "layout %u is unknown: use MOEJIT_LAYOUT_ROW_MAJOR, or what moejit_describe() gives",
-            matrix->layout);
-    if (layout->bits != 16)
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
-                       "%s weights must be packed: only bf16 and f16 are read row-major",
-                       mj_format_name(f).text);
-    layout->expert_bytes = 2ul * matrix->n * matrix->k;
-    return MOEJIT_OK;
+    switch (matrix->layout) {
+    case MOEJIT_LAYOUT_ROW_MAJOR:
+    case MOEJIT_LAYOUT_COLUMN_MAJOR: return measure_in_place(matrix, layout);
+    case MOEJIT_LAYOUT_PACKED_8BIT_V1: return check_narrow(f);
+    case MOEJIT_LAYOUT_PACKED_V1:
+        return f->element == MOEJIT_TYPE_F32
+                   ? mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                             "f32 weights can't be packed: they are read in place")
+                   : MOEJIT_OK;
+    default:
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "layout %u is unknown: it must be a moejit_layout",
+                       matrix->layout);
+    }
 }
 
 uint64_t moejit_matrix_bytes(const moejit_matrix *matrix)

@@ -20,9 +20,14 @@ static inline uint32_t mj_zero_type(const moejit_format *format)
     return format->zero == MOEJIT_ZERO_INT ? MOEJIT_TYPE_U8 : format->scale;
 }
 
+static inline bool mj_is_packed(uint32_t layout)
+{
+    return layout == MOEJIT_LAYOUT_PACKED_V1 || layout == MOEJIT_LAYOUT_PACKED_8BIT_V1;
+}
+
 moejit_status mj_format_check(const moejit_format *format);
 
-/* Checks the matrix. Of a row-major one's layout, only the sizes mean anything. */
+/* Checks the matrix. Unless it is packed, only its layout's sizes mean anything. */
 moejit_status mj_matrix_layout(const moejit_matrix *matrix, mj_layout *layout);
 
 /* For messages: "invalid" if the format is. */

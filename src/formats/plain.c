@@ -30,7 +30,7 @@ moejit_status mj_plain_read(const moejit_matrix *matrix, const moejit_plain *giv
 {
     MJ_TRY(mj_matrix_layout(matrix, layout));
     MJ_TRY(mj_read_struct(plain, sizeof *plain, given, "moejit_plain"));
-    if (matrix->layout != MOEJIT_LAYOUT_PACKED_V1)
+    if (!mj_is_packed(matrix->layout))
         return mj_fail(MOEJIT_ERR_INVALID, "layout %u is not a packed one", matrix->layout);
     const mj_plain_sizes sizes = mj_plain_sizes_of(layout);
 #define REQUIRE(name)                                                                              \

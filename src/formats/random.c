@@ -7,8 +7,12 @@
 
 void mj_random_numbers(void *array, uint32_t type, size_t count, uint64_t *seed)
 {
-    for (size_t i = 0; i < count; i++)
-        mj_store_number(array, type, i, mj_uniform(seed, -1, 1));
+    for (size_t i = 0; i < count; i++) {
+        if (type == MOEJIT_TYPE_I8 || type == MOEJIT_TYPE_E2M1)
+            ((uint8_t *)array)[i] = (uint8_t)mj_random(seed);
+        else
+            mj_store_number(array, type, i, mj_uniform(seed, -1, 1));
+    }
 }
 
 static double signed_near(double size, uint64_t *seed)
@@ -51,6 +55,12 @@ static void random_scale(void *scales, uint32_t type, size_t index, double size,
     else if (type)
         ((uint8_t *)scales)[index] =
             (uint8_t)(mj_random(seed) % 64 - (type == MOEJIT_TYPE_I8 ? 32 : 0));
+}
+
+void mj_random_scales(void *array, uint32_t type, size_t count, uint64_t *seed)
+{
+    for (size_t i = 0; i < count; i++)
+        random_scale(array, type, i, 1, seed);
 }
 
 static void random_zero(const moejit_format *format, const moejit_plain *plain, size_t index,
@@ -98,10 +108,7 @@ moejit_status mj_random_expert(const moejit_matrix *matrix, uint64_t seed, void 
     mj_layout layout;
     moejit_plain plain;
     MJ_TRY(mj_matrix_layout(matrix, &layout));
-    if (matrix->layout == MOEJIT_LAYOUT_ROW_MAJOR) {
-        random_codes(&matrix->format, &layout, &seed, expert);
-        return MOEJIT_OK;
-    }
+
     moejit_status status = mj_plain_alloc(&layout, &plain);
     if (status == MOEJIT_OK) {
         mj_random_plain(&matrix->format, &layout, &seed, &plain);

@@ -101,9 +101,24 @@ static uint16_t narrow(double value, int mantissa)
     return (uint16_t)(sign | (((exponent + bias - 1) << mantissa) + units));
 }
 
+static uint8_t e4m3_code(double value)
+{
+    if (isnan(value))
+        return 0x7f;
+    const double size = fmin(fabs(value), 448);
+    const int exponent = size < 0x1p-6 ? -6 : ilogb(size);
+    return (uint8_t)((signbit(value) ? 0x80 : 0) |
+                     (8 * (exponent + 6) + (int)nearbyint(ldexp(size, 3 - exponent))));
+}
+
 void mj_store_number(void *array, uint32_t type, size_t index, double value)
 {
-    if (type == MOEJIT_TYPE_F32) {
+    if (type == MOEJIT_TYPE_E4M3) {
+        ((uint8_t *)array)[index] = e4m3_code(value);
+    } else if (type == MOEJIT_TYPE_I8) {
+        ((int8_t *)array)[index] =
+            (int8_t)(isnan(value) ? 0 : nearbyint(fmax(-127, fmin(value, 127))));
+    } else if (type == MOEJIT_TYPE_F32) {
         const float single = (float)value;
         memcpy((char *)array + 4 * index, &single, 4);
     } else {
@@ -130,7 +145,8 @@ moejit_status moejit_convert(void *to, uint32_t to_type, const void *from, uint3
 
 double mj_error_bound(uint32_t input_type, uint32_t output_type)
 {
-    if (input_type == MOEJIT_TYPE_BF16 || output_type == MOEJIT_TYPE_BF16)
+    if (!mj_is_wide_float(input_type) || input_type == MOEJIT_TYPE_BF16 ||
+        output_type == MOEJIT_TYPE_BF16)
         return 5e-3;
     return input_type == MOEJIT_TYPE_F16 || output_type == MOEJIT_TYPE_F16 ? 1e-3 : 1e-5;
 }

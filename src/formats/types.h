@@ -26,7 +26,7 @@ uint32_t mj_integer_code_type(uint32_t bits);
 /* Element `index` of an array, which may be unaligned. Types under 8 bits take a byte each. */
 double mj_load_number(const void *array, uint32_t type, size_t index);
 
-/* For bf16, f16 and f32; rounds to nearest even. */
+/* For bf16, f16, f32, e4m3 and i8; rounds to nearest even. The 8-bit types saturate. */
 void mj_store_number(void *array, uint32_t type, size_t index, double value);
 
 /* The relative L2 error that a GEMM keeps within, which follows the narrower type. */

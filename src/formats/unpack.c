@@ -26,7 +26,7 @@ static uint32_t read_plane(const mj_layout *layout, const uint8_t *plane, uint32
     const uint32_t half =
         mj_load_bytes(plane + mj_word_at(bits, lane, pair * bits / 16) + 2ul * odd, 2);
     const uint32_t first = pair * bits % 16;
-    if (!layout->is_e2m1)
+    if (!layout->is_spread)
         return half >> first & ((1u << bits) - 1);
     uint32_t code = 0;
     for (uint32_t bit = 1; bit < 16; bit *= 2)
@@ -42,7 +42,7 @@ static void unpack_slice(const unpacking *u, const uint8_t *planes, uint32_t sli
     for (uint32_t i = 0; i < 32 * MJ_SLICE_PAIRS * 2; i++) {
         const uint32_t lane = i / 32, pair = i / 2 % MJ_SLICE_PAIRS, odd = i % 2;
         const uint32_t row = first_row + mj_pair_feature(slice, lane, pair);
-        const uint32_t position = first_column + mj_pair_column(lane, pair) + odd;
+        const uint32_t position = first_column + mj_pair_column(l->is_narrow, lane, pair, odd);
         if (row >= l->n || position >= l->k)
             continue;
         uint32_t code = read_plane(l, planes, low, lane, pair, odd);

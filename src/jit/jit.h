@@ -1,5 +1,5 @@
 /* A context's kernels: from memory, else the disk, else the compiler; then onto the device.
- * Callers hold the context's lock, except for mj_launch(). */
+ * Callers hold the context's lock, except to launch. */
 #pragma once
 
 #include "jit/cache.h"
@@ -50,12 +50,14 @@ mj_kernel *mj_jit_find(const mj_jit *jit, const char *key);
 moejit_status mj_jit_load(mj_jit *jit, mj_kernel *kernel);
 
 /* Every kernel takes one struct. */
-static inline moejit_status mj_launch(const mj_device *device, const mj_kernel *kernel,
-                                      uint64_t blocks, void *params, mj_stream stream)
-{
-    if (blocks > INT32_MAX)
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "%zu blocks are too many for one launch",
-                       (size_t)blocks);
-    return MJ_CU(device->cu, cuLaunchKernel, (mj_function)kernel->handle, (unsigned)blocks, 1, 1,
-                 kernel->threads, 1, 1, kernel->shared_bytes, stream, &params, NULL);
-}
+moejit_status mj_launch(const mj_device *device, const mj_kernel *kernel, uint64_t blocks,
+                        void *params, mj_stream stream);
+
+/* What sm_90 adds. A dependent kernel may start early, and waits for the one before by itself. */
+typedef struct mj_launch_options {
+    uint32_t cluster; /* blocks; 0 or 1 for none */
+    bool dependent;
+} mj_launch_options;
+
+moejit_status mj_launch_with(const mj_device *device, const mj_kernel *kernel, uint64_t blocks,
+                             mj_launch_options options, void *params, mj_stream stream);

@@ -11,11 +11,6 @@ static const struct tile {
     {16, 1e9, 64, 16, 4}, {32, 1e9, 96, 32, 8}, {64, 1e9, 128, 32, 4},
 };
 
-static const char *declines(const mj_problem *problem)
-{
-    return mj_mma_declines(problem, true);
-}
-
 static void propose(const mj_problem *problem, mj_load load, mj_configs *configs)
 {
     (void)problem;
@@ -28,7 +23,7 @@ static void propose(const mj_problem *problem, mj_load load, mj_configs *configs
 /* Whether each of so many blocks has room for its ring, at the least. */
 static bool has_room(const mj_problem *problem, const mj_config *c, uint32_t rows, uint32_t blocks)
 {
-    const uint32_t depth = (uint32_t)mj_or(c->depth, problem->shape.layout.unit_k / MJ_CHUNK);
+    const uint32_t depth = (uint32_t)mj_or(c->depth, mj_unit_chunks(problem));
     const uint32_t stage_bytes = depth * mj_ring_chunk_bytes(problem, rows, c->warps);
     return mj_or(c->stages, 2) * stage_bytes <= mj_shared_per_block(problem->target, blocks);
 }
@@ -67,11 +62,13 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
     MJ_TRY(mj_check_knob("rows", c->rows, c->step, 128));
     mj_choose(&c->blocks, usual_blocks(problem, c));
     MJ_TRY(mj_check_knob("blocks", c->blocks, 1, 16));
-    MJ_TRY(mj_configure_ring(problem, c, c->warps, 0, MOST_DEPTH, MOST_STAGES, step));
+    MJ_TRY(mj_configure_ring(
+        problem, c, (mj_ring){c->warps, .most_depth = MOST_DEPTH, .most_stages = MOST_STAGES},
+        step));
 
     step->spec.threads = 32 * c->warps;
     step->grid = (mj_grid){.tile_rows = c->rows, .columns = mj_columns(problem, c->warps)};
-    mj_define_arithmetic(&step->spec, mj_mma_type(problem), !mj_can_scale_fragments(problem));
+    mj_define_arithmetic(&step->spec, problem->path.mma_type, !mj_can_scale_fragments(problem));
     return MOEJIT_OK;
 }
 
@@ -80,7 +77,8 @@ const mj_family mj_ampere = {
     .file = "gemm/ampere.cu",
     .knobs = MJ_KNOB(rows) | MJ_KNOB(step) | MJ_KNOB(warps) | MJ_KNOB(depth) | MJ_KNOB(stages) |
              MJ_KNOB(blocks),
-    .declines = declines,
+    .liking = MJ_LIKES_WIDE,
+    .declines = mj_mma_declines,
     .propose = propose,
     .configure = configure,
 };

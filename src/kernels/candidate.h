@@ -11,20 +11,31 @@ typedef struct mj_grid {
     uint32_t columns;
     uint32_t
         resident; /* if not 0, only so many blocks per multiprocessor, which loop over the tiles */
+    uint32_t k_parts;     /* tiles for each of those, along K; 0 for one */
+    uint32_t tile_blocks; /* blocks that share a tile; 0 for one */
 } mj_grid;
+
+/* A box of a tensor map: elements along a line, by lines. No lines mean no map. */
+typedef struct mj_box {
+    uint32_t along, lines;
+    uint32_t swizzle; /* the driver's constant */
+} mj_box;
 
 typedef struct mj_step {
     mj_spec spec;
     mj_grid grid;
+    mj_launch_options options;
+    mj_box weights, input, output;
     mj_kernel *kernel;
 } mj_step;
 
-enum { MJ_MAX_STEPS = 2 };
+enum { MJ_MAX_STEPS = 3 };
 
 typedef struct mj_candidate {
     char config[MOEJIT_CONFIG_SIZE];
     moejit_choice choice;
-    uint32_t step_count;
+    uint32_t variant;          /* whatever else its op needs in order to launch it */
+    uint32_t step_count, main; /* `main` is the step that the config describes */
     mj_step steps[MJ_MAX_STEPS];
 } mj_candidate;
 

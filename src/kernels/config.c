@@ -17,7 +17,7 @@ static const struct knob {
 } knobs[] = {
     KNOB(rows, "ROWS"),     KNOB(step, "STEP"),           KNOB(warps, "WARPS"),
     KNOB(split, "SPLIT"),   KNOB(consumers, "CONSUMERS"), KNOB(depth, "DEPTH"),
-    KNOB(stages, "STAGES"), KNOB(blocks, "BLOCKS"),
+    KNOB(stages, "STAGES"), KNOB(share, "SHARE"),         KNOB(blocks, "BLOCKS"),
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `k` is declared here

@@ -9,26 +9,43 @@ moejit_status mj_check_knob(const char *name, uint32_t value, uint32_t multiple,
                    value, multiple, most);
 }
 
-const char *mj_mma_declines(const mj_problem *problem, bool staged)
+const char *mj_mma_declines(const mj_problem *problem)
 {
-    const moejit_gemm_desc *d = &problem->shape.desc;
-    if (problem->target->sm < (d->input_type == MOEJIT_TYPE_F16 ? 75 : 80))
-        return "it needs sm_80, or sm_75 for f16 activations";
-    if (d->weights.format.element == MOEJIT_TYPE_BF16 && d->input_type == MOEJIT_TYPE_F16)
+    const mj_gemm_path *path = &problem->path;
+    const uint32_t input = path->input.type, weights = path->weights.type;
+    if (problem->target->sm < (input == MOEJIT_TYPE_F16 || input == MOEJIT_TYPE_E4M3 ? 75 : 80))
+        return "it needs sm_80, or sm_75 for f16 or e4m3 activations";
+    if (weights == MOEJIT_TYPE_F32)
+        return "no MMA keeps all of an f32 weight";
+    if (weights == MOEJIT_TYPE_BF16 && input == MOEJIT_TYPE_F16)
         return "f16 MMAs lack the range of bf16 weights";
-    if (d->weights.format.element == MOEJIT_TYPE_F16 && d->input_type == MOEJIT_TYPE_F32)
+    if (weights == MOEJIT_TYPE_F16 && input == MOEJIT_TYPE_F32)
         return "f32 activations go through bf16 MMAs, which would round f16 weights";
-    if (staged && d->weights.layout == MOEJIT_LAYOUT_ROW_MAJOR &&
-        (d->weight_alignment < 16 || d->weights.k % 8))
-        return "row-major weights must be aligned to 16 bytes, with k a multiple of 8";
+    if (path->widens_weights && path->weights.has_blocks && input != MOEJIT_TYPE_BF16)
+        return "weights in place take their block scales in bf16, which only bf16 activations can "
+               "afford";
     return NULL;
+}
+
+uint32_t mj_span(const mj_problem *problem)
+{
+    const mj_gemm_path *path = &problem->path;
+    const uint32_t chunk = mj_chunk_k(problem),
+                   weights = mj_is_narrow(problem) ? mj_block_k(&path->weights) : 0;
+    const uint64_t span =
+        problem->shape.packed ? problem->shape.layout.span : mj_or(weights, chunk);
+    return (uint32_t)mj_min(mj_min(span, chunk), mj_or(mj_block_k(&path->input), chunk));
 }
 
 bool mj_can_scale_fragments(const mj_problem *problem)
 {
+    const mj_gemm_path *path = &problem->path;
     const moejit_format *f = &problem->shape.desc.weights.format;
-    if (problem->shape.desc.input_type != MOEJIT_TYPE_F16)
-        return problem->shape.desc.input_type == MOEJIT_TYPE_BF16;
+    if (mj_is_narrow(problem))
+        return problem->shape.desc.fast_accumulation && !f->scale && !path->weights.has_blocks &&
+               !path->input.has_blocks;
+    if (path->input.type != MOEJIT_TYPE_F16)
+        return path->input.type == MOEJIT_TYPE_BF16;
     /* f16 has no range for wider scales, nor for the fraction of a small step. */
     const bool wide =
         f->scale == MOEJIT_TYPE_BF16 || f->scale == MOEJIT_TYPE_F32 || f->scale == MOEJIT_TYPE_E8M0;
@@ -44,7 +61,9 @@ bool mj_has_offsets(const mj_problem *problem)
 
 uint32_t mj_strip_chunk_bytes(const mj_problem *problem)
 {
-    return problem->shape.layout.unit_bytes * MJ_CHUNK / problem->shape.layout.unit_k;
+    if (problem->shape.packed)
+        return problem->shape.layout.unit_bytes / mj_unit_chunks(problem);
+    return MJ_STRIP * mj_chunk_k(problem) * moejit_type_bits(problem->path.weights.type) / 8;
 }
 
 uint32_t mj_ring_chunk_bytes(const mj_problem *problem, uint32_t rows, uint32_t strips)
@@ -52,15 +71,15 @@ uint32_t mj_ring_chunk_bytes(const mj_problem *problem, uint32_t rows, uint32_t 
     return mj_rows_chunk_bytes(problem, rows) + strips * mj_strip_chunk_bytes(problem);
 }
 
-moejit_status mj_configure_ring(const mj_problem *problem, mj_config *c, uint32_t strips,
-                                uint32_t extra, uint32_t most_depth, uint32_t most_stages,
+moejit_status mj_configure_ring(const mj_problem *problem, mj_config *c, mj_ring ring,
                                 mj_step *step)
 {
-    const uint32_t unit_chunks = problem->shape.layout.unit_k / MJ_CHUNK;
-    const uint32_t budget = mj_shared_per_block(problem->target, c->blocks);
-    const uint32_t chunk_bytes = mj_ring_chunk_bytes(problem, c->rows, strips);
+    const uint32_t unit_chunks = mj_unit_chunks(problem),
+                   limit = mj_shared_per_block(problem->target, c->blocks);
+    const uint32_t budget = limit - (uint32_t)mj_min(ring.extra, limit), extra = ring.stage_extra;
+    const uint32_t chunk_bytes = mj_ring_chunk_bytes(problem, c->rows, ring.strips);
     /* Longer stages mean fewer barriers, but a ring needs three to hide a load. */
-    uint32_t depth = most_depth;
+    uint32_t depth = ring.most_depth;
     while (depth > unit_chunks &&
            (3 * (depth * chunk_bytes + extra) > budget || depth / 2 >= mj_chunks(problem)))
         depth /= 2;
@@ -68,10 +87,10 @@ moejit_status mj_configure_ring(const mj_problem *problem, mj_config *c, uint32_
     MJ_TRY(mj_check_knob("depth", c->depth, unit_chunks, 8));
 
     const uint32_t stage_bytes = c->depth * chunk_bytes + extra;
-    mj_choose(&c->stages, mj_max(2, mj_min(most_stages, budget / stage_bytes)));
+    mj_choose(&c->stages, mj_max(2, mj_min(ring.most_stages, budget / stage_bytes)));
     if (c->stages < 2 || c->stages > 16)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "stages is %u; it must be 2 to 16", c->stages);
-    step->spec.shared_bytes = c->stages * stage_bytes;
+    step->spec.shared_bytes = c->stages * stage_bytes + ring.extra;
     return MOEJIT_OK;
 }
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/candidate.h"
-#include "kernels/descriptor.h"
+#include "kernels/path.h"
 #include "util/numbers.h"
 
 /* A shape on a target. */
@@ -11,6 +11,9 @@ typedef struct mj_problem {
     mj_gemm_shape shape;
     const mj_target *target;
     uint32_t disabled; /* a bit for each family that is switched off */
+                       /* For the family in hand, and the bucket. */
+    mj_gemm_path path;
+    uint32_t k; /* of a tile, before a config splits it */
 } mj_problem;
 
 /* What a bucket brings, if its rows fall evenly. */
@@ -25,7 +28,8 @@ typedef struct mj_config {
     uint32_t rows;      /* of a tile */
     uint32_t step;      /* between the MMA widths that are compiled, up to `rows` */
     uint32_t warps;     /* of a block */
-    uint32_t split;     /* warps that share a strip along K */
+    uint32_t split;     /* warps, or blocks of a cluster, that share a strip along K */
+    uint32_t share;     /* blocks of a cluster that share one copy of the weights */
     uint32_t consumers; /* warpgroups */
     uint32_t depth;     /* chunks of K in a stage, or in flight in a warp */
     uint32_t stages;
@@ -49,6 +53,7 @@ static inline void mj_propose(mj_configs *configs, mj_config config)
 typedef struct mj_family {
     const char *name, *file;
     uint32_t knobs; /* of MJ_KNOB() */
+    mj_liking liking;
     /* Why it can't take the problem; NULL if it can. */
     const char *(*declines)(const mj_problem *problem);
     /* Adds the configs worth timing, its best guess first. Those that don't fit are dropped later.
@@ -65,14 +70,16 @@ extern const mj_family mj_skinny, mj_hopper, mj_ampere, mj_generic;
 /* Checks that a knob is a multiple of `multiple` from there up to `most`. */
 moejit_status mj_check_knob(const char *name, uint32_t value, uint32_t multiple, uint32_t most);
 
-/* Why the MMA families can't take the problem, with `staged` for those that copy weights through
- * shared memory; NULL if they can. */
-const char *mj_mma_declines(const mj_problem *problem, bool staged);
+/* Why the MMA families can't take the problem; NULL if they can. */
+const char *mj_mma_declines(const mj_problem *problem);
 
-/* Whether the decoded weights may be scaled in the activations' own type. */
+/* Whether the MMAs may keep one set of sums: any scales apply to the decoded weights. */
 bool mj_can_scale_fragments(const mj_problem *problem);
 
 bool mj_has_offsets(const mj_problem *problem);
+
+/* The run of K in which neither operand's scale changes, as far as the sums see it. */
+uint32_t mj_span(const mj_problem *problem);
 
 /* One chunk of one strip, with its scales. */
 uint32_t mj_strip_chunk_bytes(const mj_problem *problem);
@@ -81,28 +88,52 @@ uint32_t mj_strip_chunk_bytes(const mj_problem *problem);
 uint32_t mj_ring_chunk_bytes(const mj_problem *problem, uint32_t rows, uint32_t strips);
 
 /* For the families with a ring: chooses `depth` and `stages` if they are 0, checks them, and sets
- * the step's shared memory. `extra` is a stage's bytes beside its rows and `strips` strips. */
-moejit_status mj_configure_ring(const mj_problem *problem, mj_config *config, uint32_t strips,
-                                uint32_t extra, uint32_t most_depth, uint32_t most_stages,
+ * the step's shared memory. */
+typedef struct mj_ring {
+    uint32_t strips;
+    uint32_t stage_extra, extra; /* bytes beside the operands: in each stage, and once */
+    uint32_t most_depth, most_stages;
+} mj_ring;
+
+moejit_status mj_configure_ring(const mj_problem *problem, mj_config *config, mj_ring ring,
                                 mj_step *step);
 
 /* Defines what the operand decodes to, and where its scales apply. */
 void mj_define_arithmetic(mj_spec *spec, uint32_t decoded_type, bool scale_sums);
 
-/* What the MMAs multiply: f32 goes through bf16. */
-static inline uint32_t mj_mma_type(const mj_problem *problem)
+/* Whether the MMAs are of 8-bit numbers. */
+static inline bool mj_is_narrow(const mj_problem *problem)
 {
-    return problem->shape.desc.input_type == MOEJIT_TYPE_F16 ? MOEJIT_TYPE_F16 : MOEJIT_TYPE_BF16;
+    return moejit_type_bits(problem->path.mma_type) == 8;
 }
 
-static inline uint32_t mj_rows_chunk_bytes(const mj_problem *problem, uint32_t rows)
+static inline uint32_t mj_chunk_k(const mj_problem *problem)
 {
-    return rows * MJ_CHUNK * mj_type_bytes(problem->shape.desc.input_type);
+    return mj_is_narrow(problem) ? 2 * MJ_CHUNK : MJ_CHUNK;
 }
 
 static inline uint32_t mj_chunks(const mj_problem *problem)
 {
-    return (uint32_t)mj_ceil_div(problem->shape.layout.k, MJ_CHUNK);
+    return (uint32_t)mj_ceil_div(problem->k, mj_chunk_k(problem));
+}
+
+/* A stage holds a whole number of these. */
+static inline uint32_t mj_unit_chunks(const mj_problem *problem)
+{
+    return problem->shape.packed ? problem->shape.layout.unit_k / mj_chunk_k(problem) : 1;
+}
+
+/* One chunk of the input's block scales, as gemm/row_scales.cuh stages them. */
+static inline uint32_t mj_row_scales_bytes(const mj_problem *problem, uint32_t rows)
+{
+    const uint32_t block = mj_block_k(&problem->path.input);
+    return block ? 4 * mj_chunk_k(problem) / block * (uint32_t)mj_round_up(rows, 16) : 0;
+}
+
+static inline uint32_t mj_rows_chunk_bytes(const mj_problem *problem, uint32_t rows)
+{
+    return rows * mj_chunk_k(problem) * mj_type_bytes(problem->path.input.type) +
+           mj_row_scales_bytes(problem, rows);
 }
 
 static inline uint32_t mj_columns(const mj_problem *problem, uint32_t tile_strips)

@@ -9,15 +9,13 @@ void mj_gemm_propose(const mj_problem *problem, uint32_t tokens, mj_proposals *p
 moejit_status mj_gemm_build(const mj_problem *problem, uint32_t tokens, const char *config,
                             mj_candidate *candidate);
 
-uint64_t mj_gemm_workspace_bytes(const mj_gemm_shape *shape, uint32_t tokens);
-
-/* The blocks of a step's launch, before `tile_step` thins them out. */
+/* The tiles of a step, with each part of K, before `tile_step` thins them out. */
 uint64_t mj_gemm_tiles(const mj_gemm_shape *shape, const mj_step *step, uint64_t rows);
 
-/* The candidate's kernels must be loaded. */
+/* The candidate's kernels must be loaded, and `params` made from `args`. */
 moejit_status mj_gemm_launch(const mj_gemm_shape *shape, const mj_candidate *candidate,
-                             const mj_device *device, mj_gemm_params params, void *workspace,
-                             mj_stream stream);
+                             const mj_device *device, const moejit_gemm_args *args,
+                             const mj_gemm_params *params);
 
 /* One line with all that a winner depends on. */
 void mj_gemm_identity(const mj_problem *problem, char *text, size_t size);

@@ -23,7 +23,7 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
     step->spec.threads = 32 * WARPS;
     step->grid = (mj_grid){.tile_rows = 8, .columns = mj_columns(problem, WARPS)};
     /* Every code is exact in f16, which all cards can compute with. */
-    const bool is_bf16 = problem->shape.desc.weights.format.element == MOEJIT_TYPE_BF16;
+    const bool is_bf16 = problem->path.weights.type == MOEJIT_TYPE_BF16;
     mj_define_arithmetic(&step->spec, is_bf16 ? MOEJIT_TYPE_BF16 : MOEJIT_TYPE_F16, true);
     return MOEJIT_OK;
 }
@@ -31,6 +31,7 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
 const mj_family mj_generic = {
     .name = "generic",
     .file = "gemm/generic.cu",
+    .liking = MJ_LIKES_ANYTHING,
     .declines = declines,
     .propose = propose,
     .configure = configure,

@@ -1,97 +1,193 @@
-#include "kernels/family.h"
+#include "kernels/hopper.h"
 
-enum { PRODUCER_REGISTERS = 56, MOST_DEPTH = 4, MOST_STAGES = 8, TILE_AND_BARRIER_BYTES = 32 };
-
-/* A tile is tried above `from` and up to `to` rows per expert. Compile time follows rows / step. */
-static const struct tile {
-    double from, to;
-    uint32_t rows, step, consumers, blocks;
-} tiles[] = {
-    {0, 8, 16, 8, 1, 3},      {0, 8, 16, 8, 2, 2},     {0, 16, 32, 8, 2, 1},
-    {4, 16, 32, 8, 3, 1},     {8, 32, 48, 8, 2, 1},    {8, 32, 48, 8, 3, 1},
-    {32, 128, 80, 16, 2, 1},  {32, 128, 80, 16, 3, 1}, {64, 1e9, 128, 16, 2, 1},
-    {64, 1e9, 144, 16, 2, 1},
-};
+enum { MOST_DEPTH = 4, MOST_STAGES = 8, TILE_AND_BARRIER_BYTES = 48, MOST_ROWS = 192 };
 
 static const char *declines(const mj_problem *problem)
 {
+    const mj_operand *weights = &problem->path.weights;
     if (!problem->target->has_wgmma)
         return "it needs sm_90a";
-    if (problem->shape.desc.input_type == MOEJIT_TYPE_F32)
+    if (problem->path.input.type == MOEJIT_TYPE_F32)
         return "it takes no f32 activations";
     if (mj_has_offsets(problem) && !mj_can_scale_fragments(problem))
         return "it takes these float zero points only with bf16 activations";
-    return mj_mma_declines(problem, true);
+    if (weights->alignment < 16)
+        return "tensor copies need weights aligned to 16 bytes";
+    if (weights->by_column &&
+        (moejit_type_bits(weights->type) != 16 || problem->shape.layout.n % 8))
+        return "column-major weights must be 16-bit, with n a multiple of 8";
+    return mj_mma_declines(problem);
 }
 
-static void propose(const mj_problem *problem, mj_load load, mj_configs *configs)
+/* Rows that follow each other come by tensor copies; others are gathered. */
+static bool maps_input(const mj_problem *problem)
 {
-    mj_propose(configs, (mj_config){0});
-    if (problem->shape.layout.bits == 16 &&
-        load.rows_per_expert > 64) /* whose default has one consumer */
-        mj_propose(configs, (mj_config){.rows = 160, .consumers = 2});
-    for (const struct tile *t = tiles; t < tiles + MJ_COUNT(tiles); t++)
-        if (load.rows_per_expert > t->from && load.rows_per_expert <= t->to)
-            mj_propose(configs, (mj_config){.rows = t->rows,
-                                            .step = t->step,
-                                            .consumers = t->consumers,
-                                            .blocks = t->blocks});
+    return problem->path.prepares_input || problem->shape.desc.input_rows == MOEJIT_ROWS_POSITION;
+}
+
+static uint32_t producer_registers(const mj_problem *problem)
+{
+    return maps_input(problem) ? 40 : 56;
 }
 
 /* What a consumer thread may use. A lone block hands the producer's spare registers over. */
-static uint32_t consumer_registers(const mj_config *c)
+static uint32_t consumer_registers(const mj_problem *problem, const mj_config *c)
 {
     const uint32_t groups = c->consumers + 1,
                    even = (uint32_t)mj_min(255, 512 / (groups * c->blocks)) / 8 * 8;
     if (c->blocks > 1 || c->consumers == 1)
         return even;
-    return (even * groups - PRODUCER_REGISTERS) / c->consumers / 8 * 8;
+    return (even * groups - producer_registers(problem)) / c->consumers / 8 * 8;
+}
+
+uint32_t mj_hopper_span_sets(const mj_problem *problem, const mj_config *c)
+{
+    const bool scale_sums = !mj_can_scale_fragments(problem);
+    const uint32_t others = mj_hopper_is_direct(problem) ? 32 : scale_sums ? 64 : 56;
+    const uint32_t set = scale_sums ? c->rows / 2 : 0, available = consumer_registers(problem, c);
+    return (c->rows + set + others <= available) + (c->rows + 2 * set + others + 16 <= available);
+}
+
+/* Integer wgmma has fewer widths. */
+static uint32_t finest_step(const mj_problem *problem, uint32_t rows)
+{
+    return rows <= (problem->path.mma_type == MOEJIT_TYPE_I8 ? 32 : 64) ? 8 : 16;
+}
+
+/* Compile time follows the number of widths. Groups that are all alike need few. */
+uint32_t mj_hopper_step(const mj_problem *problem, uint32_t rows)
+{
+    if (mj_has_even_groups(problem))
+        return rows % 32 ? rows : rows / 2;
+    return mj_alignment_of(rows, rows <= 48 ? finest_step(problem, rows) : rows <= 96 ? 16 : 32);
+}
+
+static moejit_status choose_tile(const mj_problem *problem, mj_load load, mj_config *c)
+{
+    const double rows = load.rows_per_expert;
+    const bool scale_sums = !mj_can_scale_fragments(problem);
+    mj_choose(&c->rows, rows <= 16                             ? 32
+                        : rows <= 32                           ? 48
+                        : scale_sums && !mj_is_narrow(problem) ? 64
+                        : rows <= 64 || scale_sums             ? 96
+                                                               : 160);
+    MJ_TRY(mj_check_knob("rows", c->rows, finest_step(problem, c->rows), MOST_ROWS));
+    mj_choose(&c->step, mj_hopper_step(problem, c->rows));
+    MJ_TRY(mj_check_knob("step", c->step, finest_step(problem, c->rows), c->rows));
+    MJ_TRY(mj_check_knob("rows", c->rows, c->step, MOST_ROWS));
+    mj_choose(&c->consumers,
+              c->rows <= 32 || (problem->shape.packed && problem->shape.layout.bits == 16) ? 1 : 2);
+    MJ_TRY(mj_check_knob("consumers", c->consumers, 1, 3));
+    mj_choose(&c->blocks, c->rows <= 48 && c->consumers == 1 && c->split <= 1 ? 2 : 1);
+    MJ_TRY(mj_check_knob("blocks", c->blocks, 1, 4));
+    if (!mj_hopper_span_sets(problem, c))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "%u rows need more registers than a thread's %u",
+                       c->rows, consumer_registers(problem, c));
+    return MOEJIT_OK;
+}
+
+static moejit_status choose_cluster(const mj_problem *problem, mj_config *c)
+{
+    const moejit_gemm_desc *d = &problem->shape.desc;
+    const uint64_t units = d->rows ? 1 : mj_ceil_div(d->weights.k, MJ_K_UNIT) / d->split_k;
+    mj_choose(&c->split, 1);
+    mj_choose(&c->share, 1);
+    MJ_TRY(mj_check_knob("share", c->share, 1, problem->shape.packed || c->split > 1 ? 1 : 2));
+    MJ_TRY(mj_check_knob("split", c->split, 1, (uint32_t)mj_min(units, 8)));
+    if (4 * c->consumers % c->split)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "split is %u; it must divide the %u consumer warps",
+                       c->split, 4 * c->consumers);
+    return MOEJIT_OK;
+}
+
+static void choose_input_boxes(const mj_problem *problem, const mj_config *c, mj_step *step)
+{
+    const mj_gemm_path *path = &problem->path;
+    const uint32_t features = (c->consumers == 2 ? 256 : 128) / c->share,
+                   chunk = mj_chunk_k(problem);
+    if (path->weights.by_column)
+        step->weights = (mj_box){MJ_STRIP, chunk, MJ_CU_TENSOR_MAP_SWIZZLE_64B};
+    else if (path->widens_weights)
+        step->weights = (mj_box){chunk * moejit_type_bits(path->weights.type) / 8, features};
+    else if (!problem->shape.packed)
+        step->weights = (mj_box){chunk, features, MJ_CU_TENSOR_MAP_SWIZZLE_128B};
+    if (maps_input(problem))
+        step->input = (mj_box){chunk, c->rows > 64 ? mj_alignment_of(c->rows, 32) : c->step,
+                               MJ_CU_TENSOR_MAP_SWIZZLE_128B};
+    mj_define(&step->spec, "WEIGHT_BOX", path->weights.by_column ? MJ_STRIP : step->weights.lines);
+    mj_define(&step->spec, "INPUT_BOX", step->input.lines);
+}
+
+/* The rows of the boxes in which output is staged; 0 if it is stored from registers. */
+static uint32_t output_box(const mj_problem *problem, const mj_config *c)
+{
+    const mj_operand *o = &problem->path.output;
+    const bool staged = !problem->shape.packed && moejit_type_bits(o->type) == 16 &&
+                        !o->by_column && o->alignment == 16 && problem->shape.layout.n % 8 == 0;
+    return staged ? mj_alignment_of(c->rows, 32) : 0;
+}
+
+/* Staged output is sure of half a tile, and then takes what the ring leaves. */
+static moejit_status share_out_memory(const mj_problem *problem, mj_config *c, mj_step *step)
+{
+    const moejit_gemm_desc *d = &problem->shape.desc;
+    const uint32_t strips = 4 * c->consumers, box = output_box(problem, c);
+    const uint32_t slot_bytes = strips * box * 2 * MJ_STRIP, boxes = box ? c->rows / box : 0;
+    const uint32_t parts_bytes = strips / c->split * (c->split - 1) * c->rows * 4 * MJ_STRIP;
+    uint32_t slots =
+        box ? (uint32_t)mj_max(mj_min(c->rows / 2, c->rows > 128 ? 32 : 64) / box, 1) : 0;
+    const mj_ring ring = {strips, TILE_AND_BARRIER_BYTES, 16 + parts_bytes + slots * slot_bytes,
+                          problem->shape.packed                           ? MOST_DEPTH
+                          : c->rows <= 32 && mj_hopper_is_direct(problem) ? 2
+                                                                          : 1,
+                          MOST_STAGES};
+    MJ_TRY(mj_configure_ring(problem, c, ring, step));
+    for (; slots < boxes &&
+           step->spec.shared_bytes + slot_bytes <= mj_shared_per_block(problem->target, c->blocks);
+         slots++)
+        step->spec.shared_bytes += slot_bytes;
+
+    if (box && d->output_rows == MOEJIT_ROWS_POSITION && d->grouping != MOEJIT_GROUPING_LISTS)
+        step->output = (mj_box){MJ_STRIP, box, MJ_CU_TENSOR_MAP_SWIZZLE_64B};
+    mj_define(&step->spec, "OUTPUT_BOX", box);
+    mj_define(&step->spec, "OUTPUT_SLOTS", slots);
+    mj_define(&step->spec, "OUTPUT_MAPPED", step->output.lines != 0);
+    mj_define(&step->spec, "OPTIONAL_BYTES",
+              slots * slot_bytes + parts_bytes +
+                  c->stages * c->depth * mj_row_scales_bytes(problem, c->rows));
+    return MOEJIT_OK;
 }
 
 static moejit_status configure(const mj_problem *problem, mj_load load, mj_config *c, mj_step *step)
 {
-    const bool scale_sums = !mj_can_scale_fragments(problem);
-    const double rows = load.rows_per_expert;
-    mj_choose(&c->rows, rows <= 16   ? 32
-                        : rows <= 32 ? 48
-                        : scale_sums ? 64
-                        : rows <= 64 ? 96
-                                     : 160);
-    MJ_TRY(mj_check_knob("rows", c->rows, c->rows <= 64 ? 8 : 16, 192));
-    mj_choose(&c->step, mj_alignment_of(c->rows, c->rows <= 48 ? 8 : c->rows <= 96 ? 16 : 32));
-    MJ_TRY(mj_check_knob("step", c->step, c->rows <= 64 ? 8 : 16, c->rows));
-    MJ_TRY(mj_check_knob("rows", c->rows, c->step, 192));
-    mj_choose(&c->consumers, c->rows <= 32 || problem->shape.layout.bits == 16 ? 1 : 2);
-    MJ_TRY(mj_check_knob("consumers", c->consumers, 1, 3));
-    mj_choose(&c->blocks, c->rows <= 48 && c->consumers == 1 ? 2 : 1);
-    MJ_TRY(mj_check_knob("blocks", c->blocks, 1, 4));
-
-    const uint32_t needed = c->rows + (scale_sums ? c->rows / 2 : 0) + 56,
-                   available = consumer_registers(c);
-    if (needed > available)
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
-                       "%u rows need about %u registers a thread, and there are %u", c->rows,
-                       needed, available);
-    MJ_TRY(mj_configure_ring(problem, c, 4 * c->consumers, TILE_AND_BARRIER_BYTES, MOST_DEPTH,
-                             MOST_STAGES, step));
+    MJ_TRY(choose_tile(problem, load, c));
+    MJ_TRY(choose_cluster(problem, c));
+    MJ_TRY(share_out_memory(problem, c, step));
+    choose_input_boxes(problem, c, step);
 
     step->spec.threads = 128 * (c->consumers + 1);
-    step->grid = (mj_grid){.tile_rows = c->rows,
+    step->options.cluster = c->share * c->split;
+    step->grid = (mj_grid){.tile_rows = c->share * c->rows,
                            .columns = mj_columns(problem, 4 * c->consumers),
-                           .resident = c->blocks};
-    mj_define(&step->spec, "PRODUCER_REGISTERS", PRODUCER_REGISTERS);
+                           .resident = c->split > 1 ? 0 : c->blocks,
+                           .k_parts = c->split,
+                           .tile_blocks = c->share};
+    mj_define(&step->spec, "PRODUCER_REGISTERS", producer_registers(problem));
     mj_define(&step->spec, "CONSUMER_REGISTERS",
-              c->blocks == 1 && c->consumers > 1 ? available : 0);
-    mj_define_arithmetic(&step->spec, mj_mma_type(problem), scale_sums);
+              c->blocks == 1 && c->consumers > 1 ? consumer_registers(problem, c) : 0);
+    mj_define(&step->spec, "DIRECT", mj_hopper_is_direct(problem));
+    mj_define(&step->spec, "SPAN_SETS", mj_hopper_span_sets(problem, c));
+    mj_define_arithmetic(&step->spec, problem->path.mma_type, !mj_can_scale_fragments(problem));
     return MOEJIT_OK;
 }
 
 const mj_family mj_hopper = {
     .name = "hopper",
     .file = "gemm/hopper.cu",
-    .knobs = MJ_KNOB(rows) | MJ_KNOB(step) | MJ_KNOB(consumers) | MJ_KNOB(depth) | MJ_KNOB(stages) |
-             MJ_KNOB(blocks),
+    .knobs = MJ_KNOB(rows) | MJ_KNOB(step) | MJ_KNOB(split) | MJ_KNOB(share) | MJ_KNOB(consumers) |
+             MJ_KNOB(depth) | MJ_KNOB(stages) | MJ_KNOB(blocks),
+    .liking = MJ_LIKES_WIDE,
     .declines = declines,
-    .propose = propose,
+    .propose = mj_hopper_propose,
     .configure = configure,
 };

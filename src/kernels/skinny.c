@@ -3,15 +3,18 @@
 /* About what a large GPU holds. A constant, so that defaults don't depend on the card. */
 enum { ENOUGH_WARPS = 3072 };
 
-static const char *declines(const mj_problem *problem)
+/* A warp stages each chunk's rows, and its weights unless they are packed. */
+static uint32_t slot_bytes(const mj_problem *problem, uint32_t rows)
 {
-    return mj_mma_declines(problem, false);
+    return mj_rows_chunk_bytes(problem, rows) +
+           (problem->shape.packed ? 0 : mj_strip_chunk_bytes(problem));
 }
 
 /* About 2 KiB of weights in flight in each warp. */
 static uint32_t usual_depth(const mj_problem *problem)
 {
-    const uint32_t bits = problem->shape.layout.bits;
+    const uint32_t bits =
+        moejit_type_bits(problem->path.weights.type) * mj_chunk_k(problem) / MJ_CHUNK;
     return (uint32_t)mj_max(1, mj_min(mj_chunks(problem), bits <= 2 ? 4 : bits <= 6 ? 2 : 1));
 }
 
@@ -32,19 +35,22 @@ static uint32_t usual_split(const mj_problem *problem, mj_load load)
 static uint32_t resident_warps(const mj_problem *problem, const mj_config *c)
 {
     /* A lane holds a 32nd of a chunk's codes, and an 8th of its scales. */
-    const uint32_t code_bytes = MJ_STRIP * MJ_CHUNK * problem->shape.layout.bits / 8;
+    const uint32_t code_bytes = MJ_STRIP * mj_chunk_k(problem) * problem->shape.layout.bits / 8;
+    const bool packed = problem->shape.packed,
+               blocks = problem->path.weights.has_blocks || problem->path.input.has_blocks;
     const uint32_t chunk_registers =
-        (code_bytes / 32 + (mj_strip_chunk_bytes(problem) - code_bytes) / 8) / 4;
+        packed ? (code_bytes / 32 + (mj_strip_chunk_bytes(problem) - code_bytes) / 8) / 4 : 0;
     const uint32_t registers = 50 + c->depth * chunk_registers + (c->rows - 8) * 2 +
                                (problem->shape.desc.input_type == MOEJIT_TYPE_F32 ? 12 : 0) +
-                               (mj_has_offsets(problem) ? 8 : 0);
+                               (mj_has_offsets(problem) ? 8 : 0) + (packed ? 0 : 12) +
+                               (blocks ? 16 : 0) + (mj_is_narrow(problem) ? 12 : 0);
     const uint32_t by_registers = registers <= 64    ? 32
                                   : registers <= 80  ? 24
                                   : registers <= 128 ? 16
                                                      : 8;
-    /* Loads in flight land in L1, so leave it a good part of the memory that the two share. */
-    const uint32_t by_shared =
-        problem->target->shared_limit * 2 / 3 / (c->depth * mj_rows_chunk_bytes(problem, c->rows));
+    /* Loads into registers land in L1, so leave it a good part of the memory that the two share. */
+    const uint32_t by_shared = problem->target->shared_limit / 12 * (packed ? 8 : 11) /
+                               (c->depth * slot_bytes(problem, c->rows));
     return (uint32_t)mj_max(1, mj_min(by_registers, by_shared));
 }
 
@@ -53,7 +59,7 @@ static void propose(const mj_problem *problem, mj_load load, mj_configs *configs
     const uint32_t depth = usual_depth(problem), split = usual_split(problem, load);
     const bool has_rounds_left = split * depth < mj_chunks(problem);
     mj_propose(configs, (mj_config){0});
-    if (load.rows_per_expert >= 8)
+    if (load.rows_per_expert >= 8 && problem->shape.packed)
         mj_propose(configs, (mj_config){.rows = 16, .split = (uint32_t)mj_ceil_div(split, 2)});
     if (split > 1)
         mj_propose(configs, (mj_config){.split = split / 2});
@@ -74,21 +80,23 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
     MJ_TRY(mj_check_knob("rows", c->rows, 8, 32));
     MJ_TRY(mj_check_knob("depth", c->depth, 1, 8));
     const uint32_t split = usual_split(problem, load);
-    mj_choose(&c->split, c->warps ? mj_alignment_of(c->warps, split)
-                                  : mj_min(split, resident_warps(problem, c)));
+    const uint32_t most = 1u << (31 - __builtin_clz(resident_warps(problem, c)));
+    mj_choose(&c->split, c->warps ? mj_alignment_of(c->warps, split) : mj_min(split, most));
     MJ_TRY(mj_check_knob("split", c->split, 1, 32));
     mj_choose(&c->warps, mj_max(c->split, 2));
     MJ_TRY(mj_check_knob("warps", c->warps, c->split, 32));
     mj_choose(&c->blocks, mj_max(1, resident_warps(problem, c) / c->warps));
 
     step->spec.threads = 32 * c->warps;
-    step->spec.shared_bytes = c->warps * c->depth * mj_rows_chunk_bytes(problem, c->rows);
+    step->spec.shared_bytes = c->warps * c->depth * slot_bytes(problem, c->rows);
     step->grid =
         (mj_grid){.tile_rows = c->rows, .columns = mj_columns(problem, c->warps / c->split)};
     /* The MMA's own sums lose low bits over a long K, which f32 can't afford. */
     const moejit_gemm_desc *d = &problem->shape.desc;
-    mj_define_arithmetic(&step->spec, mj_mma_type(problem),
-                         d->weights.format.scale || d->input_type == MOEJIT_TYPE_F32);
+    mj_define_arithmetic(&step->spec, problem->path.mma_type,
+                         mj_is_narrow(problem)
+                             ? !mj_can_scale_fragments(problem)
+                             : d->weights.format.scale || (d->input_type == MOEJIT_TYPE_F32));
     return MOEJIT_OK;
 }
 
@@ -96,7 +104,8 @@ const mj_family mj_skinny = {
     .name = "skinny",
     .file = "gemm/skinny.cu",
     .knobs = MJ_KNOB(rows) | MJ_KNOB(warps) | MJ_KNOB(split) | MJ_KNOB(depth) | MJ_KNOB(blocks),
-    .declines = declines,
+    .liking = MJ_LIKES_NARROW,
+    .declines = mj_mma_declines,
     .propose = propose,
     .configure = configure,
 };

@@ -1,7 +1,8 @@
-/* Where the parts of a sorted list lie. */
+/* The sort's arguments, and where the parts of a sorted list lie. */
 #pragma once
 
 #include "moe/sorted.h"
+#include "util/error.h"
 #include "util/numbers.h"
 
 #include <moejit/sort.h>
@@ -33,3 +34,12 @@ static inline mj_sorted_layout mj_sorted_layout_of(uint32_t experts, uint64_t ro
     l.bytes = l.block_counts_at + (l.blocks > 1 ? mj_round_up(4 * groups * l.blocks, 16) : 0);
     return l;
 }
+
+/* Checks that every op with routes makes. */
+moejit_status mj_resolve_routing(uint32_t experts, uint32_t *top_k);
+moejit_status mj_count_routes(uint32_t tokens, uint32_t top_k, int32_t *rows);
+
+/* The GPU's sort and the reference share these, so both accept the same calls. */
+moejit_status mj_sort_desc_init(moejit_sort_desc *resolved, const moejit_sort_desc *desc);
+moejit_status mj_sort_params_init(const moejit_sort_desc *resolved, const moejit_sort_args *args,
+                                  mj_sort_params *params);

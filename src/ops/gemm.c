@@ -7,8 +7,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Beyond so many rows per expert, the best config no longer changes. */
-enum { LAST_BUCKET_ROWS = 512 };
+/* Beyond so many rows per expert, the best config no longer changes. One dense matrix needs more
+ * of them before it has tiles for many waves. */
+enum { LAST_BUCKET_ROWS = 512, LAST_DENSE_ROWS = 4096 };
 
 typedef struct gemm_plan {
     moejit_plan base;
@@ -33,7 +34,7 @@ static moejit_status build(const moejit_plan *plan, uint32_t tokens, const char 
 
 static uint64_t workspace_bytes(const moejit_plan *plan, uint32_t tokens)
 {
-    return mj_gemm_workspace_bytes(&problem_of(plan)->shape, tokens);
+    return mj_workspace_of(&problem_of(plan)->shape, tokens).bytes;
 }
 
 static moejit_status build_helpers(const moejit_plan *plan, uint32_t tokens,
@@ -56,8 +57,9 @@ static moejit_status choose_buckets(const moejit_gemm_desc *d, mj_buckets *bucke
     if (d->buckets || d->bucket_count)
         MJ_TRY(mj_given_buckets(d->buckets, d->bucket_count, buckets));
     else
-        *buckets =
-            mj_doubling_buckets(mj_ceil_div((uint64_t)LAST_BUCKET_ROWS * d->experts, d->top_k));
+        *buckets = mj_doubling_buckets(
+            d->experts == 1 ? LAST_DENSE_ROWS
+                            : mj_ceil_div((uint64_t)LAST_BUCKET_ROWS * d->experts, d->top_k));
     const uint32_t last = buckets->bounds[buckets->count - 1];
     if ((uint64_t)last * d->top_k > MOEJIT_MAX_ROUTES)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "the last bucket (%u) times top_k (%u) is over %d",
@@ -122,15 +124,10 @@ moejit_status moejit_gemm(moejit_plan *plan, const moejit_gemm_args *args)
     if (!params.rows)
         return MOEJIT_OK;
 
-    const uint64_t needed = mj_gemm_workspace_bytes(shape, a.tokens);
-    if (a.workspace_bytes < needed)
-        return mj_fail(MOEJIT_ERR_INVALID,
-                       "the workspace is too short: workspace_bytes is %zu, and %u tokens need %zu",
-                       (size_t)a.workspace_bytes, a.tokens, (size_t)needed);
-    if (needed)
-        MJ_TRY(mj_check_pointer(a.workspace, "workspace", 16));
+    MJ_TRY(mj_check_workspace(a.workspace, a.workspace_bytes, workspace_bytes(plan, a.tokens),
+                              a.tokens));
 
     const mj_candidate *candidate;
     MJ_TRY(mj_plan_candidate(plan, a.tokens, a.stream, &candidate));
-    return mj_gemm_launch(shape, candidate, &plan->context->device, params, a.workspace, a.stream);
+    return mj_gemm_launch(shape, candidate, &plan->context->device, &a, &params);
 }

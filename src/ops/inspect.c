@@ -38,7 +38,8 @@ moejit_status moejit_plan_query(moejit_plan *plan, uint32_t tokens, moejit_bucke
     MJ_TRY(status);
     moejit_bucket_info all = {.tokens = plan->buckets.bounds[mj_bucket_of(&plan->buckets, tokens)],
                               .choice = candidate.choice,
-                              .kernel_count = candidate.step_count};
+                              .kernel_count = candidate.step_count,
+                              .main_kernel = candidate.main};
     memcpy(all.config, candidate.config, sizeof all.config);
     return mj_write_struct(info, &all, sizeof all, "moejit_bucket_info");
 }

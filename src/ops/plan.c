@@ -3,7 +3,30 @@
 
 #include "tune/winners.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+
+moejit_status mj_plan_create(moejit_context *context, const mj_op *op, size_t bytes,
+                             moejit_plan **plan)
+{
+    MJ_REQUIRE(plan);
+    *plan = NULL;
+    MJ_REQUIRE(context);
+    *plan = calloc(1, bytes);
+    if (!*plan)
+        return mj_no_memory();
+    (*plan)->op = op;
+    (*plan)->context = context;
+    (*plan)->buckets = (mj_buckets){.count = 1, .bounds = {1}};
+    return MOEJIT_OK;
+}
+
+void mj_propose_only(const moejit_plan *plan, uint32_t tokens, mj_proposals *proposals)
+{
+    (void)tokens;
+    proposals->count = 1;
+    snprintf(proposals->configs[0], sizeof *proposals->configs, "%s", plan->op->name);
+}
 
 moejit_status mj_plan_expect(const moejit_plan *plan, const mj_op *op)
 {

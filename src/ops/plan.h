@@ -38,6 +38,13 @@ struct moejit_plan {
     mj_slot slots[MJ_MAX_BUCKETS];
 };
 
+/* A zeroed plan of `bytes`, with one bucket for all sizes. */
+moejit_status mj_plan_create(moejit_context *context, const mj_op *op, size_t bytes,
+                             moejit_plan **plan);
+
+/* For ops with nothing to tune: one config, named after the op. */
+void mj_propose_only(const moejit_plan *plan, uint32_t tokens, mj_proposals *proposals);
+
 /* Checks that the plan is this op's. */
 moejit_status mj_plan_expect(const moejit_plan *plan, const mj_op *op);
 

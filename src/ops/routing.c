@@ -68,7 +68,7 @@ moejit_status mj_routing_write(const moejit_gemm_desc *d, uint32_t tokens, const
     const int32_t *starts = args.sorted;
     const size_t size = mj_type_bytes(d->index_type);
     for (size_t e = 0; e < d->experts; e++) {
-        const int64_t offset = starts[e + (d->grouping == MOEJIT_GROUPING_OFFSETS)],
+        const int64_t offset = starts[e + (d->grouping != MOEJIT_GROUPING_LISTS)],
                       count = starts[e + 1] - starts[e];
         memcpy(routing + l.offsets_at + e * size, &offset, size);
         memcpy(routing + l.counts_at + e * size, &count, size);

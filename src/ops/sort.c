@@ -1,6 +1,5 @@
 #include "ops/plan.h"
 
-#include "kernels/descriptor.h"
 #include "kernels/sorted.h"
 
 #include <stdio.h>
@@ -16,13 +15,6 @@ typedef struct sort_plan {
 static const moejit_sort_desc *desc_of(const moejit_plan *plan)
 {
     return &((const sort_plan *)plan)->desc;
-}
-
-static void propose(const moejit_plan *plan, uint32_t tokens, mj_proposals *proposals)
-{
-    (void)plan;
-    (void)tokens;
-    *proposals = (mj_proposals){.count = 1, .configs = {"sort"}};
 }
 
 static void build_step(const moejit_sort_desc *d, uint32_t warps, bool count_only, mj_step *step)
@@ -47,11 +39,12 @@ static moejit_status build(const moejit_plan *plan, uint32_t tokens, const char 
     snprintf(candidate->config, sizeof candidate->config, "%s", config);
     if (!few)
         build_step(desc_of(plan), 16, true, &candidate->steps[candidate->step_count++]);
+    candidate->main = candidate->step_count;
     build_step(desc_of(plan), few ? 4 : 16, false, &candidate->steps[candidate->step_count++]);
     return MOEJIT_OK;
 }
 
-static const mj_op sort_op = {.name = "sort", .propose = propose, .build = build};
+static const mj_op sort_op = {.name = "sort", .propose = mj_propose_only, .build = build};
 
 uint64_t moejit_sorted_bytes(uint32_t experts, uint32_t top_k, uint32_t tokens)
 {
@@ -64,17 +57,11 @@ moejit_status moejit_sort_plan(moejit_context *context, const moejit_sort_desc *
     moejit_sort_desc resolved;
     MJ_REQUIRE(plan);
     *plan = NULL;
-    MJ_REQUIRE(context);
     MJ_TRY(mj_sort_desc_init(&resolved, desc));
-    sort_plan *made = calloc(1, sizeof *made);
-    if (!made)
-        return mj_no_memory();
-    made->desc = resolved;
-    made->base.op = &sort_op;
-    made->base.context = context;
-    made->base.buckets = (mj_buckets){
+    MJ_TRY(mj_plan_create(context, &sort_op, sizeof(sort_plan), plan));
+    ((sort_plan *)*plan)->desc = resolved;
+    (*plan)->buckets = (mj_buckets){
         .count = 2, .bounds = {FEW_ROWS / resolved.top_k, MOEJIT_MAX_ROUTES / resolved.top_k}};
-    *plan = &made->base;
     return MOEJIT_OK;
 }
 

@@ -22,12 +22,14 @@ typedef struct trial {
     const mj_kernel *compare;
     mj_timer timer;
     mj_workload workload;
+    mj_compare_params compared;
     void *reference, *sums;
 } trial;
 
 moejit_status mj_trial_helpers(const mj_problem *problem, uint32_t tokens, mj_candidate helpers[2])
 {
-    const char *type = moejit_type_name(problem->shape.desc.output_type);
+    const char *type =
+        moejit_type_name(mj_gemm_path_of(&problem->shape, MJ_LIKES_ANYTHING).output.type);
     helpers[1] = (mj_candidate){
         .step_count = 1,
         .steps = {{.spec = {.file = "gemm/compare.cu", .threads = COMPARE_THREADS}}}};
@@ -37,49 +39,69 @@ moejit_status mj_trial_helpers(const mj_problem *problem, uint32_t tokens, mj_ca
     return mj_gemm_build(problem, tokens, "generic", &helpers[0]);
 }
 
-static moejit_status launch(const trial *t, size_t index, void *output, uint64_t tile_step)
+static moejit_status launch(const trial *t, size_t index, uint64_t tile_step)
 {
     const moejit_gemm_args args = mj_workload_args(&t->workload, index, t->timer.stream);
     mj_gemm_params params;
     MJ_TRY(mj_gemm_params_init(t->workload.shape, &args, &params));
-    params.output = output;
     params.tile_step = (int32_t)tile_step;
-    return mj_gemm_launch(t->workload.shape, t->candidate, t->device, params, args.workspace,
-                          args.stream);
+    return mj_gemm_launch(t->workload.shape, t->candidate, t->device, &args, &params);
 }
 
 static moejit_status enqueue(void *data, size_t index, mj_stream stream)
 {
-    const trial *t = data;
     (void)stream;
-    return launch(t, index, t->workload.args.output, 1);
+    return launch(data, index, 1);
+}
+
+static moejit_status launch_poisoned(const trial *t, uint64_t tile_step)
+{
+    const mj_workload *w = &t->workload;
+    MJ_TRY(mj_fill(t->device, w->args.output, POISON, w->output_bytes, t->timer.stream));
+    MJ_TRY(mj_fill(t->device, w->args.workspace, POISON, w->args.workspace_bytes, t->timer.stream));
+    return launch(t, 0, tile_step);
+}
+
+/* What the main loop writes: the output, or the partial sums that it is made from. */
+static mj_compare_params written_by_main(const mj_workload *w)
+{
+    const moejit_gemm_desc *d = &w->shape->desc;
+    const mj_workspace layout = mj_workspace_of(w->shape, w->tokens);
+    if (mj_has_partials(w->shape))
+        return (mj_compare_params){.candidate = (char *)w->args.workspace + layout.partials_at,
+                                   .rows = d->split_k * mj_rows_of(d, w->tokens),
+                                   .columns = d->weights.n,
+                                   .stride = layout.partial_stride};
+    return (mj_compare_params){.candidate = w->args.output,
+                               .rows = w->output_bytes / w->args.output_stride,
+                               .columns = w->extents.output.length,
+                               .stride = w->args.output_stride};
 }
 
 static moejit_status run_reference(trial *t, const mj_candidate *generic)
 {
-    const mj_step *main = &generic->steps[generic->step_count - 1];
-    const uint64_t tiles = mj_gemm_tiles(t->workload.shape, main, t->workload.rows);
+    const mj_workload *w = &t->workload;
+    const uint64_t tiles = mj_gemm_tiles(w->shape, &generic->steps[generic->main],
+                                         mj_rows_of(&w->shape->desc, w->tokens));
+    t->compared = written_by_main(w);
+    const uint64_t bytes = t->compared.rows * t->compared.stride;
+    MJ_TRY(mj_context_borrow(w->context, bytes, &t->reference));
+    MJ_TRY(mj_context_borrow(w->context, COMPARE_WARPS * sizeof(mj_compare_sums), &t->sums));
+    t->compared.reference = t->reference;
+    t->compared.sums = t->sums;
     t->candidate = generic;
-    MJ_TRY(mj_fill(t->device, t->reference, POISON, t->workload.output_bytes, t->timer.stream));
-    return launch(t, 0, t->reference, tiles / REFERENCE_TILES | 1); /* odd, to reach every column */
+    MJ_TRY(launch_poisoned(t, tiles / REFERENCE_TILES | 1)); /* odd, to reach every column */
+    return mj_copy(t->device, t->reference, t->compared.candidate, bytes, t->timer.stream);
 }
 
 /* The candidate's relative error; infinite if it left a number unwritten or not finite. */
-static moejit_status measure_error(const trial *t, double *error)
+static moejit_status measure_error(trial *t, double *error)
 {
-    const mj_workload *w = &t->workload;
-    mj_compare_params params = {.candidate = w->args.output,
-                                .reference = t->reference,
-                                .sums = t->sums,
-                                .rows = w->rows,
-                                .columns = w->shape->layout.n,
-                                .stride = w->args.output_stride};
-    const uint64_t blocks = mj_min(COMPARE_BLOCKS, mj_ceil_div(w->rows, COMPARE_THREADS / 32));
+    const uint64_t blocks =
+        mj_min(COMPARE_BLOCKS, mj_ceil_div(t->compared.rows, COMPARE_THREADS / 32));
     mj_compare_sums sums[COMPARE_WARPS];
-    MJ_TRY(mj_fill(t->device, w->args.output, POISON, w->output_bytes, t->timer.stream));
-    MJ_TRY(mj_fill(t->device, w->args.workspace, POISON, w->args.workspace_bytes, t->timer.stream));
-    MJ_TRY(launch(t, 0, w->args.output, 1));
-    MJ_TRY(mj_launch(t->device, t->compare, blocks, &params, t->timer.stream));
+    MJ_TRY(launch_poisoned(t, 1));
+    MJ_TRY(mj_launch(t->device, t->compare, blocks, &t->compared, t->timer.stream));
     MJ_TRY(mj_copy_now(t->device, sums, t->sums, blocks * COMPARE_THREADS / 32 * sizeof *sums,
                        t->timer.stream));
 
@@ -95,9 +117,9 @@ static moejit_status measure_error(const trial *t, double *error)
 
 static moejit_status enter_candidates(trial *t, const mj_candidate *candidates, mj_race *race)
 {
-    const moejit_gemm_desc *d = &t->workload.shape->desc;
+
     /* The reference's output is rounded too, so the two may differ by both their errors. */
-    const double bound = 2 * mj_error_bound(d->input_type, d->output_type);
+    const double bound = 2 * mj_gemm_error_bound(t->workload.shape);
     size_t sound = 0;
     for (size_t i = 0; i < race->count; i++) {
         double error;
@@ -125,8 +147,7 @@ static moejit_status run_trial(trial *t, const moejit_context *context, const mj
         .cold_bytes = 4ul * t->device->l2_bytes, .fewest_launches = 1, .most_launches = 64};
     MJ_TRY(mj_timer_open(&t->timer, t->device));
     MJ_TRY(mj_workload_create(&t->workload, context, shape, tokens, rotation, t->timer.stream));
-    MJ_TRY(mj_context_borrow(context, t->workload.output_bytes, &t->reference));
-    MJ_TRY(mj_context_borrow(context, COMPARE_WARPS * sizeof(mj_compare_sums), &t->sums));
+
     MJ_TRY(run_reference(t, generic));
     MJ_TRY(enter_candidates(t, candidates, race));
     MJ_TRY(mj_race_run(&t->timer, race));

@@ -5,6 +5,7 @@
 #include "ops/routing.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum { NUMBERS_PERIOD = 65521 }; /* a prime, so that no two nearby rows are equal */
 
@@ -15,13 +16,16 @@ static void choose_rotation(mj_workload *w, mj_rotation rotation)
         w->active_experts += !used[w->ids[i]];
         used[w->ids[i]] = true;
     }
-    const uint64_t bytes = w->shape->layout.expert_bytes;
+    const moejit_gemm_desc *d = &w->shape->desc;
+    const mj_extent *weights = &w->extents.weights;
+    const uint64_t bytes = w->expert_bytes =
+        d->rows ? mj_ceil_div(weights->lines * weights->line_bytes, d->experts)
+                : w->shape->layout.expert_bytes;
     const uint64_t launches =
         mj_ceil_div(rotation.cold_bytes, mj_max(w->active_experts, 1) * bytes);
     w->launches =
         (uint32_t)mj_min(mj_max(launches, rotation.fewest_launches), rotation.most_launches);
-    w->copies = (uint32_t)mj_min(mj_ceil_div(rotation.cold_bytes, w->shape->desc.experts * bytes),
-                                 w->launches);
+    w->copies = (uint32_t)mj_min(mj_ceil_div(rotation.cold_bytes, d->experts * bytes), w->launches);
     w->copies = (uint32_t)mj_max(w->copies, 1);
 }
 
@@ -33,36 +37,55 @@ static void *carve(char *base, uint64_t *used, uint64_t bytes)
     return base && bytes ? base + start : NULL;
 }
 
-static uint64_t input_bytes(const mj_workload *w)
+static uint64_t stride_of(const mj_operand *operand, const mj_extent *extent)
 {
-    return (w->shape->desc.input_rows == MOEJIT_ROWS_TOKEN ? w->tokens : w->rows) *
-           w->args.input_stride;
+    return mj_round_up(extent->line_bytes, operand->alignment);
+}
+
+static uint64_t bytes_of(const mj_operand *operand, const mj_extent *extent)
+{
+    return mj_or(extent->matrices, 1) * extent->lines * stride_of(operand, extent);
+}
+
+static moejit_scales carve_scales(char *base, uint64_t *used, const mj_operand *operand,
+                                  const mj_extent *extent, mj_cut cut)
+{
+    const uint64_t bytes = mj_scales_bytes(operand, extent, cut);
+    moejit_scales scales = {.data = carve(base, used, bytes),
+                            .bytes = operand->swizzled ? bytes : 0};
+    scales.global =
+        carve(base, used, operand->recipe == MOEJIT_RECIPE_1X16 ? 4ul * cut.experts : 0);
+    return scales;
 }
 
 static uint64_t lay_out(mj_workload *w, char *base)
 {
-    const moejit_gemm_desc *d = &w->shape->desc;
-    const uint64_t n = d->weights.n, k = d->weights.k;
-    const bool row_major = d->weights.layout == MOEJIT_LAYOUT_ROW_MAJOR;
+    const mj_gemm_shape *s = w->shape;
+    const moejit_gemm_desc *d = &s->desc;
+    const mj_extents *e = &w->extents;
     moejit_gemm_args *a = &w->args;
     uint64_t used = 0;
     *a = (moejit_gemm_args){
         .struct_size = sizeof *a,
         .tokens = w->tokens,
-        .weight_row_stride = row_major ? mj_round_up(2 * k, d->weight_alignment) : 0,
-        .input_stride = mj_round_up(k * mj_type_bytes(d->input_type), d->input_alignment),
-        .output_stride = mj_round_up(n * mj_type_bytes(d->output_type), d->output_alignment),
-        .workspace_bytes = mj_gemm_workspace_bytes(w->shape, w->tokens),
+        .weight_stride = s->packed ? 0 : stride_of(&s->weights, &e->weights),
+        .input_stride = stride_of(&s->input, &e->input),
+        .output_stride = stride_of(&s->output, &e->output),
+        .workspace_bytes = mj_workspace_of(s, w->tokens).bytes,
     };
-    a->expert_stride = row_major ? n * a->weight_row_stride : w->shape->layout.expert_bytes;
-    w->output_bytes = w->rows * a->output_stride;
+    w->copy_bytes =
+        s->packed ? d->experts * s->layout.expert_bytes : bytes_of(&s->weights, &e->weights);
+    w->output_bytes = bytes_of(&s->output, &e->output);
     w->routing_bytes = mj_routing_layout_of(d, w->tokens).bytes;
 
-    a->weights = carve(base, &used, (uint64_t)w->copies * d->experts * a->expert_stride);
-    a->input = carve(base, &used, input_bytes(w));
+    a->weights = carve(base, &used, w->copies * w->copy_bytes);
+    a->input = carve(base, &used, bytes_of(&s->input, &e->input));
     a->output = carve(base, &used, w->output_bytes);
-    a->bias = carve(base, &used, d->experts * n * mj_type_bytes(d->bias_type));
+    a->weight_scales = carve_scales(base, &used, &s->weights, &e->weights, e->weight_cut);
+    a->input_scales = carve_scales(base, &used, &s->input, &e->input, e->input_cut);
+    a->bias = carve(base, &used, (uint64_t)d->experts * d->weights.n * mj_type_bytes(d->bias_type));
     a->router_weights = carve(base, &used, d->router_weights * w->rows * 4);
+    a->destinations = carve(base, &used, w->rows * mj_type_bytes(d->scatter_add));
     a->workspace = carve(base, &used, a->workspace_bytes);
     w->routings = carve(base, &used, mj_ceil_div(w->launches, w->copies) * w->routing_bytes);
     return used;
@@ -76,8 +99,10 @@ static moejit_status tile_bytes(const mj_workload *w, const void *to, const void
     return mj_repeat(&w->context->device, (void *)to, bytes, total, stream);
 }
 
-static moejit_status fill_numbers(const mj_workload *w, const void *to, uint32_t type,
-                                  uint64_t bytes, mj_stream stream)
+typedef void draw_fn(void *array, uint32_t type, size_t count, uint64_t *seed);
+
+static moejit_status fill(const mj_workload *w, const void *to, draw_fn *draw, uint32_t type,
+                          uint64_t bytes, mj_stream stream)
 {
     if (!to)
         return MOEJIT_OK;
@@ -86,10 +111,35 @@ static moejit_status fill_numbers(const mj_workload *w, const void *to, uint32_t
     void *numbers = malloc(4 * count);
     if (!numbers)
         return mj_no_memory();
-    mj_random_numbers(numbers, type, count, &seed);
+    draw(numbers, type, count, &seed);
     const moejit_status status =
         tile_bytes(w, to, numbers, count * mj_type_bytes(type), bytes, stream);
     free(numbers);
+    return status;
+}
+
+static moejit_status fill_scales(const mj_workload *w, const moejit_scales *scales,
+                                 const mj_operand *operand, const mj_extent *extent, mj_cut cut,
+                                 mj_stream stream)
+{
+    MJ_TRY(fill(w, scales->global, mj_random_scales, MOEJIT_TYPE_F32, 4ul * cut.experts, stream));
+    return fill(w, scales->data, mj_random_scales, mj_scales_type(operand),
+                mj_scales_bytes(operand, extent, cut), stream);
+}
+
+/* Each token's destination in turn. */
+static moejit_status fill_destinations(const mj_workload *w, mj_stream stream)
+{
+    const uint64_t size = mj_type_bytes(w->shape->desc.scatter_add);
+    if (!size)
+        return MOEJIT_OK;
+    char *tokens = malloc(w->tokens * size);
+    for (uint64_t token = 0; tokens && token < w->tokens; token++)
+        memcpy(tokens + token * size, &token, size);
+    const moejit_status status = tokens ? tile_bytes(w, w->args.destinations, tokens,
+                                                     w->tokens * size, w->rows * size, stream)
+                                        : mj_no_memory();
+    free(tokens);
     return status;
 }
 
@@ -97,8 +147,7 @@ static moejit_status fill_expert(const mj_workload *w, const char *to, const cha
                                  const mj_layout *small, mj_stream stream)
 {
     const mj_layout *big = &w->shape->layout;
-    if (w->args.weight_row_stride)
-        return tile_bytes(w, to, pattern, small->expert_bytes, w->args.expert_stride, stream);
+
     const uint64_t strip_bytes = (uint64_t)big->units * big->unit_bytes;
     MJ_TRY(
         tile_bytes(w, to, pattern, small->strips * strip_bytes, big->strips * strip_bytes, stream));
@@ -111,10 +160,10 @@ static moejit_status fill_expert(const mj_workload *w, const char *to, const cha
     return MOEJIT_OK;
 }
 
-static moejit_status fill_weights(mj_workload *w, mj_stream stream)
+static moejit_status fill_packed(mj_workload *w, mj_stream stream)
 {
     const uint32_t experts = w->shape->desc.experts;
-    const uint64_t stride = w->args.expert_stride;
+    const uint64_t stride = w->shape->layout.expert_bytes;
     char *weights = (char *)w->args.weights;
     mj_layout small;
     w->pattern_matrix = w->shape->desc.weights;
@@ -164,15 +213,24 @@ moejit_status mj_workload_create(mj_workload *w, const moejit_context *context,
     if (!w->ids)
         return mj_no_memory();
     mj_random_routing(w->ids, tokens, d->experts, d->top_k);
+    w->extents = mj_extents_of(shape, tokens);
     choose_rotation(w, rotation);
     MJ_TRY(mj_context_borrow(context, lay_out(w, NULL), (void **)&w->memory));
     lay_out(w, w->memory);
 
-    MJ_TRY(fill_weights(w, stream));
-    MJ_TRY(fill_numbers(w, w->args.input, d->input_type, input_bytes(w), stream));
-    MJ_TRY(fill_numbers(w, w->args.bias, d->bias_type,
-                        (uint64_t)d->experts * d->weights.n * mj_type_bytes(d->bias_type), stream));
-    MJ_TRY(fill_numbers(w, w->args.router_weights, MOEJIT_TYPE_F32, 4 * w->rows, stream));
+    const mj_extents *e = &w->extents;
+    const moejit_gemm_args *a = &w->args;
+    MJ_TRY(shape->packed ? fill_packed(w, stream)
+                         : fill(w, a->weights, mj_random_numbers, shape->weights.type,
+                                w->copies * w->copy_bytes, stream));
+    MJ_TRY(fill(w, a->input, mj_random_numbers, d->input_type, bytes_of(&shape->input, &e->input),
+                stream));
+    MJ_TRY(fill_scales(w, &a->weight_scales, &shape->weights, &e->weights, e->weight_cut, stream));
+    MJ_TRY(fill_scales(w, &a->input_scales, &shape->input, &e->input, e->input_cut, stream));
+    MJ_TRY(fill(w, a->bias, mj_random_numbers, d->bias_type,
+                (uint64_t)d->experts * d->weights.n * mj_type_bytes(d->bias_type), stream));
+    MJ_TRY(fill(w, a->router_weights, mj_random_numbers, MOEJIT_TYPE_F32, 4 * w->rows, stream));
+    MJ_TRY(fill_destinations(w, stream));
     return fill_routings(w, stream);
 }
 
@@ -191,8 +249,7 @@ moejit_gemm_args mj_workload_args(const mj_workload *w, size_t launch, mj_stream
     const char *routing = w->routings + launch / w->copies * w->routing_bytes;
     moejit_gemm_args args = w->args;
     args.stream = stream;
-    args.weights =
-        (const char *)args.weights + launch % w->copies * d->experts * args.expert_stride;
+    args.weights = (const char *)args.weights + launch % w->copies * w->copy_bytes;
     mj_routing_bind(d, routing, &args);
     return args;
 }

@@ -5,8 +5,8 @@
 #include "kernels/descriptor.h"
 #include "ops/context.h"
 
-/* Weights repeat every MJ_PATTERN_ROWS features and MJ_PATTERNS experts, so they are quick to make.
- * Odd periods keep a wrong index from landing on equal data. */
+/* Packed weights repeat every MJ_PATTERN_ROWS features and MJ_PATTERNS experts, so they are quick
+ * to make. Odd periods keep a wrong index from landing on equal data. */
 enum { MJ_PATTERN_ROWS = 5 * MJ_STRIP, MJ_PATTERNS = 3 };
 
 typedef struct mj_rotation {
@@ -18,7 +18,9 @@ typedef struct mj_workload {
     const moejit_context *context;
     const mj_gemm_shape *shape;
     uint32_t tokens, launches, copies, active_experts;
-    uint64_t rows, output_bytes;
+    uint64_t rows; /* routes: tokens times top-k */
+    uint64_t output_bytes, expert_bytes, copy_bytes;
+    mj_extents extents;
     moejit_gemm_args args; /* of the first launch */
     char *memory;          /* on the device */
     char *routings;        /* on the device, `routing_bytes` for each round of the copies */

@@ -24,6 +24,12 @@ MJ_NVRTC_FUNCTIONS(OURS)
 MJ_DRIVER_FUNCTIONS(SAME_TYPE)
 MJ_NVRTC_FUNCTIONS(SAME_TYPE)
 MJ_DRIVER_CONSTANTS(SAME_VALUE)
+_Static_assert(sizeof(mj_launch_attribute) == sizeof(CUlaunchAttribute) &&
+                   offsetof(mj_launch_attribute, value) == offsetof(CUlaunchAttribute, value),
+               "CUlaunchAttribute");
+_Static_assert(sizeof(mj_launch_config) == sizeof(CUlaunchConfig) &&
+                   offsetof(mj_launch_config, attributes) == offsetof(CUlaunchConfig, attrs),
+               "CUlaunchConfig");
 #endif
 
 int main(void)

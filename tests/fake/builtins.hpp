@@ -23,6 +23,7 @@ struct FakeIndex {
 #define __fmaf_rn __builtin_fmaf
 #define __fdividef(a, b) ((a) / (b))
 #define memcpy __builtin_memcpy
+#define __float2int_rn(value) int(__builtin_nearbyintf(value))
 #define fminf __builtin_fminf
 #define fmaxf __builtin_fmaxf
 #define __float_as_uint(value) __builtin_bit_cast(unsigned, float(value))

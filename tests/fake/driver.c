@@ -28,8 +28,13 @@ struct CUlib_st {
 typedef struct launch {
     struct launch *next;
     mj_library kernel;
-    unsigned blocks, threads, shared_bytes;
-    _Alignas(16) char params[4096];
+    fake_grid grid;
+    struct {
+        void *to;
+        size_t bytes;
+        unsigned char byte;
+    } fill; /* in place of a kernel */
+    char params[4096];
 } launch;
 struct CUgraph_st {
     launch *first, **end;
@@ -92,9 +97,14 @@ static mj_result check_unsafe(mj_stream own)
 
 static void run_launch(const launch *l, bool execute)
 {
+    if (!l->kernel) {
+        memset(l->fill.to, l->fill.byte, l->fill.bytes);
+        return;
+    }
+    _Alignas(128) char params[sizeof l->params];
     pthread_mutex_lock(&running);
     if (execute)
-        fake_run_grid(l->kernel->code.run, l->params, l->blocks, l->threads, l->shared_bytes);
+        fake_run_grid(l->kernel->code.run, memcpy(params, l->params, sizeof params), l->grid);
     if (execute && fake.after_kernel)
         fake.after_kernel(l->kernel->name, l->params);
     clock_microseconds += fake.microseconds ? fake.microseconds(l->kernel->name) : 10;
@@ -120,32 +130,68 @@ static int attribute(unsigned which)
     }
 }
 
-static mj_result cuLaunchKernel(mj_function function, unsigned blocks, unsigned y, unsigned z,
-                                unsigned threads, unsigned threads_y, unsigned threads_z,
-                                unsigned shared_bytes, mj_stream stream, void **params,
-                                void **extra)
+static mj_result enqueue(const launch *l, mj_stream stream)
 {
+    mj_cuda_graph graph = stream_of(stream)->capture;
+    if (!graph) {
+        run_launch(l, fake.execute);
+        return 0;
+    }
+    *graph->end = memcpy(malloc(sizeof *l), l, sizeof *l);
+    graph->end = &(*graph->end)->next;
+    return 0;
+}
+
+static mj_result cuLaunchKernelEx(const mj_cuda_launch *given, mj_function function, void **params,
+                                  void **extra)
+{
+    const mj_launch_config *c = (const mj_launch_config *)given;
     launch l = {.kernel = (mj_library)function,
-                .blocks = blocks,
-                .threads = threads,
-                .shared_bytes = shared_bytes};
-    if (!current || !blocks || y * z * threads_y * threads_z != 1 ||
-        shared_bytes > l.kernel->shared_limit)
+                .grid = {c->grid[0], 1, c->block[0], c->shared_bytes}};
+    for (unsigned i = 0; i < c->attribute_count; i++)
+        if (c->attributes[i].id == MJ_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+            l.grid.cluster = c->attributes[i].value[0];
+    if (!current || !c->grid[0] || c->grid[1] * c->grid[2] * c->block[1] * c->block[2] != 1 ||
+        c->shared_bytes > l.kernel->shared_limit || (c->attribute_count && fake.sm < 90))
         return current ? INVALID_VALUE : NO_CONTEXT;
     pthread_mutex_lock(&running);
     if (fake.execute && !l.kernel->code.run)
         l.kernel->code = fake_host_compile(l.kernel->source);
     pthread_mutex_unlock(&running);
     memcpy(l.params, params[0], l.kernel->code.param_bytes);
+    return enqueue(&l, c->stream);
+}
 
-    mj_cuda_graph graph = stream_of(stream)->capture;
-    if (!graph) {
-        run_launch(&l, fake.execute);
-        return 0;
-    }
-    *graph->end = memcpy(malloc(sizeof l), &l, sizeof l);
-    graph->end = &(*graph->end)->next;
-    return 0;
+static mj_result cuLaunchKernel(mj_function function, unsigned blocks, unsigned y, unsigned z,
+                                unsigned threads, unsigned threads_y, unsigned threads_z,
+                                unsigned shared_bytes, mj_stream stream, void **params,
+                                void **extra)
+{
+    const mj_launch_config config = {
+        {blocks, y, z}, {threads, threads_y, threads_z}, shared_bytes, stream};
+    return cuLaunchKernelEx((const mj_cuda_launch *)&config, function, params, extra);
+}
+
+/* With the limits that cuda.h states. */
+static mj_result cuTensorMapEncodeTiled(mj_cuda_tensor_map *map, unsigned type, uint32_t rank,
+                                        void *data, const uint64_t *sides, const uint64_t *strides,
+                                        const uint32_t *box, const uint32_t *steps,
+                                        unsigned interleave, unsigned swizzle, unsigned promotion,
+                                        unsigned fill)
+{
+    const size_t size = type == MJ_CU_TENSOR_MAP_DATA_TYPE_UINT16 ? 2 : 1, line = box[0] * size;
+    const unsigned span = swizzle ? 16u << swizzle : 16;
+    *(fake_map *)map = (fake_map){data,
+                                  size,
+                                  {sides[0], sides[1], sides[2]},
+                                  {size, strides[0], strides[1]},
+                                  {box[0], box[1]},
+                                  span - 16};
+    const bool sound = rank == 3 && (uintptr_t)map % 64 == 0 &&
+                       ((uintptr_t)data | strides[0] | strides[1] | line) % 16 == 0 && sides[0] &&
+                       sides[1] && sides[2] && box[0] <= 256 && box[1] <= 256 &&
+                       (!swizzle || line == span);
+    return sound ? 0 : INVALID_VALUE;
 }
 
 static mj_result cuLibraryLoadData(mj_library *library, const void *code, unsigned *jit_options,
@@ -240,7 +286,7 @@ CALL(cuKernelSetAttribute, (unsigned which, int bytes, mj_cuda_kernel kernel, in
      ((mj_library)kernel)->shared_limit = (unsigned)bytes)
 CALL(cuMemFree, (mj_address address), free(pointer_to(address)), fake.live_allocations--)
 CALL(cuMemcpyAsync, (mj_address to, mj_address from, size_t bytes, mj_stream stream), memcpy(pointer_to(to), pointer_to(from), bytes))
-CALL(cuMemsetD8Async, (mj_address to, unsigned char byte, size_t bytes, mj_stream stream), memset(pointer_to(to), byte, bytes))
+CALL(cuMemsetD8Async, (mj_address to, unsigned char byte, size_t bytes, mj_stream stream), enqueue(&(launch){.fill = {pointer_to(to), bytes, byte}}, stream))
 CALL(cuStreamCreate, (mj_stream *stream, unsigned flags), *stream = calloc(1, sizeof **stream))
 CALL(cuStreamDestroy, (mj_stream stream), free(stream))
 CALL(cuStreamSynchronize, (mj_stream stream), fake.waits++; if (check_unsafe(stream)) return check_unsafe(stream))

@@ -1,5 +1,5 @@
 cxx = find_program('c++', 'g++', 'clang++')
-kernel_flags = ['-std=c++17', '-O0', '-g1', '-shared', '-fPIC', '-fno-exceptions', '-fno-strict-aliasing', '-w']
+kernel_flags = ['-std=c++17', '-O0', '-g1', '-shared', '-fPIC', '-fno-exceptions', '-fno-strict-aliasing', '-w', '-Wno-psabi']
 kernel_flags += '-Wl,-Bsymbolic' # a kernel may share its name with a function of the library
 if get_option('b_sanitize').contains('address')
   kernel_flags += ['-fsanitize=address,alignment,bounds', '-fno-sanitize-recover=all']

@@ -25,7 +25,20 @@ using Bf16 = FakePair<Type::bf16, 7>;
 
 inline u32 e4m3_pair(u32 word, int half)
 {
-    return F16::pack(fake_e4m3(word >> 16 * half), fake_e4m3(word >> (16 * half + 8)));
+    return F16::pack(fake_widen(word >> 16 * half, 3), fake_widen(word >> (16 * half + 8), 3));
+}
+
+inline u32 pack_e4m3(float low, float high)
+{
+    return fake_narrow(low, 3) | fake_narrow(high, 3) << 8;
+}
+
+inline u32 byte_distances(u32 a, u32 b)
+{
+    u32 out = 0;
+    for (int shift = 0; shift < 32; shift += 8)
+        out |= u32(__builtin_abs(int(a >> shift & 0xff) - int(b >> shift & 0xff))) << shift;
+    return out;
 }
 
 template <class T> T &shared_memory()
@@ -66,21 +79,50 @@ template <int PENDING> void await_copies()
     fake_land_copies(PENDING);
 }
 
-inline Words<4> load_matrices(const char *row)
+// Word t of row g, in the transpose of the 8x8 matrix whose 16-bit numbers at() gives.
+template <class At> u32 transposed_word(int g, int t, At at)
+{
+    return at(2 * t, g) | u32(at(2 * t + 1, g)) << 16;
+}
+
+template <bool TRANSPOSED = false> Words<4> load_matrices(const char *row)
 {
     const Lanes<Words<4>> rows(*reinterpret_cast<const Words<4> *>(row));
+    const int g = lane_id() / 4, t = lane_id() % 4;
     Words<4> out;
-    for (int i = 0; i < 4; i++)
-        out.at[i] = rows[8 * i + lane_id() / 4].at[lane_id() % 4];
+    for (int i = 0; i < 4; i++) {
+        const auto at = [&](int r, int c) { return u16(rows[8 * i + r].at[c / 2] >> c % 2 * 16); };
+        out.at[i] = TRANSPOSED ? transposed_word(g, t, at) : rows[8 * i + g].at[t];
+    }
     return out;
+}
+
+inline void store_transposed(char *row, const Words<4> &own)
+{
+    const Lanes<Words<4>> lanes(own);
+    const auto at = [&](int r, int c) {
+        return u16(lanes[4 * r + c / 2].at[lane_id() / 8] >> c % 2 * 16);
+    };
+    for (int t = 0; t < 4; t++)
+        reinterpret_cast<Words<4> *>(row)->at[t] = transposed_word(lane_id() % 8, t, at);
+}
+
+inline void store_in(u32 rank, Words<4> &own, const Words<4> &words)
+{
+    *static_cast<Words<4> *>(fake_in_block(&own, rank)) = words;
+}
+
+inline void sync_cluster()
+{
+    fake_sync_cluster();
 }
 
 // A phase ends once all arrivals and all expected bytes are in.
 struct Barrier {
     unsigned parity;
     struct __attribute__((packed)) {
-        unsigned arrivals : 8, pending : 8;
-        int sixteens : 16; // of bytes still expected
+        unsigned arrivals : 9, pending : 9;
+        int sixteens : 14; // of bytes still expected
     } count;
 
     void init(int arrivals) { *this = {0, {unsigned(arrivals), unsigned(arrivals), 0}}; }
@@ -98,6 +140,8 @@ struct Barrier {
     }
 
     void arrive() { update(1, 0); }
+    Barrier &in(u32 rank) { return *static_cast<Barrier *>(fake_in_block(this, rank)); }
+    void arrive_in(u32 rank) { in(rank).arrive(); }
     void arrive_expecting(int bytes) { update(1, bytes); }
     void wait(int phase) const { fake_wait_while(&parity, phase); }
 
@@ -116,16 +160,42 @@ inline void copy_bulk(char *to, const char *from, int bytes, Barrier &landed)
     landed.update(0, -bytes);
 }
 
-template <class Pair> void mma(float *sums, const u32 (&a)[4], u32 b0, u32 b1)
+struct Corner {
+    int along, line, matrix;
+};
+
+template <int BLOCKS = 1, class Map>
+void load_box(char *to, const Map &map, Corner at, Barrier &landed)
+{
+    for (u32 rank = 0; rank < BLOCKS; rank++) {
+        char *there = BLOCKS > 1 ? static_cast<char *>(fake_in_block(to, rank)) : to;
+        const int bytes =
+            fake_move_box(reinterpret_cast<const fake_map *>(&map), &at.along, there, 0);
+        (BLOCKS > 1 ? landed.in(rank) : landed).update(0, -bytes);
+    }
+}
+
+template <class Map> void store_box(const Map &map, Corner at, const char *from)
+{
+    fake_move_box(reinterpret_cast<const fake_map *>(&map), &at.along, const_cast<char *>(from), 1);
+}
+
+template <Type T>
+constexpr int MANTISSA_OF = T == Type::bf16   ? 7
+                            : T == Type::f16  ? 10
+                            : T == Type::e4m3 ? 3
+                                              : 0;
+
+template <Type T, class Sum> void mma(Sum *sums, const u32 (&a)[4], u32 b0, u32 b1)
 {
     const u32 own[6] = {a[0], a[1], a[2], a[3], b0, b1};
     const char *lanes = fake_exchange(own, sizeof own);
     for (int i = 0; i < 4; i++) {
         const int column = lane_id() % 4 * 2 + i % 2;
         u32 b[8];
-        for (int pair = 0; pair < 8; pair++)
-            b[pair] = fake_lane_word(lanes, 4 * column + pair % 4, 4 + pair / 4);
-        sums[i] += fake_row_times(lanes, lane_id() / 4 + i / 2 * 8, b, Pair::MANTISSA);
+        for (int word = 0; word < 8; word++)
+            b[word] = fake_lane_word(lanes, 4 * column + word % 4, 4 + word / 4);
+        sums[i] += Sum(fake_row_times(lanes, lane_id() / 4 + i / 2 * 8, b, MANTISSA_OF<T>));
     }
 }
 
@@ -144,19 +214,37 @@ struct SharedTile {
     }
 };
 
-template <class Pair, int WIDTH> void wgmma(float *sums, const u32 (&a)[4], SharedTile tile)
+#ifdef MJ_DECODED
+template <int WIDTH, bool ADD, class Sum> void wgmma(Sum *sums, const u32 (&a)[4], SharedTile tile)
 {
     const char *lanes = fake_exchange(a, sizeof a);
     for (int i = 0; i < WIDTH / 2; i++) {
         const int column = i / 4 * 8 + lane_id() % 4 * 2 + i % 2;
         const Words<4> b[2] = {tile.piece(column, 0), tile.piece(column, 1)};
-        sums[i] += fake_row_times(lanes, lane_id() / 4 + i / 2 % 2 * 8,
-                                  reinterpret_cast<const u32 *>(b), Pair::MANTISSA);
+        sums[i] = (ADD ? sums[i] : 0) + Sum(fake_row_times(lanes, lane_id() / 4 + i / 2 % 2 * 8,
+                                                           reinterpret_cast<const u32 *>(b),
+                                                           MANTISSA_OF<Type::MJ_DECODED>));
     }
 }
 
+template <int WIDTH, bool ADD, class Sum> void wgmma(Sum *sums, SharedTile a, SharedTile tile)
+{
+    u32 own[4];
+    for (int i = 0; i < 4; i++) {
+        const int group = int(threadIdx.x / 32 % 4) * 2 + i % 2;
+        own[i] = a.piece(16 * group + lane_id() / 4, i / 2).at[lane_id() % 4];
+    }
+    wgmma<WIDTH, ADD>(sums, own, tile);
+}
+#endif
+
 // With everything done in order, these have nothing to do.
 inline void fence_async_proxy() {}
+inline void await_previous_kernel() {}
+inline void release_next_kernel() {}
+inline void commit_stores() {}
+template <int PENDING> void await_stores() {}
+template <class Map> void prefetch_map(const Map &) {}
 inline void wgmma_fence() {}
 inline void wgmma_commit() {}
 template <class T> void pin(T &) {}

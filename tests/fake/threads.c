@@ -14,7 +14,13 @@
 #define __sanitizer_finish_switch_fiber(...) (void)0 /* NOLINT(bugprone-reserved-identifier) */
 #endif
 
-enum { MAX_THREADS = 1024, STACK_BYTES = 64 << 10, MAX_COPIES = 512, GARBAGE = 0xff };
+enum {
+    MAX_CLUSTER = 8,
+    MAX_THREADS = 3072,
+    STACK_BYTES = 64 << 10,
+    MAX_COPIES = 512,
+    GARBAGE = 0xff
+};
 
 typedef struct copy {
     char *to;
@@ -39,6 +45,10 @@ typedef struct warp {
     _Alignas(16) char lanes[2][32][FAKE_LANE_BYTES];
 } warp;
 
+typedef struct barrier {
+    unsigned live, arrived, round;
+} barrier;
+
 fake_place fake_here;
 
 static _Alignas(16) char stacks[MAX_THREADS][STACK_BYTES];
@@ -47,8 +57,11 @@ static warp warps[MAX_THREADS / 32];
 static struct {
     void (*kernel)(const void *);
     const void *params;
-    unsigned threads, live, arrived, round;
-} block;
+    fake_grid grid;
+    unsigned first_block, running; /* `running` counts the cluster's threads */
+    char *shared[MAX_CLUSTER];
+    barrier blocks[MAX_CLUSTER], all;
+} cluster;
 
 static _Noreturn void die(const char *why)
 {
@@ -72,29 +85,38 @@ static void switch_to(fiber *from, fiber *to)
     (void)fake_stack;
 }
 
+static void enter(unsigned index)
+{
+    const unsigned rank = index / cluster.grid.threads;
+    cluster.running = index;
+    fake_here = (fake_place){index % cluster.grid.threads, cluster.first_block + rank,
+                             cluster.grid.blocks, cluster.shared[rank]};
+}
+
 static void run_another(void)
 {
-    fiber *from = &fibers[fake_here.thread];
+    fiber *from = &fibers[cluster.running];
     /* Within a warp first, so that warps run far apart and a missing barrier shows. */
-    const unsigned first = fake_here.thread / 32 * 32;
-    for (unsigned i = 0; i < 32 + block.threads; i++) {
+    const unsigned first = cluster.running / 32 * 32,
+                   count = cluster.grid.cluster * cluster.grid.threads;
+    for (unsigned i = 0; i < 32 + count; i++) {
         const unsigned index =
-            i < 32 ? first + (fake_here.thread + 1 + i) % 32 : (first + i) % block.threads;
+            i < 32 ? first + (cluster.running + 1 + i) % 32 : (first + i) % count;
         fiber *next = &fibers[index];
         if (!next->done && (!next->word || *next->word != next->value)) {
-            fake_here.thread = index;
+            enter(index);
             switch_to(from, next);
             return;
         }
     }
-    if (block.live)
+    if (cluster.all.live)
         die("deadlock");
     switch_to(from, &host);
 }
 
 void fake_wait_while(const unsigned *word, unsigned value)
 {
-    fiber *self = &fibers[fake_here.thread];
+    fiber *self = &fibers[cluster.running];
     self->word = word;
     self->value = value;
     if (*word == value)
@@ -104,7 +126,7 @@ void fake_wait_while(const unsigned *word, unsigned value)
 
 const char *fake_exchange(const void *own, size_t bytes)
 {
-    warp *w = &warps[fake_here.thread / 32];
+    warp *w = &warps[cluster.running / 32];
     const unsigned round = w->round;
     memcpy(w->lanes[round % 2][fake_here.thread % 32], own, bytes);
     if (++w->arrived == 32) {
@@ -115,25 +137,67 @@ const char *fake_exchange(const void *own, size_t bytes)
     return w->lanes[round % 2][0];
 }
 
-static void release_barrier_if_full(void)
+static void release_if_full(barrier *b)
 {
-    if (block.arrived == block.live) {
-        block.arrived = 0;
-        block.round++;
+    if (b->arrived == b->live) {
+        b->arrived = 0;
+        b->round++;
     }
+}
+
+static void wait_at(barrier *b)
+{
+    const unsigned round = b->round;
+    b->arrived++;
+    release_if_full(b);
+    fake_wait_while(&b->round, round);
+}
+
+static barrier *own_block(void)
+{
+    return &cluster.blocks[fake_here.block - cluster.first_block];
 }
 
 void fake_sync_threads(void)
 {
-    const unsigned round = block.round;
-    block.arrived++;
-    release_barrier_if_full();
-    fake_wait_while(&block.round, round);
+    wait_at(own_block());
+}
+
+void fake_sync_cluster(void)
+{
+    wait_at(&cluster.all);
+}
+
+void *fake_in_block(const void *own, unsigned rank)
+{
+    if (rank >= cluster.grid.cluster || !cluster.blocks[rank].live)
+        die("that block of the cluster has ended, or never was");
+    return cluster.shared[rank] + ((const char *)own - fake_here.shared);
+}
+
+int fake_move_box(const fake_map *map, const int corner[3], char *shared, int storing)
+{
+    if ((size_t)shared % (map->swizzle_mask ? 8 * (map->swizzle_mask + 16) : 128) ||
+        corner[0] * map->size % 16)
+        die("a box is misaligned");
+    for (size_t i = 0; i < map->box[0] * map->box[1]; i++) {
+        const size_t at[] = {corner[0] + i % map->box[0], corner[1] + i / map->box[0], corner[2]};
+        const size_t plain = i * map->size;
+        char *staged = shared + (plain ^ (plain >> 3 & map->swizzle_mask));
+        if (at[0] < map->sides[0] && at[1] < map->sides[1] && at[2] < map->sides[2]) {
+            char *global =
+                map->data + at[0] * map->size + at[1] * map->strides[1] + at[2] * map->strides[2];
+            memcpy(storing ? global : staged, storing ? staged : global, map->size);
+        } else if (!storing) {
+            memset(staged, 0, map->size);
+        }
+    }
+    return (int)(map->box[0] * map->box[1] * map->size);
 }
 
 void fake_copy_later(char *to, const char *from)
 {
-    fiber *self = &fibers[fake_here.thread];
+    fiber *self = &fibers[cluster.running];
     if (self->pending == MAX_COPIES)
         die("too many copies in flight");
     memset(to, GARBAGE, 16);
@@ -142,13 +206,13 @@ void fake_copy_later(char *to, const char *from)
 
 void fake_commit_copies(void)
 {
-    fibers[fake_here.thread].groups++;
+    fibers[cluster.running].groups++;
 }
 
 void fake_land_copies(int groups_left)
 {
     static const char zeros[16];
-    fiber *self = &fibers[fake_here.thread];
+    fiber *self = &fibers[cluster.running];
     int landed = 0;
     for (; landed < self->pending && self->copies[landed].group < self->groups - groups_left;
          landed++)
@@ -163,16 +227,18 @@ static void thread_main(void)
     const void *stack = NULL;
     size_t stack_bytes = 0;
     __sanitizer_finish_switch_fiber(NULL, &stack, &stack_bytes);
-    if (fake_here.thread == 0) { /* the one that the host switches to */
+    if (cluster.running == 0) { /* the one that the host switches to */
         host.stack = stack;
         host.stack_bytes = stack_bytes;
     }
-    block.kernel(block.params);
-    if (fibers[fake_here.thread].pending)
+    cluster.kernel(cluster.params);
+    if (fibers[cluster.running].pending)
         die("a thread ended with copies in flight");
-    fibers[fake_here.thread].done = true;
-    block.live--;
-    release_barrier_if_full();
+    fibers[cluster.running].done = true;
+    own_block()->live--;
+    cluster.all.live--;
+    release_if_full(own_block());
+    release_if_full(&cluster.all);
     run_another();
 }
 
@@ -189,23 +255,31 @@ static void start_fiber(unsigned index)
     makecontext(&f->context, thread_main, 0);
 }
 
-void fake_run_grid(void (*kernel)(const void *), const void *params, unsigned blocks,
-                   unsigned threads, size_t shared_bytes)
+void fake_run_grid(void (*kernel)(const void *), const void *params, fake_grid grid)
 {
-    void *shared;
-    if (threads % 32 || threads > MAX_THREADS || posix_memalign(&shared, 1024, shared_bytes))
-        die("a block must be whole warps");
-    for (unsigned index = 0; index < blocks; index++) {
-        memset(shared, GARBAGE, shared_bytes);
-        memset(warps, 0, threads / 32 * sizeof *warps);
-        block.kernel = kernel;
-        block.params = params;
-        block.threads = block.live = threads;
-        block.arrived = 0;
-        for (unsigned i = 0; i < threads; i++)
+    const unsigned count = grid.cluster * grid.threads;
+    if (grid.threads % 32 || count > MAX_THREADS || grid.cluster > MAX_CLUSTER ||
+        grid.blocks % grid.cluster)
+        die("a block must be whole warps, and a grid whole clusters");
+    cluster.kernel = kernel;
+    cluster.params = params;
+    cluster.grid = grid;
+    for (unsigned rank = 0; rank < grid.cluster; rank++)
+        if (posix_memalign((void **)&cluster.shared[rank], 1024, grid.shared_bytes))
+            die("out of memory");
+    for (cluster.first_block = 0; cluster.first_block < grid.blocks;
+         cluster.first_block += grid.cluster) {
+        for (unsigned rank = 0; rank < grid.cluster; rank++) {
+            memset(cluster.shared[rank], GARBAGE, grid.shared_bytes);
+            cluster.blocks[rank] = (barrier){.live = grid.threads};
+        }
+        cluster.all = (barrier){.live = count};
+        memset(warps, 0, count / 32 * sizeof *warps);
+        for (unsigned i = 0; i < count; i++)
             start_fiber(i);
-        fake_here = (fake_place){0, index, blocks, shared};
+        enter(0);
         switch_to(&host, &fibers[0]);
     }
-    free(shared);
+    for (unsigned rank = 0; rank < grid.cluster; rank++)
+        free(cluster.shared[rank]);
 }

@@ -1,4 +1,4 @@
-/* A block's threads, as fibers. Kernels compiled for the host call these. */
+/* A cluster's threads, as fibers. Kernels compiled for the host call these. */
 #pragma once
 
 #include <stddef.h>
@@ -21,6 +21,10 @@ enum { FAKE_LANE_BYTES = 32 };
 const char *fake_exchange(const void *own, size_t bytes);
 
 void fake_sync_threads(void);
+void fake_sync_cluster(void);
+
+/* Where another block of the cluster has what this one has at `own`. */
+void *fake_in_block(const void *own, unsigned rank);
 
 /* Lets other threads run until `*word` is no longer `value`. Aborts on a deadlock. */
 void fake_wait_while(const unsigned *word, unsigned value);
@@ -30,8 +34,21 @@ void fake_copy_later(char *to, const char *from);
 void fake_commit_copies(void);
 void fake_land_copies(int groups_left);
 
-void fake_run_grid(void (*kernel)(const void *), const void *params, unsigned blocks,
-                   unsigned threads, size_t shared_bytes);
+/* What the fake cuTensorMapEncodeTiled() writes. */
+typedef struct fake_map {
+    char *data;
+    size_t size, sides[3], strides[3], box[2];
+    unsigned swizzle_mask; /* the bits of an address that those three places up are XORed into */
+} fake_map;
+
+/* Copies a box to shared memory, or from it. Returns the box's bytes. */
+int fake_move_box(const fake_map *map, const int corner[3], char *shared, int storing);
+
+typedef struct fake_grid {
+    unsigned blocks, cluster, threads, shared_bytes;
+} fake_grid;
+
+void fake_run_grid(void (*kernel)(const void *), const void *params, fake_grid grid);
 
 #ifdef __cplusplus
 }

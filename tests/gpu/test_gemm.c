@@ -1,15 +1,7 @@
 /* Shapes, routings and options, through every family. On a GPU, through every candidate too. */
 #include "support/gemm_case.h"
 
-#define F16 MOEJIT_TYPE_F16
-#define F32 MOEJIT_TYPE_F32
-#define DOWN .input_rows = MOEJIT_ROWS_ROUTE, .router_weights = 1
-#define OFFSETS .grouping = MOEJIT_GROUPING_OFFSETS
-#define LISTS .grouping = MOEJIT_GROUPING_LISTS
-#define SIZES .grouping = MOEJIT_GROUPING_SIZES
-#define BATCHED .grouping = MOEJIT_GROUPING_BATCHED
-#define CAPACITY .grouping = MOEJIT_GROUPING_CAPACITY
-#define BLOCKS(rows) .grouping = MOEJIT_GROUPING_BLOCKS, .block_rows = (rows)
+#include "support/shorthand.h"
 
 static double nan_from_row_3(size_t row, size_t column)
 {

@@ -67,7 +67,7 @@ static void nonsense_routing_stays_in_bounds(void **state)
                 scramble(data.device.offsets, c.experts, &seed);
                 scramble(data.device.counts, data.count_bytes / 4, &seed);
                 scramble(data.device.block_experts, data.device.route_slots / 16, &seed);
-                scramble(data.device.routes, mj_or(data.device.route_slots, data.rows), &seed);
+                scramble(data.device.routes, mj_or(data.device.route_slots, data.routes), &seed);
                 assert_ok(moejit_gemm(plan, &data.device));
                 from_device(data.output, data.device.output, data.output_bytes);
             }
@@ -116,7 +116,7 @@ static void a_cold_capture_replays_on_new_routing(void **state)
     make_data(&usual, &data);
     assert_ok(mj_timer_open(&timer, &gpu->device));
     moejit_sort_args args = {
-        sizeof args, usual.tokens, to_device(NULL, 4 * data.rows, 4), .stream = timer.stream,
+        sizeof args, usual.tokens, to_device(NULL, 4 * data.routes, 4), .stream = timer.stream,
         .sorted_bytes = moejit_sorted_bytes(usual.experts, usual.top_k, usual.tokens)};
     data.device.sorted = args.sorted = to_device(NULL, args.sorted_bytes, 16);
     data.device.stream = timer.stream;
@@ -133,7 +133,7 @@ static void a_cold_capture_replays_on_new_routing(void **state)
     moejit_plan_destroy(gemm); /* the graph outlives the plans */
     moejit_plan_destroy(sort);
 
-    assert_ok(moejit_copy(gpu, (void *)args.ids, data.ids, 4 * data.rows));
+    assert_ok(moejit_copy(gpu, (void *)args.ids, data.ids, 4 * data.routes));
     assert_ok(MJ_CU(cu, cuGraphLaunch, exec, timer.stream));
     assert_ok(MJ_CU(cu, cuStreamSynchronize, timer.stream));
     check_output(&data, "the replay");

@@ -33,7 +33,7 @@ static const struct kernel_case {
 static char *dump(moejit_context *context, moejit_plan *plan, uint32_t tokens, uint32_t emit)
 {
     const moejit_dump_args args = {sizeof args, emit, plan, tokens,
-                                   bucket_of(plan, tokens).kernel_count - 1};
+                                   bucket_of(plan, tokens).main_kernel};
     void *text;
     uint64_t bytes;
     assert_ok(moejit_dump(context, &args, &text, &bytes));

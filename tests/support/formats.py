@@ -19,8 +19,8 @@ def read_safetensors(path):
     return tensors, metadata
 
 
-def write_safetensors(path, tensors):
-    header, body = {}, bytearray()
+def write_safetensors(path, tensors, metadata=None):
+    header, body = {"__metadata__": metadata} if metadata else {}, bytearray()
     for name, (dtype, shape, data) in tensors.items():
         offsets = [len(body), len(body) + len(data)]
         header[name] = {"dtype": dtype, "shape": shape, "data_offsets": offsets}

@@ -47,7 +47,7 @@ moejit_bucket_info bucket_of(moejit_plan *plan, uint32_t tokens)
 moejit_kernel_info kernel_of(moejit_plan *plan, uint32_t tokens)
 {
     moejit_kernel_info info = {.struct_size = sizeof info};
-    assert_ok(moejit_plan_kernel(plan, tokens, bucket_of(plan, tokens).kernel_count - 1, &info));
+    assert_ok(moejit_plan_kernel(plan, tokens, bucket_of(plan, tokens).main_kernel, &info));
     return info;
 }
 

@@ -82,7 +82,7 @@ static void spoil_favourite(const char *kernel, const void *params)
 {
     const mj_gemm_params *p = params;
     if (!strcmp(kernel, favourite_kernel))
-        memcpy(p->output + (size_t)(p->rows - 1) * p->output_stride + 62, &spoiled_value, 2);
+        memcpy(p->output.data + (size_t)(p->rows - 1) * p->output.stride + 62, &spoiled_value, 2);
 }
 
 static void a_fast_wrong_candidate_loses(void **state)

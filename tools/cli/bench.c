@@ -14,54 +14,92 @@ static const struct model {
 } models[] = {
     {"qwen3-30b", 128, 8, 2048, 768},        {"mixtral-8x7b", 8, 2, 4096, 14336},
     {"gpt-oss-120b", 128, 4, 2880, 2880},    {"deepseek-v3-tp8", 256, 8, 7168, 256},
-    {"llama4-scout-tp8", 16, 1, 5120, 1024},
+    {"llama4-scout-tp8", 16, 1, 5120, 1024}, {"dense", 1, 1},
 };
 
-#define ALL_MODELS "qwen3-30b|mixtral-8x7b|gpt-oss-120b|deepseek-v3-tp8|llama4-scout-tp8"
+/* The model "dense" is one matrix at a time: the projections of DeepSeek-V4.1, as NxK. */
+static const char dense_ops[] = "1792x5120,4096x1280,8192x1280,16384x1280,32768x1280,5120x2048,"
+                                "5120x4096,5120x8192,1152x5120,2304x5120,4608x5120,5120x576,"
+                                "5120x1152,5120x2304,25600x6144,5120x15360,1536x5120,512x5120";
+static const char dense_formats[] = "fp8-tensor mxfp8-32x32";
+
+#define MOE_MODELS "qwen3-30b|mixtral-8x7b|gpt-oss-120b|deepseek-v3-tp8|llama4-scout-tp8"
 
 enum { MAX_GEMMS = 1024, MAX_TOKEN_COUNTS = 64 };
 
 typedef struct gemm {
-    char format[MOEJIT_FORMAT_NAME_SIZE], op[8];
+    char format[MOEJIT_FORMAT_NAME_SIZE], op[24];
     const char *model;
     moejit_gemm_desc desc;
+    uint32_t token_count, tokens[MAX_TOKEN_COUNTS];
 } gemm;
 
 typedef struct bench {
     cli_shape shape;
     const char *formats, *models, *ops, *token_list, *csv_path;
-    bool costs, packing;
-    uint32_t gemm_count, token_count, tokens[MAX_TOKEN_COUNTS];
+    bool costs, packing, exact_sums;
+    uint32_t gemm_count;
     gemm gemms[MAX_GEMMS];
     moejit_plan *plans[MAX_GEMMS];
     moejit_context *context;
     FILE *csv;
 } bench;
 
+static void choose_tokens(const char *list, gemm *g)
+{
+    char item[64];
+    while ((list = mj_next_item(list, ",", item, sizeof item))) {
+        if (g->token_count == MAX_TOKEN_COUNTS || !cli_number("tokens", item))
+            cli_usage_error("--tokens takes up to %d numbers above 0", MAX_TOKEN_COUNTS);
+        g->tokens[g->token_count++] = cli_number("tokens", item);
+    }
+}
+
+static void shape_projection(const struct model *model, const char *op, cli_shape *shape)
+{
+    shape->experts = model->experts;
+    shape->top_k = model->top_k;
+    if (model->hidden) {
+        const bool down = cli_choice("op", op, "up|down");
+        shape->n = down ? model->hidden : 2 * model->width;
+        shape->k = down ? model->width : model->hidden;
+        return;
+    }
+    char n[24];
+    const char *k = mj_next_item(op, "x", n, sizeof n);
+    if (!k || *k != 'x')
+        cli_usage_error("the ops of the model dense are NxK, such as 4096x1280, not \"%s\"", op);
+    shape->n = cli_number("op", n);
+    shape->k = cli_number("op", k + 1);
+    shape->grouping = shape->grouping ? shape->grouping : "batched";
+    shape->op = NULL;
+}
+
 /* A NULL model is the user's own shape. */
 static moejit_status add_gemms(bench *b, const char *format, const struct model *model)
 {
-    char op[16];
-    for (const char *ops = b->ops  ? b->ops
-                           : model ? "up,down"
-                                   : "up";
+    const bool dense = model && !model->hidden;
+    char op[sizeof b->gemms->op];
+    const char *usual = dense ? dense_ops : model ? "up,down" : "up";
+    for (const char *ops = b->ops ? b->ops : usual;
          (ops = mj_next_item(ops, ",", op, sizeof op));) {
-        const bool down = cli_choice("op", op, "up|down");
         cli_shape shape = b->shape;
         shape.format = format;
         shape.op = op;
-        if (model) {
-            shape.experts = model->experts;
-            shape.top_k = model->top_k;
-            shape.n = down ? model->hidden : 2 * model->width;
-            shape.k = down ? model->width : model->hidden;
-        }
+        shape.fast_accumulation |= !strcmp(format, "fp8-row") && !b->exact_sums;
+        if (model)
+            shape_projection(model, op, &shape);
         if (b->gemm_count == MAX_GEMMS)
             cli_usage_error("that is over %d GEMMs", MAX_GEMMS);
         gemm *g = &b->gemms[b->gemm_count++];
         g->model = model ? model->name : "custom";
-        snprintf(g->format, sizeof g->format, "%s", format);
-        snprintf(g->op, sizeof g->op, "%s", down ? "down" : "up");
+        mj_append(g->format, sizeof g->format, "%s%s%s", format, shape.dtype ? "/" : "",
+                  shape.dtype ? shape.dtype : "");
+        mj_append(g->op, sizeof g->op, "%s", op);
+        choose_tokens(b->token_list ? b->token_list
+                      : dense       ? "1,16,128,1024,4096"
+                                    : "1,16,128,1024,8192",
+                      g);
         MJ_TRY(cli_shape_desc(&shape, &g->desc));
     }
     return MOEJIT_OK;
@@ -73,20 +111,16 @@ static moejit_status choose_cells(bench *b)
     const bool own = b->shape.experts || b->shape.n || b->shape.k || b->shape.top_k;
     if (own && b->models)
         cli_usage_error("give --model or a shape of your own, not both");
-    for (const char *rest = b->token_list; (rest = mj_next_item(rest, ",", item, sizeof item));) {
-        if (b->token_count == MAX_TOKEN_COUNTS || !cli_number("tokens", item))
-            cli_usage_error("--tokens takes up to %d numbers above 0", MAX_TOKEN_COUNTS);
-        b->tokens[b->token_count++] = cli_number("tokens", item);
-    }
     for (const char *formats = b->formats;
          (formats = mj_next_item(formats, ",", format, sizeof format));) {
         if (own)
             MJ_TRY(add_gemms(b, format, NULL));
-        for (const char *rest = b->models ? b->models : ALL_MODELS;
+        const char *usual = mj_is_listed(format, dense_formats) ? "dense" : MOE_MODELS;
+        for (const char *rest = b->models ? b->models : usual;
              !own && (rest = mj_next_item(rest, ",|", item, sizeof item));)
-            MJ_TRY(add_gemms(b, format, &models[cli_choice("model", item, ALL_MODELS)]));
+            MJ_TRY(add_gemms(b, format, &models[cli_choice("model", item, MOE_MODELS "|dense")]));
     }
-    if (!b->gemm_count || !b->token_count)
+    if (!b->gemm_count || !b->gemms->token_count)
         cli_usage_error("a list is empty, so there is nothing to time");
     return MOEJIT_OK;
 }
@@ -106,14 +140,36 @@ static moejit_status time_cell(const bench *b, uint32_t index, uint32_t tokens)
                        moejit_last_error());
     MJ_TRY(moejit_plan_query(b->plans[index], tokens, &bucket));
 
-    const double flop = 2.0 * tokens * g->desc.top_k * g->desc.weights.n * g->desc.weights.k;
-    printf("%-12s %-17s %-5s %6u %9.2f %6.0f %7.1f %8.1e  %s\n", g->format, g->model, g->op, tokens,
-           cell.microseconds, cell.weight_bytes / cell.microseconds / 1e3,
+    const double flop = 2.0 * tokens * g->desc.top_k * g->desc.weights.n *
+                        (double)mj_or(g->desc.rows, g->desc.weights.k);
+    printf("%-12s %-17s %-10s %6u %9.2f %6.0f %7.1f %8.1e  %s\n", g->format, g->model, g->op,
+           tokens, cell.microseconds, cell.weight_bytes / cell.microseconds / 1e3,
            flop / cell.microseconds / 1e6, cell.error, bucket.config);
     if (b->csv && (fprintf(b->csv, "%s,%s,%s,%u,%.2f,%.1e,\"%s\"\n", g->format, g->model, g->op,
                            tokens, cell.microseconds, cell.error, bucket.config) < 0 ||
                    fflush(b->csv)))
         return mj_fail(MOEJIT_ERR_IO, "cannot write %s: %s", b->csv_path, strerror(errno));
+    return MOEJIT_OK;
+}
+
+/* Compiles for each run of GEMMs that have the same token counts, on all cores. */
+static moejit_status compile_cells(const bench *b)
+{
+    for (uint32_t first = 0, end = 0; first < b->gemm_count; first = end) {
+        const gemm *g = &b->gemms[first];
+        while (end < b->gemm_count && !memcmp(b->gemms[end].tokens, g->tokens, sizeof g->tokens))
+            end++;
+        const moejit_status status = moejit_compile(&(moejit_compile_args){
+            .struct_size = sizeof(moejit_compile_args),
+            .plan_count = end - first,
+            .plans = b->plans + first,
+            .tokens = g->tokens,
+            .token_count = g->token_count,
+            .candidates = cli_context_info(b->context).mode == MOEJIT_MODE_TUNE});
+        if (status !=
+            MOEJIT_ERR_COMPILE) /* the tuner reports such a candidate, and does without it */
+            MJ_TRY(status);
+    }
     return MOEJIT_OK;
 }
 
@@ -127,21 +183,13 @@ static moejit_status time_cells(bench *b)
             return mj_fail(MOEJIT_ERR_IO, "cannot write %s: %s", b->csv_path, strerror(errno));
         fprintf(b->csv, "format,model,op,tokens,us,error,config\n");
     }
-    const moejit_status status = moejit_compile(&(moejit_compile_args){
-        .struct_size = sizeof(moejit_compile_args),
-        .plan_count = b->gemm_count,
-        .plans = b->plans,
-        .tokens = b->tokens,
-        .token_count = b->token_count,
-        .candidates = cli_context_info(b->context).mode == MOEJIT_MODE_TUNE});
-    if (status != MOEJIT_ERR_COMPILE) /* the tuner reports such a candidate, and does without it */
-        MJ_TRY(status);
+    MJ_TRY(compile_cells(b));
 
-    printf("%-12s %-17s %-5s %6s %9s %6s %7s %8s  %s\n", "format", "model", "op", "tokens", "us",
+    printf("%-12s %-17s %-10s %6s %9s %6s %7s %8s  %s\n", "format", "model", "op", "tokens", "us",
            "GB/s", "TFLOP/s", "error", "config");
     for (uint32_t i = 0; i < b->gemm_count; i++)
-        for (uint32_t t = 0; t < b->token_count; t++)
-            MJ_TRY(time_cell(b, i, b->tokens[t]));
+        for (uint32_t t = 0; t < b->gemms[i].token_count; t++)
+            MJ_TRY(time_cell(b, i, b->gemms[i].tokens[t]));
     return MOEJIT_OK;
 }
 
@@ -157,7 +205,7 @@ static moejit_status run_bench(bench *b)
     for (const gemm *g = b->gemms; g < b->gemms + b->gemm_count; g++) {
         printf("%s %s %s\n", g->format, g->model, g->op);
         if (b->costs)
-            MJ_TRY(bench_costs(&g->desc, b->tokens, b->token_count));
+            MJ_TRY(bench_costs(&g->desc, g->tokens, g->token_count));
         if (b->packing)
             MJ_TRY(bench_packing(b->context, g->desc.weights.n, g->desc.weights.k));
     }
@@ -166,12 +214,16 @@ static moejit_status run_bench(bench *b)
 
 moejit_status cli_bench(int argc, char **argv)
 {
-    static bench b = {.formats = "int4-g128", .token_list = "1,16,128,1024,8192"};
+    static bench b = {.formats = "int4-g128"};
     const cli_flag flags[] = {
         {"format", "F,...", "default int4-g128", .text = &b.formats},
-        {"model", "M,...", "default: all of " ALL_MODELS, .text = &b.models},
-        {"op", "O,...", "up, down, or both (the default for models)", .text = &b.ops},
-        {"tokens", "T,...", "default 1,16,128,1024,8192", .text = &b.token_list},
+        {"model", "M,...", MOE_MODELS " (the default), or dense", .text = &b.models},
+        {"op", "O,...", "up, down, or both (the default for models); NxK for dense",
+         .text = &b.ops},
+        {"tokens", "T,...", "default 1,16,128,1024,8192, and for dense up to 4096",
+         .text = &b.token_list},
+        {"exact-sums", NULL, "time fp8-row without fast accumulation, which its peers use",
+         .on = &b.exact_sums},
         {"csv", "FILE", "also write the rows there", .text = &b.csv_path},
         {"costs", NULL, "instead, measure compiling, tuning, a warm start and a call's host time",
          .on = &b.costs},

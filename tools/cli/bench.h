@@ -1,12 +1,17 @@
 /* `moejit bench`: the measurements. docs/performance.md gives their method. */
 #pragma once
 
+#include "ops/workload.h"
 #include "shape.h"
 
 typedef struct bench_cell {
     double microseconds, error;
-    double weight_bytes; /* the packed weights that a launch touches */
+    double weight_bytes; /* the weights that a launch touches */
 } bench_cell;
+
+/* Fails unless the output of the workload's first launch is right. Swizzled scales, and
+ * scatter-add, are beyond it. */
+moejit_status bench_check(const mj_workload *workload, mj_stream stream, double *error);
 
 /* Warms the bucket, checks sampled rows against the reference, and times the plan. */
 moejit_status bench_time_cell(moejit_context *context, moejit_plan *plan,

@@ -59,7 +59,7 @@ static moejit_status print_kernel(dump *d)
             return list_candidates(d);
         MJ_TRY(moejit_plan_query(d->plan, d->tokens, &bucket));
         args.plan = d->plan;
-        args.index = d->step == CLI_UNSET ? bucket.kernel_count - 1 : d->step;
+        args.index = d->step == CLI_UNSET ? bucket.main_kernel : d->step;
     }
 
     void *data;

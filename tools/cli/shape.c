@@ -3,10 +3,23 @@
 #include "kernels/descriptor.h"
 #include "util/numbers.h"
 
+#include <string.h>
+
+/* Names for two quantized operands in place. */
+static const struct pairing {
+    const char *name, *element, *weight_recipe, *recipe;
+} pairings[] = {
+    {"fp8-tensor", "e4m3", "expert", "tensor"}, {"fp8-row", "e4m3", "row", "row"},
+    {"fp8-block", "e4m3", "128x128", "1x128"},  {"mxfp8-32x32", "e4m3", "32x32", "1x32"},
+    {"mxfp8-1x32", "e4m3", "1x32", "1x32"},     {"mxfp4-1x32", "e2m1", "1x32", "1x32"},
+    {"nvfp4-1x16", "e2m1", "1x16", "1x16"},
+};
+
 bool cli_shape_given(const cli_shape *s)
 {
     return s->format || s->op || s->bias || s->layout || s->grouping || s->experts || s->n ||
-           s->k || s->top_k || s->block_rows;
+           s->k || s->top_k || s->block_rows || s->recipe || s->weight_recipe || s->input_layout ||
+           s->rows || s->split_k || s->fast_accumulation;
 }
 
 static void make_down(moejit_gemm_desc *desc)
@@ -17,39 +30,79 @@ static void make_down(moejit_gemm_desc *desc)
     desc->router_weights = 1;
 }
 
-moejit_status cli_shape_desc(const cli_shape *s, moejit_gemm_desc *desc)
+/* Flags that are given win over the name's own. */
+static cli_shape spell_out(cli_shape s)
 {
-    const char *missing = !s->format    ? "format"
-                          : !s->experts ? "experts"
-                          : !s->n       ? "n"
-                          : !s->k       ? "k"
-                                        : NULL;
-    if (missing)
-        cli_usage_error("a shape needs --%s%s", missing, s->format ? ", above 0" : "");
-    *desc = (moejit_gemm_desc){.struct_size = sizeof *desc,
-                               .experts = s->experts,
-                               .weights = {.n = s->n, .k = s->k},
-                               .top_k = (uint32_t)mj_or(s->top_k, 1),
-                               .input_type = cli_float_type("dtype", s->dtype),
-                               .bias_type = cli_float_type("bias", s->bias),
-                               .block_rows = s->block_rows,
-                               .config = s->config};
-    MJ_TRY(moejit_format_parse(s->format, &desc->weights.format));
+    for (const struct pairing *p = pairings; p < pairings + MJ_COUNT(pairings); p++) {
+        if (strcmp(s.format, p->name) != 0)
+            continue;
+        s.recipe = s.recipe || s.dtype ? s.recipe : p->recipe;
+        s.weight_recipe = s.weight_recipe ? s.weight_recipe : p->weight_recipe;
+        s.dtype = s.dtype ? s.dtype : p->element;
+        s.format = p->element;
+    }
+    return s;
+}
 
-    const uint32_t element = desc->weights.format.element;
-    const bool row_major = s->layout ? cli_choice("layout", s->layout, "packed|row-major")
-                                     : moejit_type_bits(element) == 16;
-    desc->weights.layout = row_major ? MOEJIT_LAYOUT_ROW_MAJOR : MOEJIT_LAYOUT_PACKED_V1;
-    desc->grouping = cli_choice("grouping",
-                                s->grouping ? s->grouping
-                                : row_major ? "offsets"
-                                            : "sorted",
-                                CLI_GROUPINGS);
-    if (!s->dtype && element == MOEJIT_TYPE_F16)
-        desc->input_type = MOEJIT_TYPE_F16;
-    if (mj_groupings[desc->grouping].is_batched && !s->top_k)
-        desc->top_k = s->experts; /* so that rates count every row */
-    if (s->op && cli_choice("op", s->op, "up|down"))
+static void choose_input(const cli_shape *s, moejit_gemm_desc *desc)
+{
+    if (s->dtype) {
+        cli_choice("dtype", s->dtype, "bf16|f16|f32|e4m3|e2m1|i8");
+        desc->input_type = mj_type_named(s->dtype);
+    } else if (mj_is_wide_float(desc->weights.format.element)) {
+        desc->input_type = desc->weights.format.element;
+    }
+    const bool quantized = desc->input_type && !mj_is_wide_float(desc->input_type);
+    desc->input_scaling.recipe = cli_choice("recipe",
+                                            s->recipe   ? s->recipe
+                                            : quantized ? "row"
+                                                        : "none",
+                                            CLI_RECIPES);
+    if (s->input_layout && cli_choice("input-layout", s->input_layout, "row-major|column-major"))
+        desc->input_layout = MOEJIT_LAYOUT_COLUMN_MAJOR;
+}
+
+static void choose_layout(const cli_shape *s, moejit_gemm_desc *desc)
+{
+    const bool narrow = desc->input_type && moejit_type_bits(desc->input_type) == 8;
+    const bool bare = s->weight_recipe || mj_is_wide_float(desc->weights.format.element);
+    const uint32_t layouts[] = {narrow ? MOEJIT_LAYOUT_PACKED_8BIT_V1 : MOEJIT_LAYOUT_PACKED_V1,
+                                MOEJIT_LAYOUT_ROW_MAJOR, MOEJIT_LAYOUT_COLUMN_MAJOR};
+    desc->weights.layout =
+        layouts[s->layout ? cli_choice("layout", s->layout, "packed|row-major|column-major")
+                          : bare];
+    if (s->weight_recipe)
+        desc->weight_scaling.recipe = cli_choice("weight-recipe", s->weight_recipe, CLI_RECIPES);
+}
+
+moejit_status cli_shape_desc(const cli_shape *given, moejit_gemm_desc *desc)
+{
+    const char *missing = !given->format              ? "format"
+                          : !given->experts           ? "experts"
+                          : !given->n                 ? "n"
+                          : !given->k && !given->rows ? "k"
+                                                      : NULL;
+    if (missing)
+        cli_usage_error("a shape needs --%s%s", missing, given->format ? ", above 0" : "");
+    const cli_shape s = spell_out(*given);
+    *desc = (moejit_gemm_desc){.struct_size = sizeof *desc,
+                               .experts = s.experts,
+                               .weights = {.n = s.n, .k = s.k},
+                               .top_k = (uint32_t)mj_or(s.top_k, 1),
+                               .bias_type = cli_float_type("bias", s.bias),
+                               .config = s.config,
+                               .block_rows = s.block_rows,
+                               .rows = s.rows,
+                               .fast_accumulation = s.fast_accumulation,
+                               .split_k = s.split_k};
+    MJ_TRY(moejit_format_parse(s.format, &desc->weights.format));
+    choose_input(&s, desc);
+    choose_layout(&s, desc);
+    const char *usual = mj_is_packed(desc->weights.layout) ? "sorted" : "offsets";
+    desc->grouping = cli_choice("grouping", s.grouping ? s.grouping : usual, CLI_GROUPINGS);
+    if (mj_groupings[desc->grouping].is_batched && !s.top_k)
+        desc->top_k = s.experts; /* so that rates count every row */
+    if (s.op && cli_choice("op", s.op, "up|down"))
         make_down(desc);
     return MOEJIT_OK;
 }

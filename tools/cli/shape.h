@@ -5,11 +5,14 @@
 
 typedef struct cli_shape {
     const char *format, *op, *dtype, *bias, *layout, *grouping, *config;
-    uint32_t experts, n, k, top_k, block_rows;
+    const char *recipe, *weight_recipe, *input_layout;
+    uint32_t experts, n, k, top_k, block_rows, rows, split_k;
+    bool fast_accumulation;
 } cli_shape;
 
-/* The default is sorted, or offsets for row-major weights. */
-#define CLI_GROUPINGS "sorted|offsets|lists|sizes|batched|capacity|blocks"
+/* In the order of their enums. The default grouping is sorted, or offsets for weights in place. */
+#define CLI_GROUPINGS "sorted|offsets|lists|sizes|batched|capacity|blocks|k_offsets"
+#define CLI_RECIPES "none|tensor|expert|row|1x128|128x128|1x32|32x32|1x16"
 
 // clang-format off
 #define CLI_SHAPE_FLAGS(s) \
@@ -17,14 +20,20 @@ typedef struct cli_shape {
     {"n", "N", "output features of one expert", .number = &(s).n}, \
     {"k", "K", "input features", .number = &(s).k}, \
     {"top-k", "K", "experts for each token (default 1)", .number = &(s).top_k}, \
-    {"dtype", "T", "activations and output: bf16 (default), f16 or f32", .text = &(s).dtype}, \
+    {"dtype", "T", "activations: bf16 (default), f16, f32, e4m3, e2m1 or i8", .text = &(s).dtype}, \
+    {"recipe", "R", "scales of 8- or 4-bit activations (default row): " CLI_RECIPES, .text = &(s).recipe}, \
+    {"weight-recipe", "R", "scales of e4m3 or e2m1 weights in place", .text = &(s).weight_recipe}, \
+    {"fast-accumulation", NULL, "sum e4m3 in the tensor cores' own precision", .on = &(s).fast_accumulation}, \
+    {"split-k", "S", "slices of K, which a second launch adds up", .number = &(s).split_k}, \
     {"bias", "T", "add a bias of this type", .text = &(s).bias}, \
-    {"layout", "L", "packed, or row-major (the default for bf16 and f16 weights)", .text = &(s).layout}, \
+    {"layout", "L", "weights: packed, row-major (the default for bare floats) or column-major", .text = &(s).layout}, \
+    {"input-layout", "L", "activations: row-major (default) or column-major", .text = &(s).input_layout}, \
     {"grouping", "G", CLI_GROUPINGS, .text = &(s).grouping}, \
     {"block-rows", "B", "for --grouping blocks", .number = &(s).block_rows}, \
+    {"rows", "M", "for --grouping k_offsets, in place of --k", .number = &(s).rows}, \
     {"config", "C", "an explicit config, such as hopper,rows=64", .text = &(s).config}
 #define CLI_FORMAT_AND_OP_FLAGS(s) \
-    {"format", "F", "the weights' format, such as int4-g128, mxfp4 or q4_k", .text = &(s).format}, \
+    {"format", "F", "the weights', such as int4-g128 or q4_k, or both operands', such as fp8-block", .text = &(s).format}, \
     {"op", "O", "up (default) gathers by token; down reads by route and weights it", .text = &(s).op}
 // clang-format on
 

@@ -1,44 +1,25 @@
-// The weight operand: an element's decoder under a scale scheme. Main loops see only Chunk.
+// A lane's share of a packed chunk: an element's decoder under a scale scheme.
 #pragma once
-
-#include "formats/e2m1.cuh"
-#include "formats/e4m3.cuh"
-#include "formats/integer.cuh"
-#include "formats/unquantized.cuh"
-#include "gemm/problem.cuh"
 
 enum class Zero { none, integer, fraction, offset };
 
-using Element = Decoder<Type::MJ_ELEMENT>;
-constexpr int BITS = Element::BITS;
 constexpr Type SCALE = Type::MJ_SCALE, ZERO_TYPE = Type::MJ_ZERO_TYPE;
 constexpr Zero ZERO = Zero::MJ_ZERO;
 constexpr bool HAS_SUPER = SCALE == Type::u8 || SCALE == Type::i8;
 constexpr bool HAS_OFFSET = ZERO == Zero::fraction || ZERO == Zero::offset;
 
-// A chunk has SPANS runs of K, each under one scale.
-constexpr int SPANS = MJ_SPAN < CHUNK ? CHUNK / MJ_SPAN : 1, SPAN_STEPS = STEPS / SPANS;
-
-// Scaling a span's f32 sums is exact, and cheaper for narrow tiles. Scaling the fragments rounds
-// each weight to Pair, but needs no second set of sums.
-constexpr bool SCALE_SUMS = MJ_SCALE_SUMS;
+// A narrow MMA's chunk is two of the layout's. The input's scales may cut its spans finer.
+constexpr int HALVES = CHUNK / MJ_CHUNK, STORED_SPANS = CHUNK / smaller(MJ_STORED_SPAN, CHUNK);
 
 // An offset that is added to the sums can take the decoder's bias with it, which saves a quarter
 // of the decoding. That cancels 7 bits of the sums, which only bf16 activations can spare.
 constexpr bool KEEP_BIAS =
-    SCALE_SUMS && HAS_OFFSET && BITS <= 6 && INPUT == Type::bf16 && Pair::TYPE == Type::bf16;
+    SCALE_SUMS && HAS_OFFSET && BITS <= 6 && INPUT == Type::bf16 && DECODED == Type::bf16;
 
-// weight = scale * (value - zero) + offset. The zero is whole, so the difference is exact.
-struct Group {
-    float scale, offset;
-    u32 zero;
-};
-
-// One lane's share of a strip's chunk.
 struct Chunk {
-    u32 codes[2][BITS];
-    Words<SPANS * BYTES<SCALE>> scales; // [span][feature]
-    Words<SPANS * BYTES<ZERO_TYPE>> zeros;
+    u32 codes[2][HALVES * BITS];
+    Words<STORED_SPANS * BYTES<SCALE>> scales; // [span][feature]
+    Words<STORED_SPANS * BYTES<ZERO_TYPE>> zeros;
     Words<HAS_SUPER ? 2 : 0> super_scales;
     Words<HAS_SUPER && HAS_OFFSET ? 2 : 0> super_zeros;
 
@@ -55,6 +36,7 @@ struct Chunk {
 
     template <Zero KIND = ZERO> DEV Group group(int span, int feature) const
     {
+        span = span * STORED_SPANS / SPANS;
         Group out = {read<SCALE>(scales, super_scales, span, feature), 0, 1u << (BITS - 1)};
         if constexpr (KIND == Zero::integer) {
             out.zero = reinterpret_cast<const u32 *>(&zeros)[span] >> 8 * feature & 0xff;
@@ -82,38 +64,26 @@ struct Chunk {
             return Pair::pack(group.scale, group.scale);
     }
 
-    template <class Codes = Element> DEV u32 unscaled_pair(int slice, int index, u32 zero) const
+    template <class Codes = Element> DEV u32 unscaled(int slice, int index, u32 zero) const
     {
-        if constexpr (KEEP_BIAS)
+        if constexpr (NARROW)
+            return Codes::template quad<DECODED>(codes[slice], index, zero);
+        else if constexpr (KEEP_BIAS)
             return Codes::template biased_pair<Pair>(codes[slice], index);
         else
             return Codes::template pair<Pair>(codes[slice], index,
                                               Codes::template zero_term<Pair>(zero));
     }
 
-    // The A operand of one MMA. It is already scaled, unless SCALE_SUMS.
     DEV void decode(u32 (&fragment)[4], int slice, int step) const
     {
         UNROLLED_FOR (int i = 0; i < 4; i++) {
             const int span = step / SPAN_STEPS, feature = 2 * slice + i % 2;
             const Group its = group(span, feature);
-            fragment[i] = unscaled_pair(slice, 4 * step + i, its.zero);
+            fragment[i] = unscaled(slice, 4 * step + i, its.zero);
             if constexpr (!SCALE_SUMS && SCALE != Type::none)
                 fragment[i] = Pair::fma(fragment[i], scale_pair(its, span, feature),
                                         HAS_OFFSET ? Pair::pack(its.offset, its.offset) : SIGNS);
-        }
-    }
-
-    // With SCALE_SUMS, adds one MMA's sums over a span to the totals. `row_sums` are those of the
-    // lane's two rows of activations, which formats with an offset need.
-    DEV void accumulate(float *totals, const float *sums, const float *row_sums, int slice,
-                        int span) const
-    {
-        UNROLLED_FOR (int i = 0; i < 4; i++) {
-            const Group its = group(span, 2 * slice + i / 2);
-            totals[i] = __fmaf_rn(its.scale, sums[i], totals[i]);
-            if constexpr (HAS_OFFSET)
-                totals[i] = __fmaf_rn(its.offset, row_sums[i % 2], totals[i]);
         }
     }
 };

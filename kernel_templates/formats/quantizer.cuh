@@ -1,0 +1,54 @@
+// Choosing a scale for 8-bit numbers, and rounding to them. moejit/quantize.h states the rules.
+#pragma once
+
+#include "formats/numbers.cuh"
+
+// Magnitudes are compared as bits, so that a NaN wins.
+DEV u32 magnitude(float value)
+{
+    return __float_as_uint(value) & 0x7fffffff;
+}
+
+// Over each run of LANES lanes.
+template <int LANES> DEV u32 largest_of_lanes(u32 largest)
+{
+    UNROLLED_FOR (int distance = 1; distance < LANES; distance *= 2)
+        largest = larger(largest, __shfl_xor_sync(ALL_LANES, largest, distance));
+    return largest;
+}
+
+template <Type CODE, Type SCALE> struct Quantizer {
+    static constexpr float MOST = CODE == Type::e4m3 ? 448 : 127;
+
+    float scale;
+
+    static DEV Quantizer covering(u32 largest)
+    {
+        if (largest >= 0x7f800000)
+            return {__uint_as_float(0x7fffffff)};
+        const u32 bits = __float_as_uint(fmaxf(__uint_as_float(largest) / MOST, 0x1p-126f));
+        return {__uint_as_float(SCALE == Type::e8m0 ? (bits + 0x7fffff) & 0x7f800000 : bits)};
+    }
+
+    DEV void store_scale(char *to) const
+    {
+        *reinterpret_cast<Stored<SCALE> *>(to) =
+            Stored<SCALE>(__float_as_uint(scale) >> (SCALE == Type::e8m0 ? 23 : 0));
+    }
+
+    template <int COUNT> DEV Words<COUNT / 4> codes(const float (&values)[COUNT]) const
+    {
+        const float inverse = 1 / scale;
+        const auto integer = [](float x) {
+            return x != x ? 0 : __float2int_rn(clamp(x, -MOST, MOST)) & 0xff;
+        };
+        Words<COUNT / 4> out = {};
+        UNROLLED_FOR (int i = 0; i < COUNT; i += 2) {
+            const float low = values[i] * inverse, high = values[i + 1] * inverse;
+            out.at[i / 4] |=
+                (CODE == Type::e4m3 ? pack_e4m3(low, high) : integer(low) | integer(high) << 8)
+                << i % 4 * 8;
+        }
+        return out;
+    }
+};

@@ -1,0 +1,112 @@
+// What the hopper family does with a tile's sums besides the epilogue: adding up a cluster's parts
+// of K, and storing through shared memory.
+#pragma once
+
+#include "gemm/hopper/ring.cuh"
+
+// Each strip's parts go to one block, which adds them to its own in a fixed order. Returns whether
+// this warp has the total.
+DEV bool reduce_in_cluster(Sums<ROWS> &sums, Shared &shared, int warp)
+{
+    const u32 owner = warp % SPLIT, other = (cluster_rank() + SPLIT - owner) % SPLIT;
+    UNROLLED_FOR (int i = 0; i < ROWS / 4 && other != 0; i++) {
+        const float *four = sums.of(i % 2, i / 2);
+        store_in(owner, shared.part(warp, int(other) - 1)[32 * i + lane_id()],
+                 narrow<Type::f32>({four[0], four[1], four[2], four[3]}));
+    }
+    sync_cluster(); // every part has arrived
+    if (other != 0)
+        return false;
+    ROLLED_FOR (int part = 0; part < SPLIT - 1; part++) {
+        UNROLLED_FOR (int i = 0; i < ROWS / 4; i++) {
+            const Words<4> four = shared.part(warp, part)[32 * i + lane_id()];
+            UNROLLED_FOR (int j = 0; j < 4; j++)
+                sums.of(i % 2, i / 2)[j] += __uint_as_float(four.at[j]);
+        }
+    }
+    return true;
+}
+
+// A warp's 16-bit output, a box of rows at a time. Whole boxes of rows that are in order leave by
+// tensor copies, which go on while the warp starts its next tile.
+template <int BOX> class StagedOutput
+{
+    const Maps &maps;
+    Shared &shared;
+    const int warp;
+    int slot = 0;
+
+    // Lines of 64 bytes, in the 64-byte swizzle.
+    static DEV int piece_at(int row, int piece) { return row * 64 + (piece ^ row / 2 % 4) * 16; }
+
+    static DEV void stage(char *box, const Epilogue<ROWS> &epilogue, Sums<ROWS> &sums, int first)
+    {
+        UNROLLED_FOR (int octet = 0; octet < BOX / 8; octet++) {
+            float rows[2][4];
+            Words<4> pairs;
+            epilogue.finish(rows[0], sums, first + octet, 0);
+            epilogue.finish(rows[1], sums, first + octet, 1);
+            UNROLLED_FOR (int i = 0; i < 4; i++)
+                pairs.at[i % 2 * 2 + i / 2] = PairOf<OUTPUT>::pack(rows[0][i], rows[1][i]);
+            store_transposed(box + piece_at(8 * octet + lane_id() % 8, lane_id() / 8), pairs);
+        }
+    }
+
+    DEV void scatter(const char *box, const Epilogue<ROWS> &epilogue, int first) const
+    {
+        const int piece = lane_id() % 4, feature = epilogue.strip * STRIP + 8 * piece;
+        UNROLLED_FOR (int octet = 0; octet < BOX / 8; octet++) {
+            const int row = epilogue.destination(first + octet, lane_id() / 4);
+            if (row >= 0 && (N % STRIP == 0 || feature < N))
+                *reinterpret_cast<Words<4> *>(output_at(maps.gemm, epilogue.tile, row, feature)) =
+                    *reinterpret_cast<const Words<4> *>(box +
+                                                        piece_at(8 * octet + lane_id() / 4, piece));
+        }
+    }
+
+  public:
+    DEV StagedOutput(const Maps &its_maps, Shared &its_shared, int its_warp)
+        : maps(its_maps), shared(its_shared), warp(its_warp)
+    {
+    }
+
+    DEV void store(Epilogue<ROWS> &epilogue, Sums<ROWS> &sums)
+    {
+        const Tile &tile = epilogue.tile;
+        epilogue.begin();
+        UNROLLED_FOR (int row = 0; row < ROWS; row += BOX) {
+            if (row >= tile.rows)
+                break;
+            char *box = shared.output(warp, slot);
+            slot = slot + 1 == OUTPUT_SLOTS ? 0 : slot + 1;
+            await_stores<OUTPUT_SLOTS - 1>();
+            __syncwarp(); // nothing still reads this slot
+            stage(box, epilogue, sums, row / 8);
+            const bool whole = MJ_OUTPUT_MAPPED && row + BOX <= tile.rows;
+            if (whole)
+                fence_async_proxy();
+            __syncwarp(); // the box is complete
+            if (!whole)
+                scatter(box, epilogue, row / 8);
+            else if (lane_id() == 0)
+                store_box(maps.output,
+                          {epilogue.strip * STRIP,
+                           int(tile.row_in_matrix(maps.gemm, tile.first + row)),
+                           int(tile.matrix())},
+                          box);
+            commit_stores();
+        }
+    }
+
+    // The block's shared memory must outlive the copies.
+    DEV void drain() const { await_stores<0>(); }
+};
+
+// Straight from registers.
+template <> class StagedOutput<0>
+{
+  public:
+    DEV StagedOutput(const Maps &, Shared &, int) {}
+    static DEV void store(Epilogue<ROWS> &epilogue, Sums<ROWS> &sums) { epilogue.store(sums); }
+    static DEV void drain() {}
+};

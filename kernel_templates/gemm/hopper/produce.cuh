@@ -1,0 +1,129 @@
+// The hopper family's producers: they find each tile, and fill the ring with its chunks.
+#pragma once
+
+#include "gemm/hopper/ring.cuh"
+
+DEV int chunks_in_stage(const Tile &tile, int first)
+{
+    return tile.has_chunk<STAGE_CHUNKS>(first, STAGE_CHUNKS - 1) ? STAGE_CHUNKS
+                                                                 : tile.end() - first;
+}
+
+// Tensor maps count elements, or bytes of 4-bit ones. Rows of a tile past its end are garbage.
+template <class Source>
+DEV void load_boxes(Ring &ring, const Maps &maps, const Tile &tile, int chunk, int index)
+{
+    if constexpr (!PACKED) {
+        constexpr int BOX_STRIPS = WEIGHT_BOX / STRIP;
+        const int matrix = GROUPING == Grouping::k_offsets ? 0 : tile.expert;
+        UNROLLED_FOR (int i = 0; i < TILE_STRIPS; i += SHARE * BOX_STRIPS) {
+            const int slot = i + int(blockIdx.x % SHARE) * BOX_STRIPS;
+            const int feature = (tile.strip + slot) * STRIP,
+                      k = chunk * CHUNK / (BITS == 4 ? 2 : 1);
+            load_box<SHARE>(ring.shared.weights[ring.stage] +
+                                Weights::staged_at<TILE_STRIPS, STAGE_CHUNKS>(slot, index),
+                            maps.weights,
+                            Source::TRANSPOSED ? Corner{feature, k, matrix}
+                                               : Corner{k, feature, matrix},
+                            ring.full());
+        }
+    }
+    const int first = int(tile.row_in_matrix(maps.gemm, tile.first));
+    const int matrix = GROUPING == Grouping::k_offsets ? 0 : int(tile.matrix());
+    UNROLLED_FOR (int row = 0; INPUT_BOX && row < ROWS; row += INPUT_BOX)
+        if (row < tile.rows)
+            load_box(ring.shared.rows[ring.stage] + index * Rows::CHUNK_BYTES + 128 * row,
+                     maps.input, {chunk * CHUNK, first + row, matrix}, ring.full());
+}
+
+// All that the copy engine moves. The first thread's arrival also publishes the tile that it wrote.
+template <class Source>
+DEV void copy_bulk_stage(Ring &ring, const Maps &maps, const Tile &tile, int first)
+{
+    const int thread = int(threadIdx.x % 128), chunks = chunks_in_stage(tile, first);
+    int bytes =
+        INPUT_BOX ? chunks * ceil_div(tile.rows, larger(INPUT_BOX, 1)) * INPUT_BOX * 128 : 0;
+    if constexpr (PACKED) {
+        const int strips = smaller(TILE_STRIPS, STRIPS - tile.strip);
+        const int each = Source::template bytes<STAGE_CHUNKS>(tile, first);
+        bytes += strips * each;
+        if (thread < strips)
+            copy_bulk(ring.shared.weights[ring.stage] +
+                          Weights::staged_at<TILE_STRIPS, STAGE_CHUNKS>(thread, 0),
+                      Source(maps.gemm, tile, tile.strip + thread).address(first), each,
+                      ring.full());
+    } else {
+        bytes += TILE_STRIPS * Weights::stage_bytes(chunks);
+    }
+    if (thread != 0)
+        return;
+    ring.full().arrive_expecting(bytes);
+    UNROLLED_FOR (int i = 0; i < STAGE_CHUNKS; i++)
+        if (i < chunks)
+            load_boxes<Source>(ring, maps, tile, first + i, i);
+}
+
+DEV void produce_tile(Ring &ring, const Maps &maps, const Tile &tile)
+{
+    const Rows rows(maps.gemm, tile);
+    const Scaling scaling(maps.gemm, tile);
+    Scaling::Loaded scales[STAGE_CHUNKS];
+    UNROLLED_FOR (int i = 0; i < STAGE_CHUNKS; i++)
+        scales[i] = scaling.load(tile, tile.begin() + i);
+
+    ROLLED_FOR (int first = tile.begin(); first < tile.end();
+                first += STAGE_CHUNKS, ring.advance()) {
+        ring.empty().wait(ring.parity ^ 1); // no consumer still reads this stage
+        if (first == tile.begin() && threadIdx.x % 128 == 0)
+            ring.shared.tiles[ring.stage] = tile;
+        copy_bulk_stage<Weights>(ring, maps, tile, first);
+        if constexpr (!INPUT_BOX) {
+            rows.copy<STAGE_CHUNKS>(ring.shared.rows[ring.stage], tile, first);
+            ring.full().arrive_after_copies();
+        }
+        if constexpr (Scaling::ANY) {
+            UNROLLED_FOR (int i = 0; i < STAGE_CHUNKS; i++)
+                scaling.store(ring.shared.scales(ring.stage, i), scales[i]);
+            ring.full().arrive();
+            UNROLLED_FOR (int i = 0; i < STAGE_CHUNKS; i++)
+                scales[i] = scaling.load(tile, first + STAGE_CHUNKS + i);
+        }
+        __syncwarp(); // a lane that fell a lap behind would wait for the wrong phase
+    }
+}
+
+// This block's rows of a tile that its cluster shares. There may be none.
+DEV Tile own_rows(Tile tile)
+{
+    const int each = ceil_div(tile.rows, SHARE * ROW_STEP) * ROW_STEP;
+    const int before = smaller(int(blockIdx.x % SHARE) * each, tile.rows);
+    tile.first += before;
+    tile.rows = smaller(each, tile.rows - before);
+    return tile;
+}
+
+DEV void produce(Ring ring, const Maps &maps)
+{
+    const Scheduler<SHARE * ROWS, SHARE * ROW_STEP, TILE_STRIPS> scheduler{maps.gemm};
+    for (u32 index = blockIdx.x / SHARE;; index += gridDim.x / SHARE) {
+        const Tile whole = scheduler.tile(index), tile = SHARE > 1 ? own_rows(whole) : whole;
+        if (whole.rows == 0 && !whole.is_padding())
+            break;
+        if (whole.rows > 0 && whole.is_zero())
+            clear_tile<TILE_STRIPS, PRODUCERS>(maps.gemm, tile);
+        else if (whole.rows > 0)
+            produce_tile(ring, maps, tile);
+        if (SPLIT > 1) // such a cluster has one tile
+            break;
+    }
+
+    ring.empty().wait(ring.parity ^ 1);
+    if (threadIdx.x % 128 == 0) {
+        ring.shared.tiles[ring.stage].rows = NO_MORE;
+        ring.full().arrive();
+    }
+    UNROLLED_FOR (int i = 0; i < ARRIVALS / 128; i++)
+        ring.full().arrive();
+    commit_copies();
+    await_copies<0>();
+}

@@ -1,0 +1,93 @@
+// The hopper family's knobs, its shared memory, and the ring that producers and consumers walk.
+#pragma once
+
+#include "gemm/activations.cuh"
+#include "gemm/epilogue.cuh"
+#include "gemm/row_scales.cuh"
+#include "ptx/tma.cuh"
+
+constexpr int ROWS = MJ_ROWS, ROW_STEP = MJ_STEP, CONSUMERS = MJ_CONSUMERS;
+constexpr int STAGES = MJ_STAGES, STAGE_CHUNKS = MJ_DEPTH, TILE_STRIPS = 4 * CONSUMERS;
+
+// A cluster's blocks share out either a tile's rows, with one copy of its weights, or its K.
+constexpr int SHARE = MJ_SHARE, SPLIT = MJ_SPLIT, CLUSTER = SHARE * SPLIT;
+
+static_assert(STAGES >= 2, "one stage loads while another is multiplied");
+static_assert(!(SCALE_SUMS && HAS_OFFSET), "wgmma is not given the rows' sums");
+
+// The boxes of the host's tensor maps, in rows or features; 0 where there is no map.
+constexpr int WEIGHT_BOX = MJ_WEIGHT_BOX, INPUT_BOX = MJ_INPUT_BOX, OUTPUT_BOX = MJ_OUTPUT_BOX;
+constexpr int OUTPUT_SLOTS = MJ_OUTPUT_SLOTS; // boxes that a warp may have on their way out
+
+using Maps = mj_mapped_params;
+using Rows = StagedRows<ROWS, 128>;
+using Scaling = RowScales<ROWS, 128>;
+
+// One thread makes all the tensor copies. Gathering rows, and staging scales, takes a warpgroup.
+constexpr int PRODUCERS = INPUT_BOX && !Scaling::ANY ? 32 : 128;
+constexpr int ARRIVALS = 1 + (INPUT_BOX ? 0 : 128) + (Scaling::ANY ? 128 : 0);
+
+// Parts that swizzles need aligned come first. Those that are not used take no room.
+struct Shared {
+    char rows[STAGES][STAGE_CHUNKS * Rows::CHUNK_BYTES];
+    char weights[STAGES][TILE_STRIPS * Weights::stage_bytes(STAGE_CHUNKS)];
+    char optional[MJ_OPTIONAL_BYTES + 16];
+    Tile tiles[STAGES]; // which tile a stage begins, so that consumers never wait on the scheduler
+    Barrier full[STAGES], empty[STAGES];
+
+    static constexpr int SLOT_BYTES = OUTPUT_BOX * 2 * STRIP, STRIP_SUMS = 4 * ROWS * STRIP;
+    static constexpr int PARTS_AT = TILE_STRIPS * OUTPUT_SLOTS * SLOT_BYTES;
+    static constexpr int SCALES_AT = PARTS_AT + TILE_STRIPS / SPLIT * (SPLIT - 1) * STRIP_SUMS;
+    static_assert(SCALES_AT + STAGES * STAGE_CHUNKS * Scaling::CHUNK_BYTES == MJ_OPTIONAL_BYTES);
+
+    DEV char *output(int warp, int slot)
+    {
+        return optional + (warp * OUTPUT_SLOTS + slot) * SLOT_BYTES;
+    }
+
+    // Another block's sums for a strip that this one finishes.
+    DEV Words<4> *part(int warp, int other)
+    {
+        return reinterpret_cast<Words<4> *>(optional + PARTS_AT +
+                                            (warp / SPLIT * (SPLIT - 1) + other) * STRIP_SUMS);
+    }
+
+    DEV char *scales(int stage, int index)
+    {
+        return optional + SCALES_AT + (stage * STAGE_CHUNKS + index) * Scaling::CHUNK_BYTES;
+    }
+};
+
+DEV u32 cluster_rank()
+{
+    return blockIdx.x % CLUSTER;
+}
+
+struct Ring {
+    Shared &shared;
+    int stage = 0, parity = 0;
+
+    DEV Barrier &full() const { return shared.full[stage]; }
+    DEV Barrier &empty() const { return shared.empty[stage]; }
+
+    DEV void advance()
+    {
+        if (++stage == STAGES) {
+            stage = 0;
+            parity ^= 1;
+        }
+    }
+
+    // A consumer warp is done with a stage, which every block that shares the weights writes to.
+    DEV void release(int which) const
+    {
+        __syncwarp();
+        if (SHARE > 1 && lane_id() < SHARE)
+            shared.empty[which].arrive_in(lane_id());
+        else if (SHARE == 1 && lane_id() == 0)
+            shared.empty[which].arrive();
+    }
+};
+
+// The rows of a tile that sends the consumers home.
+constexpr int NO_MORE = -1;

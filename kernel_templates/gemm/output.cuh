@@ -1,0 +1,62 @@
+// Writing a tile's rows to the output, or to the workspace as partial sums.
+#pragma once
+
+#include "gemm/scheduler.cuh"
+
+// K's slices have an output each, which a later kernel adds up.
+constexpr int SLICES = MJ_SLICES;
+
+DEV int slice_of(const Tile &tile)
+{
+    return SLICES > 1 && CUT_K ? tile.part / larger(K_PARTS / SLICES, 1) : 0;
+}
+
+// Counted through all the experts' matrices; negative for no row.
+DEV int output_row(int position, int route)
+{
+    return OUTPUT_ORDER == RowOrder::position && route >= 0 ? position : route;
+}
+
+DEV char *output_at(const Params &p, const Tile &tile, int row, int feature)
+{
+    const OutputMatrix matrix = {p.output.data + tile.matrix() * p.output.expert_stride +
+                                     u32(slice_of(tile)) * p.slice_stride,
+                                 p.output.stride};
+    return const_cast<char *>(matrix.address(tile.row_in_matrix(p, row), feature));
+}
+
+// Stores features [feature, feature + 4) of a row, short of N.
+DEV void store_four(const Params &p, const Tile &tile, int row, int feature,
+                    const float (&values)[4])
+{
+    constexpr int SIZE = BYTES<OUTPUT>;
+    const Words<SIZE> words = narrow<OUTPUT>(values);
+    if constexpr (N % 4 == 0 && OutputMatrix::LOADS_WHOLE<4>) {
+        if (N % STRIP == 0 || feature < N)
+            *reinterpret_cast<Words<SIZE> *>(output_at(p, tile, row, feature)) = words;
+    } else {
+        UNROLLED_FOR (int i = 0; i < 4; i++)
+            if (feature + i < N)
+                *reinterpret_cast<Stored<OUTPUT> *>(output_at(p, tile, row, feature + i)) =
+                    Stored<OUTPUT>(words.at[i * SIZE / 4] >> i * SIZE % 4 * 8);
+    }
+}
+
+// THREADS threads call visit(row, feature) for each four features of a tile's rows.
+template <int TILE_STRIPS, int THREADS, class Visit>
+DEV void for_each_four(const Params &p, const Tile &tile, Visit visit)
+{
+    constexpr int QUADS = TILE_STRIPS * STRIP / 4;
+    ROLLED_FOR (int i = int(threadIdx.x % THREADS); i < tile.rows * QUADS; i += THREADS) {
+        const int position = tile.first + i / QUADS, feature = tile.strip * STRIP + i % QUADS * 4;
+        const int row = output_row(position, route_at(p, position));
+        if (row >= 0 && feature < N)
+            visit(row, feature);
+    }
+}
+
+template <int TILE_STRIPS, int THREADS> DEV void clear_tile(const Params &p, const Tile &tile)
+{
+    for_each_four<TILE_STRIPS, THREADS>(
+        p, tile, [&](int row, int feature) { store_four(p, tile, row, feature, {0, 0, 0, 0}); });
+}

@@ -1,0 +1,158 @@
+// Weights where the host keeps them. See weights.cuh.
+#pragma once
+
+using WeightMatrix = Strided<MJ_WEIGHT_MATRIX>;
+using WeightScales = Scales<MJ_WEIGHT_SCALES>;
+
+constexpr bool HAS_OFFSET = false;
+
+// Codes narrower than the MMA's type are widened in registers. A lane then has 16 adjacent columns
+// of a chunk, under one scale, and the prepare step puts the input in that order.
+constexpr bool WIDENED = BITS < BITS_OF<DECODED>;
+
+struct ChunkScales {
+    u32 bits[SPANS][4];
+};
+
+struct Chunk {
+    u32 codes[2][CHUNK * BITS / 64];
+    ChunkScales scales;
+
+    DEV Group group(int span, int feature) const
+    {
+        return {WeightScales::value(scales.bits[span][feature])};
+    }
+
+    template <class Codes = Element> DEV void decode(u32 (&fragment)[4], int slice, int step) const
+    {
+        UNROLLED_FOR (int i = 0; i < 4; i++) {
+            if constexpr (NARROW)
+                fragment[i] = codes[slice][4 * step + i];
+            else if constexpr (!WIDENED)
+                fragment[i] = Codes::template pair<Pair>(codes[slice], 4 * step + i, 0);
+            else
+                fragment[i] = Codes::template pair<Pair>(codes[slice] + i % 2 * BITS / 2,
+                                                         2 * step + i / 2, 0);
+            if constexpr (WIDENED && WeightScales::HAS_BLOCKS) {
+                const float scale = group(0, 2 * slice + i % 2).scale;
+                fragment[i] = multiply<Pair>(fragment[i], Pair::pack(scale, scale));
+            }
+        }
+    }
+};
+
+// A staged chunk has a line for each feature, as a tensor copy would write it. One of aligned
+// 16-bit columns stays transposed, with a line for each of K.
+struct Weights {
+    static constexpr bool TRANSPOSED =
+        WeightMatrix::BY_COLUMN && BITS == 16 && WeightMatrix::ALIGNMENT == 16 && N % 8 == 0;
+    static constexpr int CHUNK_BYTES = STRIP * CHUNK * BITS / 8;
+    static constexpr int LINE_BYTES = TRANSPOSED ? 2 * STRIP : CHUNK * BITS / 8;
+    static constexpr int PIECES = LINE_BYTES / 16, PIECE = 128 / BITS; // of 16 bytes
+
+    using Beside = ChunkScales;
+
+    const WeightMatrix matrix;
+    const WeightScales scales;
+    const int first_feature;
+
+    DEV Weights(const Params &p, const Tile &tile, int strip)
+        : matrix{p.weights.data + u32(tile.expert) * p.weights.expert_stride, p.weights.stride},
+          scales(scales_of<WeightScales, false>(p, tile.expert)), first_feature(strip * STRIP)
+    {
+    }
+
+    // As wgmma deals out the rows of a tile in shared memory.
+    static DEV int feature_of(int i, int lane) { return i % 2 * 16 + i / 2 * 8 + lane; }
+    static DEV int feature(int i) { return feature_of(i, lane_id() / 4); }
+
+    static DEV float factor(const Params &p, int expert, int feature)
+    {
+        return WeightScales::outer(p.weight_scales, expert, smaller(feature, N - 1));
+    }
+
+    static DEV constexpr int stage_bytes(int chunks) { return chunks * CHUNK_BYTES; }
+
+    template <int SLOTS, int COUNT> static DEV int staged_at(int slot, int index)
+    {
+        return (index * SLOTS + slot) * CHUNK_BYTES;
+    }
+
+    static DEV int piece_at(int line, int piece)
+    {
+        return line * LINE_BYTES + 16 * (piece ^ (WIDENED ? 0 : line * PIECES / 8 % PIECES));
+    }
+
+    // Columns past K read as zero. Features past N hold garbage, in sums that are never stored.
+    DEV void copy_chunk(char *staged, int k) const
+    {
+        if constexpr (TRANSPOSED || (WeightMatrix::LOADS_WHOLE<PIECE> && K % PIECE == 0)) {
+            const int piece = lane_id() % PIECES, first_line = lane_id() / PIECES;
+            const int feature = first_feature + (TRANSPOSED ? PIECE * piece : first_line),
+                      column = k + (TRANSPOSED ? first_line : PIECE * piece);
+            const char *from = held(matrix.address(feature, column));
+            UNROLLED_FOR (int line = 0; line < CHUNK_BYTES / LINE_BYTES; line += 32 / PIECES) {
+                const bool real = K % CHUNK == 0 || column + (TRANSPOSED ? line : 0) < K;
+                if (N % STRIP == 0 || feature + (TRANSPOSED ? 0 : line) < N)
+                    copy_async<true>(staged + piece_at(first_line + line, piece),
+                                     real ? from : matrix.data, real);
+                from += 32 / PIECES * matrix.stride;
+            }
+        } else {
+            const int feature = smaller(first_feature + lane_id(), N - 1);
+            ROLLED_FOR (int piece = 0; piece < PIECES; piece++)
+                *reinterpret_cast<Words<4> *>(staged + piece_at(lane_id(), piece)) =
+                    matrix.run<PIECE, false>(feature, k + PIECE * piece, K);
+        }
+    }
+
+    template <int SLOTS, int COUNT>
+    DEV void copy(char *stage, int slot, const Tile &tile, int first) const
+    {
+        UNROLLED_FOR (int i = 0; i < COUNT; i++)
+            if (tile.has_chunk<COUNT>(first, i))
+                copy_chunk(stage + staged_at<SLOTS, COUNT>(slot, i), (first + i) * CHUNK);
+    }
+
+    // Equal addresses make one load, where features or spans share a scale.
+    DEV Beside load_beside(const Tile &tile, int chunk) const
+    {
+        constexpr int SHARED_K = WeightScales::BLOCK_K;
+        ChunkScales out;
+        UNROLLED_FOR (int i = 0; i < 4 * SPANS; i++) {
+            const int row = first_feature + (WeightScales::BLOCK_ROWS > 1 ? 0 : feature(i % 4));
+            const int k =
+                WIDENED ? lane_id() % 4 * 16 : i / 4 * (CHUNK / SPANS) / SHARED_K * SHARED_K;
+            out.bits[i / 4][i % 4] = scales.bits(smaller(row, N - 1), tile.column(chunk) + k);
+        }
+        return out;
+    }
+
+    static DEV void attach(Chunk &chunk, const Beside &scales) { chunk.scales = scales; }
+
+    static DEV Chunk read(const char *staged, int)
+    {
+        Chunk chunk;
+        if constexpr (WIDENED) {
+            constexpr int WORDS = LINE_BYTES / 16;
+            UNROLLED_FOR (int i = 0; i < 4; i++) {
+                const auto own = reinterpret_cast<const Words<WORDS> *>(
+                    staged + feature(i) * LINE_BYTES)[lane_id() % 4];
+                UNROLLED_FOR (int w = 0; w < WORDS; w++) // 4-bit pairs then match 8-bit ones
+                    chunk.codes[i / 2][i % 2 * WORDS + w] =
+                        BITS == 4 ? __byte_perm(own.at[w], 0, 0x3120) : own.at[w];
+            }
+        } else {
+            const int row = lane_id() % 8, half = lane_id() / 8 % 2, later = lane_id() / 16;
+            UNROLLED_FOR (int i = 0; i < 2 * STEPS; i++) {
+                const int slice = i % 2, step = i / 2, feature = feature_of(2 * slice + half, 0);
+                const Words<4> four = load_matrices<TRANSPOSED>(
+                    staged + (TRANSPOSED ? piece_at(16 * step + 8 * later + row, feature / 8)
+                                         : piece_at(feature + row, 2 * step + later)));
+                UNROLLED_FOR (int j = 0; j < 4; j++)
+                    chunk.codes[slice][4 * step + j] = four.at[j];
+            }
+        }
+        return chunk;
+    }
+};

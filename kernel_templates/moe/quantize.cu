@@ -1,0 +1,111 @@
+// Quantizes rows to 8 bits. A thread takes 8 columns at a time.
+#include "formats/quantizer.cuh"
+#include "formats/strided.cuh"
+#include "moe/quantize.h"
+#include "ptx/chain.cuh"
+#include "ptx/memory.cuh"
+
+// A tensor's scale takes two launches, `maxima` and then `tensor`, unless it is `given`.
+enum class Job { blocks, rows, maxima, tensor, given };
+
+using Params = mj_quantize_params;
+using Input = Strided<MJ_INPUT_MATRIX>;
+using Output = Strided<MJ_OUTPUT_MATRIX>;
+using Rounding = Quantizer<Output::TYPE, Type::MJ_SCALE>;
+
+constexpr Job JOB = Job::MJ_JOB;
+constexpr int K = MJ_K, BLOCK_K = MJ_BLOCK_K, WARPS = MJ_THREADS / 32;
+
+// Columns past K read as zero.
+struct Eight {
+    float values[8];
+
+    DEV Eight(const Params &p, u32 row, int k)
+    {
+        constexpr int RUN = 128 / Input::BITS;
+        UNROLLED_FOR (int first = 0; first < 8; first += RUN) {
+            const auto run =
+                Input{p.input.data, p.input.stride}.run<RUN, K % RUN == 0>(row, k + first, K);
+            UNROLLED_FOR (int i = 0; i < RUN; i++)
+                values[first + i] = widen<Input::TYPE>(run.at, i);
+        }
+    }
+
+    DEV u32 largest(u32 so_far = 0) const
+    {
+        UNROLLED_FOR (const float value : values)
+            so_far = larger(so_far, magnitude(value));
+        return so_far;
+    }
+
+    DEV void store(const Params &p, u32 row, int k, Rounding rounding) const
+    {
+        const Words<2> codes = rounding.codes(values);
+        char *to = p.output.data + row * p.output.stride + k;
+        if (Output::ALIGNMENT >= 8 && k + 8 <= K) {
+            *reinterpret_cast<Words<2> *>(to) = codes;
+            return;
+        }
+        UNROLLED_FOR (int i = 0; i < 8; i++)
+            if (k + i < K)
+                to[i] = char(codes.at[i / 4] >> i % 4 * 8);
+    }
+};
+
+DEV void quantize_blocks(const Params &p)
+{
+    constexpr u32 LANES = BLOCK_K / 8, BLOCKS = ceil_div(K, BLOCK_K);
+    const u64 index = u64(blockIdx.x) * (MJ_THREADS / LANES) + threadIdx.x / LANES;
+    const u32 row = smaller<u64>(index / BLOCKS, p.rows - 1), block = index % BLOCKS;
+    const int k = int(block * BLOCK_K + threadIdx.x % LANES * 8);
+    const Eight eight(p, row, k);
+    const Rounding rounding = Rounding::covering(largest_of_lanes<LANES>(eight.largest()));
+    if (index / BLOCKS != row)
+        return;
+    eight.store(p, row, k, rounding);
+    if (threadIdx.x % LANES == 0)
+        rounding.store_scale(p.scales + row * p.row_stride + block * p.block_stride);
+}
+
+DEV u32 largest_of_block(u32 largest)
+{
+    auto &of_warps = shared_memory<u32[WARPS]>();
+    largest = largest_of_lanes<32>(largest);
+    if (lane_id() == 0)
+        of_warps[threadIdx.x / 32] = largest;
+    __syncthreads(); // every warp has written its own
+    return largest_of_lanes<32>(of_warps[lane_id() % WARPS]);
+}
+
+// Of this block's rows, or of the maxima that the launch before found.
+DEV u32 find_largest(const Params &p)
+{
+    u32 largest = 0;
+    for (u32 i = threadIdx.x; JOB == Job::tensor && i < p.maxima_count; i += MJ_THREADS)
+        largest = larger(largest, p.maxima[i]);
+    for (u32 row = blockIdx.x; JOB != Job::tensor && row < p.rows; row += gridDim.x)
+        for (int k = 8 * int(threadIdx.x); k < K; k += 8 * MJ_THREADS)
+            largest = Eight(p, row, k).largest(largest);
+    return largest_of_block(largest);
+}
+
+extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_constant__ Params p)
+{
+    await_previous_kernel();
+    release_next_kernel();
+    if constexpr (JOB == Job::blocks)
+        return quantize_blocks(p);
+
+    const u32 largest = JOB == Job::given ? 0 : find_largest(p), row = blockIdx.x;
+    if constexpr (JOB == Job::maxima) {
+        if (threadIdx.x == 0)
+            p.maxima[blockIdx.x] = largest;
+        return;
+    }
+    const Rounding rounding = JOB == Job::given ? Rounding{load_number<Type::f32>(p.scales)}
+                                                : Rounding::covering(largest);
+    if (threadIdx.x == 0 && (JOB == Job::rows || (JOB == Job::tensor && row == 0)))
+        rounding.store_scale(p.scales + 4ul * row);
+    for (int k = 8 * int(threadIdx.x); k < K; k += 8 * MJ_THREADS)
+        Eight(p, row, k).store(p, row, k, rounding);
+}

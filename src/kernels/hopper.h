@@ -1,0 +1,26 @@
+/* What the hopper family's two files share. */
+#pragma once
+
+#include "kernels/family.h"
+
+/* Whether wgmma reads the weights from shared memory itself. */
+static inline bool mj_hopper_is_direct(const mj_problem *problem)
+{
+    const mj_gemm_path *path = &problem->path;
+    return !problem->shape.packed && path->weights.type == path->mma_type &&
+           !path->weights.by_column;
+}
+
+static inline bool mj_has_even_groups(const mj_problem *problem)
+{
+    const moejit_gemm_desc *d = &problem->shape.desc;
+    return d->rows || d->grouping == MOEJIT_GROUPING_BATCHED;
+}
+
+/* How many sets of a span's sums fit a consumer's registers: up to 2, or 0 if the tile does not. */
+uint32_t mj_hopper_span_sets(const mj_problem *problem, const mj_config *config);
+
+/* The step between MMA widths that a tile of so many rows has by default. */
+uint32_t mj_hopper_step(const mj_problem *problem, uint32_t rows);
+
+void mj_hopper_propose(const mj_problem *problem, mj_load load, mj_configs *configs);

@@ -1,0 +1,161 @@
+/* Which of the hopper family's configs are worth trying. */
+#include "kernels/hopper.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* For packed weights, a tile is tried above `from` and up to `to` rows per expert. Compile time
+ * follows rows / step. */
+static const struct tile {
+    double from, to;
+    uint32_t rows, step, consumers, blocks;
+} tiles[] = {
+    {0, 8, 16, 8, 1, 3},      {0, 8, 16, 8, 2, 2},     {0, 16, 32, 8, 2, 1},
+    {4, 16, 32, 8, 3, 1},     {8, 32, 48, 8, 2, 1},    {8, 32, 48, 8, 3, 1},
+    {32, 128, 80, 16, 2, 1},  {32, 128, 80, 16, 3, 1}, {64, 1e9, 128, 16, 2, 1},
+    {64, 1e9, 144, 16, 2, 1},
+};
+
+static void propose_packed(const mj_problem *problem, mj_load load, mj_configs *configs)
+{
+    mj_propose(configs, (mj_config){0});
+    if (problem->shape.layout.bits == 16 &&
+        load.rows_per_expert > 64) /* whose default has one consumer */
+        mj_propose(configs, (mj_config){.rows = 160, .consumers = 2});
+    if (mj_is_narrow(problem) &&
+        load.rows_per_expert > 32) { /* whose second sums leave less room */
+        mj_propose(configs, (mj_config){.rows = 64, .consumers = 3});
+        mj_propose(configs, (mj_config){.rows = 80, .consumers = 2});
+        mj_propose(configs, (mj_config){.rows = 112, .consumers = 2});
+    }
+    for (const struct tile *t = tiles; t < tiles + MJ_COUNT(tiles); t++)
+        if (load.rows_per_expert > t->from && load.rows_per_expert <= t->to)
+            mj_propose(configs, (mj_config){.rows = t->rows,
+                                            .step = t->step,
+                                            .consumers = t->consumers,
+                                            .blocks = t->blocks});
+}
+
+/* Weights in place serve dense GEMMs too, where waves matter, so a model of an H100 ranks their
+ * configs. It is in constants, so that defaults don't depend on the card. */
+enum {
+    MULTIPROCESSORS = 132,
+    IN_CLUSTERS_OF_4 = 120,
+    CLUSTER_CLOCKS = 1000,
+    L2_BYTES_A_CLOCK = 54,
+    DRAM_BYTES_A_CLOCK = 1750,
+    TRIED = 5
+};
+
+typedef struct ranked {
+    mj_config config;
+    double clocks;
+} ranked;
+
+static double tile_clocks(const mj_problem *problem, const mj_config *c, double width)
+{
+    const bool direct = mj_hopper_is_direct(problem), alone = c->consumers * c->blocks == 1;
+    double mma = 8 * c->consumers * fmax(width / 2, direct ? 16 + width / 4 : 40);
+    if (!mj_can_scale_fragments(problem))
+        mma += !alone ? 100 + width / 2 : mj_hopper_span_sets(problem, c) == 2 ? 100 + width
+                                                      : 200 + 2 * width;
+    else if (!direct && alone)
+        mma += 100;
+    const double weights = 4.0 * c->consumers * mj_strip_chunk_bytes(problem);
+    const double load = (weights / (c->share > 1 ? 1.2 : 1) + 128 * width) / L2_BYTES_A_CLOCK;
+    const double ends = 300 + 3 * width * c->consumers + (c->split > 1 ? 1000 + 8 * width : 0);
+    return ceil((double)mj_chunks(problem) / c->split) *
+               hypot(fmax(mma, load), fmin(mma, load) / 3) +
+           ends / c->blocks;
+}
+
+static double estimate(const mj_problem *problem, mj_load load, const mj_config *c)
+{
+    /* Routing spreads the experts' rows by about their square root. */
+    static const double spread[] = {-1.5, -0.7, -0.2, 0.2, 0.7, 1.5};
+    const bool even = mj_has_even_groups(problem) || problem->shape.desc.block_rows;
+    const size_t samples = MJ_COUNT(spread);
+    double count = 0, clocks = 0, weight_reads = 0;
+    for (size_t i = 0; i < samples; i++) {
+        const double rows =
+            fmax(1, load.rows_per_expert + (even ? 0 : spread[i] * sqrt(load.rows_per_expert)));
+        const double down = ceil(rows / (c->rows * c->share)) * c->share;
+        const double width = ceil(rows / down / c->step - (even ? 0 : 0.5)) * c->step;
+        count += down;
+        weight_reads += down / c->share;
+        clocks += down * tile_clocks(problem, c, fmax(width, c->step));
+    }
+    const double across =
+        (double)load.active_experts * mj_columns(problem, 4 * c->consumers) * c->split;
+    const double all = across * count / (double)samples;
+    const double waves = ceil(all / (c->split > 2 ? IN_CLUSTERS_OF_4 : MULTIPROCESSORS));
+    if (c->split > 1 && waves > 2)
+        return INFINITY;
+    const double busy = waves * (clocks / count + (c->split > 1 ? CLUSTER_CLOCKS : 0)) +
+                        (c->share > 1 ? 2 * CLUSTER_CLOCKS : 0);
+    const double dram = (double)load.active_experts * problem->shape.layout.strips *
+                        mj_chunks(problem) * mj_strip_chunk_bytes(problem) / DRAM_BYTES_A_CLOCK;
+    return hypot(fmax(busy, dram * (0.95 + 0.05 * weight_reads / (double)samples)),
+                 fmin(busy, dram) / 3);
+}
+
+static int by_clocks(const void *a, const void *b)
+{
+    const ranked *first = a, *second = b;
+    return (first->clocks > second->clocks) - (first->clocks < second->clocks);
+}
+
+/* The two best heights for one way of arranging blocks. */
+static size_t rank_heights(const mj_problem *problem, mj_load load, mj_config c, ranked best[2])
+{
+    static const uint32_t heights[] = {16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 192};
+    ranked all[MJ_COUNT(heights)];
+    size_t count = 0;
+    for (size_t i = 0; i < MJ_COUNT(heights); i++) {
+        c.rows = heights[i];
+        c.step = mj_hopper_step(problem, c.rows);
+        if (!mj_hopper_span_sets(problem, &c) || (c.blocks > 1 && c.rows > 64) ||
+            (c.split > 1 && c.rows * c.consumers > 128))
+            break;
+        all[count++] = (ranked){c, estimate(problem, load, &c) * (1 + 1e-4 * c.rows)};
+        if (c.rows * c.share >=
+            load.rows_per_expert +
+                (mj_has_even_groups(problem) ? 0 : 3 * sqrt(load.rows_per_expert)))
+            break;
+    }
+    qsort(all, count, sizeof *all, by_clocks);
+    for (size_t i = 0; i < mj_min(count, 2); i++)
+        best[i] = all[i];
+    return mj_min(count, 2);
+}
+
+static void propose_in_place(const mj_problem *problem, mj_load load, mj_configs *configs)
+{
+    static const mj_config ways[] = {
+        {.consumers = 1, .blocks = 1, .split = 1, .share = 1},
+        {.consumers = 1, .blocks = 2, .split = 1, .share = 1},
+        {.consumers = 2, .blocks = 1, .split = 1, .share = 1},
+        {.consumers = 2, .blocks = 1, .split = 1, .share = 2},
+        {.consumers = 1, .blocks = 1, .split = 2, .share = 1},
+        {.consumers = 1, .blocks = 1, .split = 4, .share = 1},
+    };
+    ranked all[2 * MJ_COUNT(ways)];
+    size_t count = 0;
+    for (const mj_config *way = ways; way < ways + MJ_COUNT(ways); way++)
+        if ((way->share == 1 || load.rows_per_expert >= 256) &&
+            (way->split == 1 || 2 * way->split <= mj_chunks(problem)))
+            count += rank_heights(problem, load, *way, all + count);
+    qsort(all, count, sizeof *all, by_clocks);
+    for (size_t i = 0; i < mj_min(count, TRIED) && all[i].clocks < 1.3 * all[0].clocks; i++)
+        mj_propose(configs, all[i].config);
+    if (!configs->count)
+        mj_propose(configs, (mj_config){0});
+}
+
+void mj_hopper_propose(const mj_problem *problem, mj_load load, mj_configs *configs)
+{
+    if (problem->shape.packed)
+        propose_packed(problem, load, configs);
+    else
+        propose_in_place(problem, load, configs);
+}
