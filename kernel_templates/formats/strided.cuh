@@ -87,7 +87,7 @@ template <Outer OUTER_SCALE, Type T, int ROWS, int COLUMNS, bool IS_SWIZZLED> st
             SWIZZLED
                 ? smaller(origin + mj_swizzled_at(row - first_row, column, columns), all.bytes - 1)
                 : origin + row / BLOCK_ROWS * all.row_stride + column * all.block_stride;
-        return HAS_BLOCKS ? *reinterpret_cast<const Stored<T> *>(all.blocks + at) : 0;
+        return HAS_BLOCKS ? whole_word(*reinterpret_cast<const Stored<T> *>(all.blocks + at)) : 0;
     }
 
     static DEV float value(u32 bits) { return HAS_BLOCKS ? widen<T>(&bits, 0) : 1; }

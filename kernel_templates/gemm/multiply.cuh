@@ -59,7 +59,8 @@ DEV void multiply_run(Sums<WIDTH> &sums, DecodedRun &weights, const Chunk &chunk
         if (SCALE_SUMS && HAS_OFFSET)
             multiply_step(span.rows, ones, rows, step);
         if (SCALE_SUMS && (step + 1) % SPAN_STEPS == 0) {
-            RowTerms terms = input.terms(step / SPAN_STEPS, octet);
+            RowTerms terms =
+                with_strip_scale(input.terms(step / SPAN_STEPS, octet), chunk, step / SPAN_STEPS);
             terms.sums[0] = float(span.rows[0]);
             terms.sums[1] = float(span.rows[1]);
             UNROLLED_FOR (int slice = 0; slice < 2; slice++)

@@ -4,24 +4,17 @@
 using WeightMatrix = Strided<MJ_WEIGHT_MATRIX>;
 using WeightScales = Scales<MJ_WEIGHT_SCALES>;
 
-constexpr bool HAS_OFFSET = false;
+constexpr bool HAS_OFFSET = false, STRIP_SHARES_SCALES = WeightScales::BLOCK_ROWS >= STRIP;
 
 // Codes narrower than the MMA's type are widened in registers. A lane then has 16 adjacent columns
 // of a chunk, under one scale, and the prepare step puts the input in that order.
 constexpr bool WIDENED = BITS < BITS_OF<DECODED>;
 
-struct ChunkScales {
-    u32 bits[SPANS][4];
-};
-
 struct Chunk {
     u32 codes[2][CHUNK * BITS / 64];
-    ChunkScales scales;
+    float scales[SPANS][4];
 
-    DEV Group group(int span, int feature) const
-    {
-        return {WeightScales::value(scales.bits[span][feature])};
-    }
+    DEV Group group(int span, int feature) const { return {scales[span][feature]}; }
 
     template <class Codes = Element> DEV void decode(u32 (&fragment)[4], int slice, int step) const
     {
@@ -50,7 +43,10 @@ struct Weights {
     static constexpr int LINE_BYTES = TRANSPOSED ? 2 * STRIP : CHUNK * BITS / 8;
     static constexpr int PIECES = LINE_BYTES / 16, PIECE = 128 / BITS; // of 16 bytes
 
-    using Beside = ChunkScales;
+    // Lane 4g + t has the scales of its four features for quarter t of the chunk.
+    struct Beside {
+        u32 bits[STRIP_SHARES_SCALES ? 1 : 4];
+    };
 
     const WeightMatrix matrix;
     const WeightScales scales;
@@ -114,21 +110,32 @@ struct Weights {
                 copy_chunk(stage + staged_at<SLOTS, COUNT>(slot, i), (first + i) * CHUNK);
     }
 
-    // Equal addresses make one load, where features or spans share a scale.
     DEV Beside load_beside(const Tile &tile, int chunk) const
     {
-        constexpr int SHARED_K = WeightScales::BLOCK_K;
-        ChunkScales out;
-        UNROLLED_FOR (int i = 0; i < 4 * SPANS; i++) {
-            const int row = first_feature + (WeightScales::BLOCK_ROWS > 1 ? 0 : feature(i % 4));
-            const int k =
-                WIDENED ? lane_id() % 4 * 16 : i / 4 * (CHUNK / SPANS) / SHARED_K * SHARED_K;
-            out.bits[i / 4][i % 4] = scales.bits(smaller(row, N - 1), tile.column(chunk) + k);
-        }
+        const int k =
+            tile.column(chunk) + (WeightScales::BLOCK_K < CHUNK ? lane_id() % 4 * CHUNK / 4 : 0);
+        Beside out;
+        UNROLLED_FOR (int i = 0; i < (STRIP_SHARES_SCALES ? 1 : 4); i++)
+            out.bits[i] = scales.bits(
+                smaller(first_feature + (STRIP_SHARES_SCALES ? 0 : feature(i)), N - 1), k);
         return out;
     }
 
-    static DEV void attach(Chunk &chunk, const Beside &scales) { chunk.scales = scales; }
+    static DEV void attach(Chunk &chunk, const Beside &beside)
+    {
+        constexpr bool BY_SPAN = !WIDENED && WeightScales::BLOCK_K < CHUNK;
+        UNROLLED_FOR (int i = 0; i < 4 * SPANS; i++) {
+            const int span = i / 4, feature = i % 4;
+            float &scale = chunk.scales[span][feature];
+            if (STRIP_SHARES_SCALES && feature > 0) {
+                scale = chunk.scales[span][0];
+                continue;
+            }
+            scale = WeightScales::value(beside.bits[STRIP_SHARES_SCALES ? 0 : feature]);
+            if constexpr (BY_SPAN)
+                scale = __shfl_sync(ALL_LANES, scale, lane_id() / 4 * 4 + span);
+        }
+    }
 
     static DEV Chunk read(const char *staged, int)
     {

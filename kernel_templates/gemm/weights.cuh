@@ -64,13 +64,23 @@ struct RowTerms {
     float sums[2] = {}; // of the activations, for formats with an offset
 };
 
+// A scale that all of a strip's features share joins the rows' scales, once for both slices.
+DEV RowTerms with_strip_scale(RowTerms rows, const Chunk &chunk, int span)
+{
+    UNROLLED_FOR (int i = 0; STRIP_SHARES_SCALES && i < 2; i++)
+        rows.scales[i] *= chunk.group(span, 0).scale;
+    return rows;
+}
+
 // With SCALE_SUMS, adds one MMA's sums over a span to the totals.
 DEV void accumulate(float *totals, const MmaSum *sums, const Chunk &chunk, int slice, int span,
                     const RowTerms &rows)
 {
     UNROLLED_FOR (int i = 0; i < 4; i++) {
         const Group its = chunk.group(span, 2 * slice + i / 2);
-        totals[i] = __fmaf_rn(its.scale * rows.scales[i % 2], float(sums[i]), totals[i]);
+        const float scale =
+            STRIP_SHARES_SCALES ? rows.scales[i % 2] : its.scale * rows.scales[i % 2];
+        totals[i] = __fmaf_rn(scale, float(sums[i]), totals[i]);
         if constexpr (HAS_OFFSET)
             totals[i] = __fmaf_rn(its.offset, rows.sums[i % 2], totals[i]);
     }

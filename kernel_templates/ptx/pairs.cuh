@@ -11,6 +11,13 @@ template <u32 MASK> DEV u32 and_or(u32 value, u32 bits)
     return out;
 }
 
+// Keeps a loaded byte in 32 bits. The compiler would narrow it, and so wait for the load at once.
+DEV u32 whole_word(u32 value)
+{
+    asm("" : "+r"(value));
+    return value;
+}
+
 // |a - b| in each byte.
 DEV u32 byte_distances(u32 a, u32 b)
 {

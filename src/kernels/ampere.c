@@ -77,7 +77,7 @@ const mj_family mj_ampere = {
     .file = "gemm/ampere.cu",
     .knobs = MJ_KNOB(rows) | MJ_KNOB(step) | MJ_KNOB(warps) | MJ_KNOB(depth) | MJ_KNOB(stages) |
              MJ_KNOB(blocks),
-    .liking = MJ_LIKES_WIDE,
+    .has_mma = true,
     .declines = mj_mma_declines,
     .propose = propose,
     .configure = configure,

@@ -34,7 +34,7 @@ enum { MJ_MAX_STEPS = 3 };
 typedef struct mj_candidate {
     char config[MOEJIT_CONFIG_SIZE];
     moejit_choice choice;
-    uint32_t variant;          /* whatever else its op needs in order to launch it */
+    bool has_mma;              /* of a GEMM, whose path follows from this */
     uint32_t step_count, main; /* `main` is the step that the config describes */
     mj_step steps[MJ_MAX_STEPS];
 } mj_candidate;

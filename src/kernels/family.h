@@ -53,7 +53,7 @@ static inline void mj_propose(mj_configs *configs, mj_config config)
 typedef struct mj_family {
     const char *name, *file;
     uint32_t knobs; /* of MJ_KNOB() */
-    mj_liking liking;
+    bool has_mma;
     /* Why it can't take the problem; NULL if it can. */
     const char *(*declines)(const mj_problem *problem);
     /* Adds the configs worth timing, its best guess first. Those that don't fit are dropped later.
@@ -127,7 +127,8 @@ static inline uint32_t mj_unit_chunks(const mj_problem *problem)
 static inline uint32_t mj_row_scales_bytes(const mj_problem *problem, uint32_t rows)
 {
     const uint32_t block = mj_block_k(&problem->path.input);
-    return block ? 4 * mj_chunk_k(problem) / block * (uint32_t)mj_round_up(rows, 16) : 0;
+    const uint32_t size = mj_scales_type(&problem->path.input) == MOEJIT_TYPE_E8M0 ? 2 : 4;
+    return block ? size * mj_chunk_k(problem) / block * (uint32_t)mj_round_up(rows, 32) : 0;
 }
 
 static inline uint32_t mj_rows_chunk_bytes(const mj_problem *problem, uint32_t rows)

@@ -29,7 +29,7 @@ static mj_problem as_seen_by(const mj_family *family, const mj_problem *problem,
 {
     const moejit_gemm_desc *d = &problem->shape.desc;
     mj_problem seen = *problem;
-    seen.path = mj_gemm_path_of(&problem->shape, family->liking);
+    seen.path = mj_gemm_path_of(&problem->shape, family->has_mma);
     seen.k = (uint32_t)(d->rows ? mj_ceil_div(tokens, d->experts)
                                 : mj_ceil_div(d->weights.k, d->split_k));
     return seen;
@@ -66,7 +66,7 @@ static moejit_status build_steps(const mj_problem *problem, uint32_t tokens, mj_
                                  mj_candidate *candidate)
 {
     const mj_problem seen = as_seen_by(config->family, problem, tokens);
-    *candidate = (mj_candidate){.variant = config->family->liking};
+    *candidate = (mj_candidate){.has_mma = config->family->has_mma};
     mj_add_prepares(&seen, candidate);
     candidate->main = candidate->step_count++;
     MJ_TRY(build_main(&seen, load_of(problem, tokens), config, &candidate->steps[candidate->main]));

@@ -31,7 +31,7 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
 const mj_family mj_generic = {
     .name = "generic",
     .file = "gemm/generic.cu",
-    .liking = MJ_LIKES_ANYTHING,
+
     .declines = declines,
     .propose = propose,
     .configure = configure,

@@ -40,12 +40,16 @@ static uint32_t consumer_registers(const mj_problem *problem, const mj_config *c
     return (even * groups - producer_registers(problem)) / c->consumers / 8 * 8;
 }
 
-uint32_t mj_hopper_span_sets(const mj_problem *problem, const mj_config *c)
+int mj_hopper_spare_registers(const mj_problem *problem, const mj_config *c)
 {
-    const bool scale_sums = !mj_can_scale_fragments(problem);
-    const uint32_t others = mj_hopper_is_direct(problem) ? 32 : scale_sums ? 64 : 56;
-    const uint32_t set = scale_sums ? c->rows / 2 : 0, available = consumer_registers(problem, c);
-    return (c->rows + set + others <= available) + (c->rows + 2 * set + others + 16 <= available);
+    const uint32_t others = mj_hopper_is_direct(problem) ? 28 : mj_is_narrow(problem) ? 64 : 56;
+    return (int)consumer_registers(problem, c) - (int)(c->rows + others);
+}
+
+bool mj_hopper_fits(const mj_problem *problem, const mj_config *c)
+{
+    return mj_hopper_spare_registers(problem, c) >=
+           (mj_can_scale_fragments(problem) ? 0 : (int)c->rows / 2);
 }
 
 /* Integer wgmma has fewer widths. */
@@ -80,7 +84,7 @@ static moejit_status choose_tile(const mj_problem *problem, mj_load load, mj_con
     MJ_TRY(mj_check_knob("consumers", c->consumers, 1, 3));
     mj_choose(&c->blocks, c->rows <= 48 && c->consumers == 1 && c->split <= 1 ? 2 : 1);
     MJ_TRY(mj_check_knob("blocks", c->blocks, 1, 4));
-    if (!mj_hopper_span_sets(problem, c))
+    if (!mj_hopper_fits(problem, c))
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "%u rows need more registers than a thread's %u",
                        c->rows, consumer_registers(problem, c));
     return MOEJIT_OK;
@@ -176,7 +180,7 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
     mj_define(&step->spec, "CONSUMER_REGISTERS",
               c->blocks == 1 && c->consumers > 1 ? consumer_registers(problem, c) : 0);
     mj_define(&step->spec, "DIRECT", mj_hopper_is_direct(problem));
-    mj_define(&step->spec, "SPAN_SETS", mj_hopper_span_sets(problem, c));
+    mj_define(&step->spec, "SPARE_REGISTERS", (uint64_t)mj_hopper_spare_registers(problem, c));
     mj_define_arithmetic(&step->spec, problem->path.mma_type, !mj_can_scale_fragments(problem));
     return MOEJIT_OK;
 }
@@ -186,7 +190,7 @@ const mj_family mj_hopper = {
     .file = "gemm/hopper.cu",
     .knobs = MJ_KNOB(rows) | MJ_KNOB(step) | MJ_KNOB(split) | MJ_KNOB(share) | MJ_KNOB(consumers) |
              MJ_KNOB(depth) | MJ_KNOB(stages) | MJ_KNOB(blocks),
-    .liking = MJ_LIKES_WIDE,
+    .has_mma = true,
     .declines = declines,
     .propose = mj_hopper_propose,
     .configure = configure,

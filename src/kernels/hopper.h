@@ -17,8 +17,9 @@ static inline bool mj_has_even_groups(const mj_problem *problem)
     return d->rows || d->grouping == MOEJIT_GROUPING_BATCHED;
 }
 
-/* How many sets of a span's sums fit a consumer's registers: up to 2, or 0 if the tile does not. */
-uint32_t mj_hopper_span_sets(const mj_problem *problem, const mj_config *config);
+/* What a consumer has left beside its sums, and whether that is enough for any second sums. */
+int mj_hopper_spare_registers(const mj_problem *problem, const mj_config *config);
+bool mj_hopper_fits(const mj_problem *problem, const mj_config *config);
 
 /* The step between MMA widths that a tile of so many rows has by default. */
 uint32_t mj_hopper_step(const mj_problem *problem, uint32_t rows);

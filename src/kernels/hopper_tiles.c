@@ -24,9 +24,7 @@ static void propose_packed(const mj_problem *problem, mj_load load, mj_configs *
         mj_propose(configs, (mj_config){.rows = 160, .consumers = 2});
     if (mj_is_narrow(problem) &&
         load.rows_per_expert > 32) { /* whose second sums leave less room */
-        mj_propose(configs, (mj_config){.rows = 64, .consumers = 3});
         mj_propose(configs, (mj_config){.rows = 80, .consumers = 2});
-        mj_propose(configs, (mj_config){.rows = 112, .consumers = 2});
     }
     for (const struct tile *t = tiles; t < tiles + MJ_COUNT(tiles); t++)
         if (load.rows_per_expert > t->from && load.rows_per_expert <= t->to)
@@ -44,7 +42,7 @@ enum {
     CLUSTER_CLOCKS = 1000,
     L2_BYTES_A_CLOCK = 54,
     DRAM_BYTES_A_CLOCK = 1750,
-    TRIED = 5
+    TRIED = 6
 };
 
 typedef struct ranked {
@@ -52,15 +50,30 @@ typedef struct ranked {
     double clocks;
 } ranked;
 
-static double tile_clocks(const mj_problem *problem, const mj_config *c, double width)
+/* Of one chunk. Scaling the sums takes the same issue slots in every warp, and the MMAs' latency
+ * shows unless another warp or another run hides it. */
+static double multiply_clocks(const mj_problem *problem, const mj_config *c, double width)
 {
     const bool direct = mj_hopper_is_direct(problem), alone = c->consumers * c->blocks == 1;
-    double mma = 8 * c->consumers * fmax(width / 2, direct ? 16 + width / 4 : 40);
-    if (!mj_can_scale_fragments(problem))
-        mma += !alone ? 100 + width / 2 : mj_hopper_span_sets(problem, c) == 2 ? 100 + width
-                                                      : 200 + 2 * width;
-    else if (!direct && alone)
-        mma += 100;
+    const double mma = 8 * c->consumers *
+                       fmax(width / 2, direct  ? 16 + width / 4
+                                       : alone ? 100
+                                               : 64);
+    if (mj_can_scale_fragments(problem))
+        return mma;
+    const double runs = 2.0 * mj_chunk_k(problem) / mj_span(problem);
+    const double scaling = runs * width * (problem->path.input.has_blocks ? 0.8 : 0.5);
+    const double in_flight =
+        fmin(runs, floor(mj_hopper_spare_registers(problem, c) / (0.6 * width)));
+    const double own = mma / c->consumers, latency = 120 * runs / fmax(in_flight, 1);
+    const double serial =
+        in_flight > 1 ? fmax(own, scaling) + fmin(own, scaling) / runs : own + scaling;
+    return fmax(fmax(mma, c->consumers * scaling) + 100, (serial + latency) / c->blocks);
+}
+
+static double tile_clocks(const mj_problem *problem, const mj_config *c, double width)
+{
+    const double mma = multiply_clocks(problem, c, width);
     const double weights = 4.0 * c->consumers * mj_strip_chunk_bytes(problem);
     const double load = (weights / (c->share > 1 ? 1.2 : 1) + 128 * width) / L2_BYTES_A_CLOCK;
     const double ends = 300 + 3 * width * c->consumers + (c->split > 1 ? 1000 + 8 * width : 0);
@@ -114,7 +127,7 @@ static size_t rank_heights(const mj_problem *problem, mj_load load, mj_config c,
     for (size_t i = 0; i < MJ_COUNT(heights); i++) {
         c.rows = heights[i];
         c.step = mj_hopper_step(problem, c.rows);
-        if (!mj_hopper_span_sets(problem, &c) || (c.blocks > 1 && c.rows > 64) ||
+        if (!mj_hopper_fits(problem, &c) || (c.blocks > 1 && c.rows > 64) ||
             (c.split > 1 && c.rows * c.consumers > 128))
             break;
         all[count++] = (ranked){c, estimate(problem, load, &c) * (1 + 1e-4 * c.rows)};
@@ -138,6 +151,8 @@ static void propose_in_place(const mj_problem *problem, mj_load load, mj_configs
         {.consumers = 2, .blocks = 1, .split = 1, .share = 2},
         {.consumers = 1, .blocks = 1, .split = 2, .share = 1},
         {.consumers = 1, .blocks = 1, .split = 4, .share = 1},
+        {.consumers = 2, .blocks = 1, .split = 2, .share = 1},
+        {.consumers = 2, .blocks = 1, .split = 4, .share = 1},
     };
     ranked all[2 * MJ_COUNT(ways)];
     size_t count = 0;

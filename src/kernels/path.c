@@ -6,12 +6,13 @@ static bool has_short_blocks(const mj_operand *o, uint32_t up_to)
 }
 
 /* Whether quantized input is multiplied as bf16, in which it and its 8-bit scales are exact. */
-static bool widens_input(const mj_gemm_shape *s, mj_liking liking)
+static bool widens_input(const mj_gemm_shape *s, bool has_mma)
 {
-    if (s->packed || mj_is_wide_float(s->input.type) ||
-        (liking == MJ_LIKES_ANYTHING && !s->desc.rows))
+    if (s->packed || mj_is_wide_float(s->input.type) || (!has_mma && !s->desc.rows))
         return false;
-    const uint32_t too_short = liking == MJ_LIKES_WIDE || s->desc.rows ? 32 : 16;
+    /* An 8-bit MMA spans 32 of K. Where offsets cut K, a main loop finds only blocks of whole
+     * units. */
+    const uint32_t too_short = s->desc.rows ? MJ_K_UNIT - 1 : 16;
     return s->input.type == MOEJIT_TYPE_E2M1 || s->weights.type == MOEJIT_TYPE_E2M1 ||
            has_short_blocks(&s->input, too_short) || has_short_blocks(&s->weights, too_short);
 }
@@ -31,9 +32,9 @@ static void prepare(mj_operand *o, bool widen)
     o->by_column = false;
 }
 
-mj_gemm_path mj_gemm_path_of(const mj_gemm_shape *s, mj_liking liking)
+mj_gemm_path mj_gemm_path_of(const mj_gemm_shape *s, bool has_mma)
 {
-    const bool widen = widens_input(s, liking), has_mma = liking != MJ_LIKES_ANYTHING;
+    const bool widen = widens_input(s, has_mma);
     mj_gemm_path path = {s->weights, s->input, s->output, .prepares_weights = s->desc.rows};
     const uint32_t input = widen ? MOEJIT_TYPE_BF16 : s->input.type;
     path.mma_type = input == MOEJIT_TYPE_F32 ? MOEJIT_TYPE_BF16 : input;
@@ -66,7 +67,7 @@ static uint64_t place(mj_workspace *w, uint64_t bytes)
 mj_workspace mj_workspace_of(const mj_gemm_shape *s, uint32_t tokens)
 {
     const moejit_gemm_desc *d = &s->desc;
-    const mj_gemm_path path = mj_gemm_path_of(s, MJ_LIKES_WIDE); /* which needs the most */
+    const mj_gemm_path path = mj_gemm_path_of(s, true); /* which needs the most */
     const uint64_t rows = mj_min(mj_rows_of(d, tokens), MOEJIT_MAX_ROUTES),
                    k = mj_prepared_k(s, tokens);
     mj_workspace w = {0};

@@ -4,13 +4,6 @@
 
 #include "kernels/descriptor.h"
 
-/* What a family would rather have, where there is a choice. */
-typedef enum mj_liking {
-    MJ_LIKES_ANYTHING, /* it reads any operand, with no MMA */
-    MJ_LIKES_NARROW,   /* MX operands on 8-bit MMAs, with no launch before */
-    MJ_LIKES_WIDE,     /* MX operands as bf16, which spares scaling the sums at every step */
-} mj_liking;
-
 /* The operands as the main loop sees them. */
 typedef struct mj_gemm_path {
     mj_operand weights, input, output;
@@ -19,7 +12,8 @@ typedef struct mj_gemm_path {
     bool widens_weights; /* in registers, which changes the order of K */
 } mj_gemm_path;
 
-mj_gemm_path mj_gemm_path_of(const mj_gemm_shape *shape, mj_liking liking);
+/* A main loop with no MMA reads any operand in place. */
+mj_gemm_path mj_gemm_path_of(const mj_gemm_shape *shape, bool has_mma);
 
 /* Whether the main loop writes f32 rows to the workspace, for another launch to add up. */
 static inline bool mj_has_partials(const mj_gemm_shape *shape)

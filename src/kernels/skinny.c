@@ -43,7 +43,7 @@ static uint32_t resident_warps(const mj_problem *problem, const mj_config *c)
     const uint32_t registers = 50 + c->depth * chunk_registers + (c->rows - 8) * 2 +
                                (problem->shape.desc.input_type == MOEJIT_TYPE_F32 ? 12 : 0) +
                                (mj_has_offsets(problem) ? 8 : 0) + (packed ? 0 : 12) +
-                               (blocks ? 16 : 0) + (mj_is_narrow(problem) ? 12 : 0);
+                               (blocks ? 8 : 0) + (mj_is_narrow(problem) ? 12 : 0);
     const uint32_t by_registers = registers <= 64    ? 32
                                   : registers <= 80  ? 24
                                   : registers <= 128 ? 16
@@ -104,7 +104,7 @@ const mj_family mj_skinny = {
     .name = "skinny",
     .file = "gemm/skinny.cu",
     .knobs = MJ_KNOB(rows) | MJ_KNOB(warps) | MJ_KNOB(split) | MJ_KNOB(depth) | MJ_KNOB(blocks),
-    .liking = MJ_LIKES_NARROW,
+    .has_mma = true,
     .declines = mj_mma_declines,
     .propose = propose,
     .configure = configure,

@@ -28,8 +28,7 @@ typedef struct trial {
 
 moejit_status mj_trial_helpers(const mj_problem *problem, uint32_t tokens, mj_candidate helpers[2])
 {
-    const char *type =
-        moejit_type_name(mj_gemm_path_of(&problem->shape, MJ_LIKES_ANYTHING).output.type);
+    const char *type = moejit_type_name(mj_gemm_path_of(&problem->shape, false).output.type);
     helpers[1] = (mj_candidate){
         .step_count = 1,
         .steps = {{.spec = {.file = "gemm/compare.cu", .threads = COMPARE_THREADS}}}};

@@ -33,6 +33,11 @@ inline u32 pack_e4m3(float low, float high)
     return fake_narrow(low, 3) | fake_narrow(high, 3) << 8;
 }
 
+inline u32 whole_word(u32 value)
+{
+    return value;
+}
+
 inline u32 byte_distances(u32 a, u32 b)
 {
     u32 out = 0;

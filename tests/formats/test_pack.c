@@ -49,6 +49,7 @@ static void unpacking_loses_nothing(void **state)
             *fields[i] =
                 i && mj_random(&seed) % 3 == 0 ? 0 : (uint32_t)(mj_random(&seed) % bounds[i]);
         matrix.format.group *= 16;
+        matrix.layout = round % 4 ? matrix.layout : MOEJIT_LAYOUT_PACKED_8BIT_V1;
         if (!moejit_matrix_bytes(&matrix))
             continue;
         round++;
@@ -74,31 +75,33 @@ static void unpacking_loses_nothing(void **state)
 }
 
 /* Stored weights must stay readable: a change to these bytes needs a new moejit_layout. */
-static void layout_v1_is_frozen(void **state)
+static void assert_frozen(uint32_t id, const char *formats, const char *expected)
 {
-    (void)state;
-    static const char *const formats[] = {"int1-g16-f32-fzp",
-                                          "int2-g48-zp-actorder",
-                                          "int4-g128",
-                                          "int8-row",
-                                          "nvfp4",
-                                          "mxfp8",
-                                          "q5_k",
-                                          "q6_k",
-                                          "bf16"};
     mj_sha256 hash = mj_sha256_start();
-    char digest[17];
-    for (uint64_t i = 0, seed = 1; i < MJ_COUNT(formats); i++) {
-        const moejit_matrix matrix = matrix_of(formats[i], 45, 300);
+    char digest[17], format[MOEJIT_FORMAT_NAME_SIZE];
+    for (uint64_t seed = 1; (formats = mj_next_item(formats, " ", format, sizeof format));) {
+        moejit_matrix matrix = matrix_of(format, 45, 300);
         mj_layout layout;
         moejit_plain plain;
+        matrix.layout = id;
         void *packed = pack_scrambled(&matrix, &layout, &plain, &seed);
         mj_sha256_add(&hash, packed, layout.expert_bytes);
         mj_plain_free(&plain);
         free(packed);
     }
     mj_sha256_finish(&hash, digest, sizeof digest);
-    assert_string_equal(digest, "3b9b46621dda2985");
+    assert_string_equal(digest, expected);
+}
+
+static void layouts_are_frozen(void **state)
+{
+    (void)state;
+    assert_frozen(
+        MOEJIT_LAYOUT_PACKED_V1,
+        "int1-g16-f32-fzp int2-g48-zp-actorder int4-g128 int8-row nvfp4 mxfp8 q5_k q6_k bf16",
+        "3b9b46621dda2985");
+    assert_frozen(MOEJIT_LAYOUT_PACKED_8BIT_V1,
+                  "int4-g128 int4-g32-f16-zp int8-row mxfp4 e4m3-g128-f32", "5543f178a3fba351");
 }
 
 static void bad_plain_arrays_are_refused(void **state)
@@ -136,7 +139,7 @@ static void bad_plain_arrays_are_refused(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(unpacking_loses_nothing),
-                                       cmocka_unit_test(layout_v1_is_frozen),
+                                       cmocka_unit_test(layouts_are_frozen),
                                        cmocka_unit_test(bad_plain_arrays_are_refused)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

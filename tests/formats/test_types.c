@@ -70,7 +70,7 @@ static void bad_names_are_refused(void **state)
         {"", "unknown format"},         {"int3-g128", "int3-g128"},
         {"int4-g0", "int4-g0"},         {"int4-g24", "groups of 24"},
         {"int4-g32-g64", "unknown"},    {"e2m1-g32-zp", "no zero"},
-        {"f32", "weights of type f32"}, {"int4-g99999999999", "groups of"},
+        {"i32", "weights of type i32"}, {"int4-g99999999999", "groups of"},
     };
     moejit_format format;
     for (size_t i = 0; i < MJ_COUNT(names); i++)

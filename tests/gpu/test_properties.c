@@ -1,8 +1,6 @@
 /* Seeded draws of format, shape, routing, options and config. MOEJIT_TEST_SEED draws others. */
 #include "support/gemm_case.h"
 
-#include "kernels/descriptor.h"
-
 enum { ON_FAKE = 40, ON_GPU = 160 };
 
 typedef struct texts {
@@ -44,13 +42,36 @@ static void draw_config(char *config)
                  split, split * strips, depth);
     else if (family < 5)
         snprintf(config, MOEJIT_CONFIG_SIZE,
-                 "hopper,rows=%u,step=%u,consumers=%u,depth=%u,stages=%u,blocks=1", rows, step,
-                 strips, depth, stages);
+                 "hopper,rows=%u,step=%u,consumers=%u,depth=%u,stages=%u,blocks=1,%s=%u", rows,
+                 step, strips, depth, stages, below(2) ? "split" : "share", 1 + below(2));
     else if (family < 7)
         snprintf(config, MOEJIT_CONFIG_SIZE, "ampere,rows=%u,step=%u,warps=%u,depth=%u,stages=%u",
                  rows, step, 2 * split, depth, stages);
     else
         snprintf(config, MOEJIT_CONFIG_SIZE, "generic");
+}
+
+/* Quantized input, weights in place and the rest. Many draws are refused, and then drawn again. */
+static void draw_operands(gemm_case *c, texts *t)
+{
+    moejit_gemm_desc *o = &c->options;
+    const uint32_t kind = below(4);
+    if (kind == 0) {
+        snprintf(t->format, sizeof t->format, "%s", below(3) ? "e4m3" : "e2m1");
+        c->row_major = below(4);
+        c->column_major = !c->row_major;
+        o->weight_scaling = (moejit_scaling){below(MJ_RECIPES), below(4) == 0};
+    }
+    if (kind <= 1) {
+        o->input_type = ONE_OF(TYPE(E4M3), TYPE(E4M3), TYPE(E2M1), TYPE(I8));
+        o->input_scaling = (moejit_scaling){below(MJ_RECIPES), below(4) == 0};
+        c->scales_by_column = below(2);
+    }
+    o->input_layout = below(5) ? 0 : MOEJIT_LAYOUT_COLUMN_MAJOR;
+    o->output_layout = below(5) ? 0 : MOEJIT_LAYOUT_COLUMN_MAJOR;
+    o->split_k = below(5) ? 0 : 2;
+    o->scatter_add = below(5) ? 0 : TYPE(I32);
+    c->destinations = o->scatter_add ? 1 + below(9) : 0;
 }
 
 static void draw_case(gemm_case *c, texts *t)
@@ -75,7 +96,8 @@ static void draw_case(gemm_case *c, texts *t)
     o->output_type = below(4) ? 0 : ONE_OF(TYPE(BF16), TYPE(F32));
     o->bias_type = below(4);
     o->router_weights = below(2);
-    o->grouping = below(MJ_GROUPINGS);
+    o->grouping = below(MOEJIT_GROUPING_K_OFFSETS);
+    draw_operands(c, t);
     const mj_grouping *g = &mj_groupings[o->grouping];
     if (o->grouping == MOEJIT_GROUPING_BLOCKS) {
         o->block_rows = ONE_OF(8, 16, 20, 48, 64);

@@ -1,6 +1,7 @@
 /* How runs fit into a host: empty work, nonsense on the device, graphs, tuning and threads. */
-#include "kernels/descriptor.h"
+
 #include "support/gemm_case.h"
+#include "support/shorthand.h"
 #include "tune/timing.h"
 
 #include <dlfcn.h>
@@ -44,9 +45,40 @@ static void scramble(const void *device, size_t words, uint64_t *seed)
 }
 
 /* The buffers' guards are the assertion: a stray access fails the copy that follows. */
+static void run_on_nonsense(const gemm_case *c, uint64_t *seed)
+{
+    char configs[4][MOEJIT_CONFIG_SIZE];
+    gemm_data data;
+    make_data(c, &data);
+    for (size_t i = configs_of_case(c, false, configs); i-- > 0;) {
+        moejit_plan *plan;
+        data.desc.config = configs[i];
+        assert_ok(moejit_gemm_plan(gpu, &data.desc, &plan));
+        for (int round = 0; round < (on_fake ? 3 : 50); round++) {
+            scramble(data.device.sorted, moejit_sorted_bytes(c->experts, c->top_k, c->tokens) / 4,
+                     seed);
+            scramble(data.device.offsets, c->experts, seed);
+            scramble(data.device.counts, data.count_bytes / 4, seed);
+            scramble(data.device.block_experts, data.device.route_slots / 16, seed);
+            scramble(data.device.routes, mj_or(data.device.route_slots, data.routes), seed);
+            scramble(data.device.destinations, data.routes, seed);
+            assert_ok(moejit_gemm(plan, &data.device));
+            from_device(data.output, data.device.output, data.output_bytes);
+        }
+        moejit_plan_destroy(plan);
+    }
+    free_data(&data);
+}
+
 static void nonsense_routing_stays_in_bounds(void **state)
 {
     (void)state;
+    static const gemm_case in_place[] = {
+        {"", "e4m3", 4, 1, 20, 40, 64,
+         .options = {OFFSETS, SWIZZLED(E4M3, 1X32), .scatter_add = I32}, IN_PLACE,
+         .destinations = 5},
+        {"", "e4m3", 4, 1, 288, 8, 0, .options = {K_OFFSETS(9), SWIZZLED(E4M3, 1X32)}, IN_PLACE},
+    };
     uint64_t seed = 1;
     for (uint32_t grouping = 0; grouping <= MOEJIT_GROUPING_BLOCKS; grouping++) {
         gemm_case c = usual;
@@ -54,27 +86,23 @@ static void nonsense_routing_stays_in_bounds(void **state)
         c.options.block_rows = grouping == MOEJIT_GROUPING_BLOCKS ? 16 : 0;
         c.top_k = mj_groupings[grouping].is_batched ? 1 : c.top_k;
         c.k = grouping % 2 == 0 && grouping ? 100 : c.k; /* through the prepare step too */
-        char configs[4][MOEJIT_CONFIG_SIZE];
-        gemm_data data;
-        make_data(&c, &data);
-        for (size_t i = configs_of_case(&c, false, configs); i-- > 0;) {
-            moejit_plan *plan;
-            data.desc.config = configs[i];
-            assert_ok(moejit_gemm_plan(gpu, &data.desc, &plan));
-            for (int round = 0; round < (on_fake ? 3 : 50); round++) {
-                scramble(data.device.sorted, moejit_sorted_bytes(c.experts, c.top_k, c.tokens) / 4,
-                         &seed);
-                scramble(data.device.offsets, c.experts, &seed);
-                scramble(data.device.counts, data.count_bytes / 4, &seed);
-                scramble(data.device.block_experts, data.device.route_slots / 16, &seed);
-                scramble(data.device.routes, mj_or(data.device.route_slots, data.routes), &seed);
-                assert_ok(moejit_gemm(plan, &data.device));
-                from_device(data.output, data.device.output, data.output_bytes);
-            }
-            moejit_plan_destroy(plan);
-        }
-        free_data(&data);
+        run_on_nonsense(&c, &seed);
     }
+    for (size_t i = 0; i < MJ_COUNT(in_place); i++)
+        run_on_nonsense(&in_place[i], &seed);
+}
+
+static void no_k_at_all_gives_zeros(void **state)
+{
+    (void)state;
+    const gemm_case c = {"",      "bf16", 2, 1, 8, 8, 0, ROUTE_BY_SIZES, .options = {K_OFFSETS(3)},
+                         IN_PLACE};
+    gemm_data data;
+    make_data(&c, &data);
+    data.device.tokens = 0;
+    data.device.weights = data.device.input = NULL;
+    check_config(&data, "generic");
+    free_data(&data);
 }
 
 static void first_call_tunes_and_equals_the_second(void **state)
@@ -142,6 +170,67 @@ static void a_cold_capture_replays_on_new_routing(void **state)
     mj_timer_close(&timer);
     free_data(&data);
     moejit_context_destroy(context);
+}
+
+typedef struct captured {
+    moejit_plan *plan;
+    moejit_gemm_args args;
+} captured;
+
+static moejit_status enqueue_captured(void *data, size_t index, mj_stream stream)
+{
+    captured *c = data;
+    (void)index;
+    c->args.stream = stream;
+    return moejit_gemm(c->plan, &c->args);
+}
+
+/* Two cases that differ only in their offsets. The second's go into the first's graph. */
+static void replay_on_new_offsets(gemm_case c)
+{
+    gemm_case changed = c;
+    gemm_data before, after;
+    mj_graph_exec graph;
+    mj_timer timer;
+    memcpy(changed.sizes, (uint32_t[]){0, 32, 5, 0}, 4 * sizeof(uint32_t));
+    make_data(&c, &before);
+    make_data(&changed, &after);
+    captured call = {.args = after.device};
+    call.args.offsets = before.device.offsets;
+    assert_ok(moejit_gemm_plan(gpu, &after.desc, &call.plan));
+    assert_ok(mj_timer_open(&timer, &gpu->device));
+    assert_ok(mj_timer_capture(&timer, enqueue_captured, &call, 1, &graph));
+    for (int replay = 0; replay < 2; replay++) {
+        poison_output(&after);
+        assert_ok(MJ_CU(gpu->device.cu, cuGraphLaunch, graph, timer.stream));
+        assert_ok(MJ_CU(gpu->device.cu, cuStreamSynchronize, timer.stream));
+        assert_ok(moejit_copy(gpu, (void *)call.args.offsets, after.host.offsets, 4ul * c.experts));
+    }
+    check_output(&after, "the replay");
+    mj_timer_discard(&timer, graph);
+    mj_timer_close(&timer);
+    moejit_plan_destroy(call.plan);
+    free_data(&before);
+    free_data(&after);
+}
+
+static void a_graph_replays_on_new_offsets(void **state)
+{
+    (void)state;
+    replay_on_new_offsets((gemm_case){"",
+                                      "e4m3",
+                                      4,
+                                      1,
+                                      40,
+                                      40,
+                                      256,
+                                      ROUTE_BY_SIZES,
+                                      {13, 0, 20, 7},
+                                      {OFFSETS, SCALED(E4M3, ROW, ROW), .scatter_add = I32},
+                                      IN_PLACE,
+                                      .destinations = 9});
+    replay_on_new_offsets((gemm_case){
+        "", "bf16", 4, 1, 40, 40, 0, ROUTE_BY_SIZES, {13, 0, 20, 7}, {K_OFFSETS(24)}, IN_PLACE});
 }
 
 typedef struct shared_run {
@@ -215,6 +304,8 @@ int main(void)
         cmocka_unit_test(nonsense_routing_stays_in_bounds),
         cmocka_unit_test(first_call_tunes_and_equals_the_second),
         cmocka_unit_test(a_cold_capture_replays_on_new_routing),
+        cmocka_unit_test(a_graph_replays_on_new_offsets),
+        cmocka_unit_test(no_k_at_all_gives_zeros),
         cmocka_unit_test(threads_share_a_plan),
         cmocka_unit_test(a_plan_serves_a_second_cuda_context),
     };

@@ -2,14 +2,14 @@
 #include "ops/context.h"
 #include "support/testing.h"
 
-#define F16 MOEJIT_TYPE_F16
-#define F32 MOEJIT_TYPE_F32
+#include "support/shorthand.h"
 
 static const struct kernel_case {
     const char *name, *arch, *format;
     uint32_t tokens, input_type;
     const char *family, *instruction;
     bool row_major, may_spill;
+    uint32_t recipe; /* of both operands, or of the input beside packed weights */
 } cases[] = {
     {"hopper, decode", "sm_90", "int4-g128", 1, 0, "skinny", "mma.sync.aligned.m16n8k16"},
     {"hopper, 16 rows", "sm_90", "int4-g128", 128, 0, "hopper", "m64n32k16.f32.bf16"},
@@ -18,6 +18,18 @@ static const struct kernel_case {
     {"hopper, in place", "sm_90", "bf16", 256, 0, "hopper", "wgmma", .row_major = true},
     {"hopper, offsets", "sm_90", "q4_k", 256, 0, "hopper", "wgmma"},
     {"hopper, f32", "sm_90", "nvfp4", 256, F32, "ampere", "cvt.rn.f16x2.e4m3x2", .may_spill = true},
+    {"hopper, FP8", "sm_90", "e4m3", 4096, E4M3, "hopper", "k32.f32.e4m3.e4m3", true,
+     .recipe = MOEJIT_RECIPE_1X128},
+    {"hopper, FP4", "sm_90", "e2m1", 64, E2M1, "hopper", "cp.async.bulk.tensor", true,
+     .recipe = MOEJIT_RECIPE_1X16},
+    {"hopper, int8", "sm_90", "int4-g128", 256, I8, "hopper", "k32.s32.s8.s8",
+     .recipe = MOEJIT_RECIPE_ROW},
+    {"RTX 40, FP8", "sm_89", "e4m3", 256, E4M3, "ampere", "k32.row.col.f32.e4m3", true, true,
+     MOEJIT_RECIPE_ROW},
+    {"A100, FP8", "sm_80", "int4-g128", 1, E4M3, "skinny", "k16.row.col.f32.f16",
+     .may_spill = true},
+    {"volta, FP8", "sm_70", "e4m3", 1, E4M3, "generic", "fma.rn.f32", true,
+     .recipe = MOEJIT_RECIPE_1X32},
     {"volta", "sm_70", "nvfp4", 4096, 0, "generic", "fma.rn.f32"},
     {"turing, bf16", "sm_75", "bf16", 1, 0, "generic", "fma.rn.f32"},
     {"turing, decode", "sm_75", "e4m3-row", 1, F16, "skinny", "m16n8k8"},
@@ -47,7 +59,11 @@ static void compiles(void **state)
     moejit_plan *plans[2];
     moejit_gemm_desc desc = {sizeof desc, 8, matrix_of(c->format, 1024, 1024),
                              .input_type = c->input_type};
-    desc.weights.layout = c->row_major ? MOEJIT_LAYOUT_ROW_MAJOR : desc.weights.layout;
+    desc.weights.layout = c->row_major                           ? MOEJIT_LAYOUT_ROW_MAJOR
+                          : moejit_type_bits(c->input_type) == 8 ? MOEJIT_LAYOUT_PACKED_8BIT_V1
+                                                                 : desc.weights.layout;
+    desc.input_scaling.recipe = c->recipe;
+    desc.weight_scaling.recipe = c->row_major ? c->recipe : 0;
     assert_ok(
         moejit_context_create(&(moejit_context_options){sizeof(moejit_context_options),
                                                         MOEJIT_NO_DEVICE, c->arch, .cache_dir = ""},

@@ -26,7 +26,22 @@ static const spoiled descs[] = {
     {"an unknown flag", DESC(weights.format.flags), 64, UNSUPPORTED, "0x40"},
     {"an unknown layout", DESC(weights.layout), 9, UNSUPPORTED, "layout 9"},
     {"int4 in place", DESC(weights.layout), MOEJIT_LAYOUT_ROW_MAJOR, UNSUPPORTED, "must be packed"},
-    {"integer input", DESC(input_type), MOEJIT_TYPE_I8, UNSUPPORTED, "input_type is i8"},
+    {"integer input", DESC(input_type), MOEJIT_TYPE_I32, UNSUPPORTED, "input_type is i32"},
+    {"8-bit input, wrong layout", DESC(input_type), MOEJIT_TYPE_E4M3, UNSUPPORTED,
+     "PACKED_8BIT_V1"},
+    {"bf16 input, wrong layout", DESC(weights.layout), MOEJIT_LAYOUT_PACKED_8BIT_V1, UNSUPPORTED,
+     "takes e4m3 input"},
+    {"scales for bf16", DESC(input_scaling.recipe), MOEJIT_RECIPE_ROW, UNSUPPORTED,
+     "bf16 takes no scales"},
+    {"an unknown recipe", DESC(input_scaling.recipe), 44, INVALID, "recipe 44"},
+    {"a recipe for packed weights", DESC(weight_scaling.recipe), MOEJIT_RECIPE_ROW, INVALID,
+     "carry their own"},
+    {"fast bf16", DESC(fast_accumulation), 1, UNSUPPORTED, "for e4m3 input, not bf16"},
+    {"more slices than K has", DESC(split_k), 2, UNSUPPORTED, "split_k is 2"},
+    {"float destinations", DESC(scatter_add), MOEJIT_TYPE_F32, UNSUPPORTED, "i32 or i64"},
+    {"packed output", DESC(output_layout), MOEJIT_LAYOUT_PACKED_V1, INVALID, "output_layout is 2"},
+    {"rows without K offsets", DESC(rows), 5, INVALID, "rows is 5"},
+    {"K offsets without rows", DESC(grouping), MOEJIT_GROUPING_K_OFFSETS, INVALID, "rows is 0"},
     {"an unknown grouping", DESC(grouping), 77, UNSUPPORTED, "grouping 77"},
     {"blocks of no rows", DESC(grouping), MOEJIT_GROUPING_BLOCKS, INVALID, "block_rows is 0"},
     {"a batch with a top-k", DESC(grouping), MOEJIT_GROUPING_BATCHED, INVALID, "top_k is 2"},
@@ -45,9 +60,15 @@ static const spoiled runs[] = {
     {"an odd stride", ARGS(output_stride), 130, INVALID, "output_stride is 130"},
     {"a negative stride", ARGS(expert_stride), -4096ul, INVALID, "expert_stride"},
     {"a bias that nobody asked for", ARGS(bias), 4096, INVALID, "`bias` is set"},
+    {"scales that nobody asked for", ARGS(input_scales.data), 4096, INVALID,
+     "input_scales: `data` is set"},
+    {"a stride between matrices of one", ARGS(input_expert_stride), 4096, INVALID,
+     "`input` is one matrix"},
+    {"destinations without scatter-add", ARGS(destinations), 4096, INVALID,
+     "`destinations` is set"},
     {"no sorted list", ARGS(sorted), 0, INVALID, "`sorted` is NULL"},
-    {"a short workspace", ARGS(workspace_bytes), 1663, INVALID,
-     "workspace_bytes is 1663, and 4 tokens need 1664"},
+    {"a short workspace", ARGS(workspace_bytes), 2047, INVALID,
+     "workspace_bytes is 2047, and 4 tokens need 2048"},
     {"no workspace", ARGS(workspace), 0, INVALID, "`workspace` is NULL"},
     {"sound, but no device", ARGS(min_rows), 0, MOEJIT_ERR_NO_DRIVER, "MOEJIT_NO_DEVICE"},
 };
@@ -63,6 +84,8 @@ static const struct config {
     {"hopper,rows=72", UNSUPPORTED, "rows is 72"},
     {"hopper,rows=192,consumers=3", UNSUPPORTED, "registers"},
     {"hopper,rows=160,stages=16", UNSUPPORTED, "bytes of shared memory"},
+    {"hopper,share=2", UNSUPPORTED, "share is 2"},
+    {"hopper,split=2", UNSUPPORTED, "split is 2"},
     {"skinny,warps=4,split=3", UNSUPPORTED, "warps is 4"},
     {"skinny,warps=32,split=1,blocks=4", UNSUPPORTED, "don't fit"},
 };
@@ -96,7 +119,7 @@ static void run_is_refused(void **state)
                              .output = memory,
                              .sorted = memory,
                              .workspace = memory,
-                             .workspace_bytes = 1664};
+                             .workspace_bytes = 2048};
     moejit_plan *plan;
     memcpy((char *)&args + s->field, &s->value, sizeof s->value);
     assert_ok(moejit_gemm_plan(context, &desc, &plan));
@@ -111,6 +134,41 @@ static void config_is_refused(void **state)
     desc.config = c->config;
     assert_refused(moejit_gemm_supported(context, &desc), c->status, c->mentions);
     assert_mentions(moejit_last_error(), c->config);
+}
+
+static void scales_are_checked(void **state)
+{
+    (void)state;
+    static _Alignas(16) char memory[16];
+    moejit_gemm_desc desc = {sizeof desc,
+                             2,
+                             {{MOEJIT_TYPE_E4M3}, MOEJIT_LAYOUT_ROW_MAJOR, 64, 64},
+                             .input_type = MOEJIT_TYPE_E4M3,
+                             .grouping = MOEJIT_GROUPING_BATCHED,
+                             .input_scaling = {MOEJIT_RECIPE_ROW, 1},
+                             .weight_scaling = {MOEJIT_RECIPE_1X32, 1}};
+    assert_refused(moejit_gemm_supported(context, &desc), UNSUPPORTED,
+                   "only 1x32 and 1x16 can be, not row");
+    desc.input_scaling.swizzled = 0;
+    moejit_gemm_args args = {sizeof args,      1,
+                             memory,           .input = memory,
+                             .output = memory, .weight_scales = {memory, .bytes = 1023}};
+    assert_refused(moejit_reference_gemm(&desc, &args), INVALID,
+                   "weight_scales: bytes is 1023, but these swizzled scales take at least 1024");
+    args.weight_scales.bytes++;
+    assert_refused(moejit_reference_gemm(&desc, &args), INVALID, "input_scales: `data` is NULL");
+    args.input_scales = (moejit_scales){memory, .block_stride = 4};
+    assert_refused(moejit_reference_gemm(&desc, &args), INVALID,
+                   "input_scales: block_stride is set");
+
+    moejit_matrix narrow = matrix_of("nvfp4", 64, 64);
+    narrow.layout = MOEJIT_LAYOUT_PACKED_8BIT_V1;
+    assert_int_equal(moejit_matrix_bytes(&narrow), 0);
+    assert_mentions(moejit_last_error(), "nvfp4 can't be packed for 8-bit activations");
+    moejit_plan *plan;
+    assert_refused(moejit_quantize_plan(
+                       context, &(moejit_quantize_desc){sizeof(moejit_quantize_desc), 64}, &plan),
+                   UNSUPPORTED, "recipe is 0");
 }
 
 static void plans_are_not_mixed_up(void **state)
@@ -178,7 +236,8 @@ static void contexts_name_what_is_wrong(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(plans_are_not_mixed_up),
+    const struct CMUnitTest tests[] = {cmocka_unit_test(scales_are_checked),
+                                       cmocka_unit_test(plans_are_not_mixed_up),
                                        cmocka_unit_test(structs_of_other_versions_work),
                                        cmocka_unit_test(contexts_name_what_is_wrong)};
     if (moejit_context_create(

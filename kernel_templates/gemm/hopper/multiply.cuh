@@ -61,39 +61,83 @@ template <int WIDTH> DEV void multiply_scaled(Sums<ROWS> &sums, const Operands &
     }
 }
 
-// Each span of each slice is summed apart, while the next is decoded. With registers for two sets
-// of such sums, the next one's MMAs also run while this one is scaled.
+// Each span of each slice is a run, which is summed apart and then scaled. Spare registers first
+// hold rows' scales, which are then ready when the MMAs end, and next more runs in flight.
+template <int WIDTH> struct Runs {
+    static constexpr int COUNT = 2 * SPANS, OCTETS = WIDTH / 8,
+                         SPARE = MJ_SPARE_REGISTERS - WIDTH / 2;
+    static constexpr int HELD = Scaling::ANY ? smaller(OCTETS, SPARE / 4 * 2) : 0;
+    static constexpr int EACH = WIDTH / 2 + (DIRECT ? 0 : 4 * SPAN_STEPS);
+    static constexpr int IN_FLIGHT = smaller(1 + (SPARE - 2 * HELD) / EACH, COUNT);
+
+    const Operands &of;
+    MmaSum unscaled[IN_FLIGHT][WIDTH / 2];
+    Steps<SPAN_STEPS> steps[COUNT];
+    RowTerms held[larger(HELD, 1)];
+
+    DEV explicit Runs(const Operands &operands) : of(operands) {}
+
+    DEV void decode(int run)
+    {
+        if (run < COUNT)
+            steps[run].decode(of.chunk, run % 2, run / 2 * SPAN_STEPS);
+    }
+
+    DEV void start(int run)
+    {
+        if (run < COUNT)
+            steps[run].template start<WIDTH, false>(unscaled[run % IN_FLIGHT], of);
+    }
+
+    DEV RowTerms terms(int span, int octet) const
+    {
+        return with_strip_scale(Scaling::read(of.scales, span, octet), of.chunk, span);
+    }
+
+    DEV void hold_terms(int span)
+    {
+        UNROLLED_FOR (int octet = 0; octet < HELD; octet++)
+            held[octet] = terms(span, octet);
+        UNROLLED_FOR (int i = 0; i < 2 * HELD; i++)
+            pin(held[i / 2].scales[i % 2]);
+    }
+
+    template <int PENDING = IN_FLIGHT - 1> DEV void await(int run)
+    {
+        if constexpr (PENDING > 0) {
+            if (run + PENDING >= COUNT)
+                return await<PENDING - 1>(run);
+        }
+        wgmma_wait<PENDING>();
+        UNROLLED_FOR (MmaSum &sum : unscaled[run % IN_FLIGHT])
+            pin(sum);
+    }
+
+    DEV void scale(Sums<ROWS> &sums, int run)
+    {
+        const int slice = run % 2, span = run / 2;
+        UNROLLED_FOR (int octet = 0; octet < OCTETS; octet++)
+            accumulate(sums.of(slice, octet), unscaled[run % IN_FLIGHT] + 4 * octet, of.chunk,
+                       slice, span, octet < HELD ? held[octet] : terms(span, octet));
+        UNROLLED_FOR (int i = 0; i < WIDTH / 2; i++)
+            pin(sums.slices[slice][i]); // these are done before later MMAs reuse the registers
+    }
+};
+
 template <int WIDTH> DEV void multiply_then_scale(Sums<ROWS> &sums, const Operands &of)
 {
-    constexpr int SETS = MJ_SPAN_SETS, RUNS = 2 * SPANS;
-    MmaSum unscaled[SETS][WIDTH / 2];
-    Steps<SPAN_STEPS> steps[2];
-    const auto start = [&](int run) {
-        if (run < RUNS)
-            steps[run % 2].template start<WIDTH, false>(unscaled[run % SETS], of);
-    };
-    steps[0].decode(of.chunk, 0, 0);
-    start(0);
-    UNROLLED_FOR (int run = 0; run < RUNS; run++) {
-        const int slice = run % 2, span = run / 2, next = run + 1;
-        if (next < RUNS)
-            steps[next % 2].decode(of.chunk, next % 2, next / 2 * SPAN_STEPS);
-        if (SETS == 2 && next < RUNS) {
-            start(next);
-            wgmma_wait<1>();
-        } else {
-            wgmma_wait<0>();
-        }
-        UNROLLED_FOR (MmaSum &sum : unscaled[run % SETS])
-            pin(sum);
-        UNROLLED_FOR (int octet = 0; octet < WIDTH / 8; octet++)
-            accumulate(sums.of(slice, octet), unscaled[run % SETS] + 4 * octet, of.chunk, slice,
-                       span, Scaling::read(of.scales, span, octet));
-        if (SETS == 1) {
-            UNROLLED_FOR (int i = 0; i < WIDTH / 2; i++)
-                pin(sums.slices[slice][i]); // these are done before the next MMAs reuse the set
-            start(next);
-        }
+    Runs<WIDTH> runs(of);
+    UNROLLED_FOR (int run = 0; run < runs.IN_FLIGHT; run++) {
+        runs.decode(run);
+        runs.start(run);
+    }
+    UNROLLED_FOR (int run = 0; run < runs.COUNT; run++) {
+        runs.decode(run + runs.IN_FLIGHT);
+        if (run % 2 == 0)
+            runs.hold_terms(run / 2);
+        runs.await(run);
+        runs.scale(sums, run);
+        runs.start(run + runs.IN_FLIGHT);
     }
 }
 
