@@ -105,6 +105,17 @@ template <class T> DEV T warp_sum(T value)
     return value;
 }
 
+// Calls body(block) for each of `count` blocks. Only if CAPPED may the grid have fewer.
+template <bool CAPPED, class Body> DEV void for_each_block(u32 count, Body body)
+{
+    if constexpr (!CAPPED)
+        return body(blockIdx.x);
+    ROLLED_FOR (u32 block = blockIdx.x; block < count; block += gridDim.x) {
+        body(block);
+        __syncthreads(); // the next turn reuses shared memory
+    }
+}
+
 // Registers that move to and from memory in the widest accesses that their size allows.
 template <int COUNT> struct alignas(COUNT % 4 == 0 ? 16 : COUNT % 2 == 0 ? 8 : 4) Words {
     u32 at[COUNT];

@@ -9,6 +9,7 @@ support_dep = declare_dependency(
     'support/gemm_data.c',
     'support/gpu.c',
     'support/host.c',
+    'support/layer_case.c',
     'support/testing.c',
     '../tools/cli/bench_cell.c',
     '../tools/cli/bench_check.c',
@@ -17,7 +18,7 @@ support_dep = declare_dependency(
   include_directories: '.',
   dependencies: [internal_dep, cmocka],
 )
-run_vector = executable('run_vector', 'runner/grouped.c', 'runner/main.c', 'runner/weights.c', dependencies: internal_dep)
+run_vector = executable('run_vector', 'runner/grouped.c', 'runner/layer.c', 'runner/main.c', 'runner/weights.c', dependencies: internal_dep)
 read_expert = executable('read_expert', 'checkpoint/read_expert.c', dependencies: internal_dep)
 
 # No test touches the user's cache, or depends on their settings.
@@ -78,7 +79,7 @@ foreach name : ['checkpoints', 'commands', 'install']
 endforeach
 
 # Tests that run kernels do so twice: on the fake driver, and on a GPU if there is one.
-foreach name : ['gemm', 'formats', 'operands', 'properties', 'quantize', 'runs', 'sort', 'sizes']
+foreach name : ['gemm', 'formats', 'layer', 'layer_runs', 'operands', 'properties', 'quantize', 'router', 'runs', 'shards', 'sort', 'sizes']
   program = executable('gpu_' + name, 'gpu/test_@0@.c'.format(name), dependencies: support_dep)
   test(name, program, suite: 'gpu', env: clean, timeout: 1800, is_parallel: false, priority: -1)
   if name != 'sizes'

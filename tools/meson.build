@@ -3,6 +3,7 @@ cli_sources = files(
   'cli/bench_cell.c',
   'cli/bench_check.c',
   'cli/bench_costs.c',
+  'cli/bench_layer.c',
   'cli/context.c',
   'cli/dump.c',
   'cli/flags.c',
@@ -10,6 +11,7 @@ cli_sources = files(
   'cli/main.c',
   'cli/run.c',
   'cli/run_gpu.c',
+  'cli/run_host.c',
   'cli/shape.c',
   'cli/warm.c',
 )

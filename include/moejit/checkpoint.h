@@ -5,6 +5,7 @@
 #ifndef MOEJIT_CHECKPOINT_H
 #define MOEJIT_CHECKPOINT_H
 
+#include <moejit/layer.h>
 #include <moejit/pack.h>
 
 typedef struct moejit_checkpoint moejit_checkpoint;
@@ -35,7 +36,34 @@ typedef enum moejit_projection {
     MOEJIT_DOWN = 1,
     MOEJIT_GATE = 2, /* alone; unsupported where the checkpoint stores them as one tensor */
     MOEJIT_UP = 3,
+    MOEJIT_SHARED = 4, /* added to one of those, for the shared expert's */
 } moejit_projection;
+
+/* With `ranks` above 0, a tensor-parallel rank's slice of each expert, as moejit_shard() cuts it.
+ */
+typedef struct moejit_part_of_layer {
+    uint32_t layer, rank, ranks;
+} moejit_part_of_layer;
+
+/* Fills in all that the checkpoint says of a layer; set `struct_size` first. If the architecture's
+ * router is not known, the descriptor has none, and the host must choose the experts. Only rank 0
+ * has the bias of down. */
+MOEJIT_API moejit_status moejit_checkpoint_layer(const moejit_checkpoint *checkpoint,
+                                                 const moejit_part_of_layer *part,
+                                                 moejit_layer_desc *desc);
+
+/* What a host makes a layer's logits from. Each is bf16, f16 or f32, valid until the checkpoint
+ * closes, and absent if the layer has none. */
+typedef struct moejit_router_tensors {
+    uint32_t struct_size;
+    uint32_t reserved;
+    moejit_tensor weight;           /* [experts, hidden] */
+    moejit_tensor bias, correction; /* [experts] */
+    moejit_tensor shared_gate;      /* [hidden] */
+} moejit_router_tensors;
+
+MOEJIT_API moejit_status moejit_checkpoint_router(const moejit_checkpoint *checkpoint,
+                                                  uint32_t layer, moejit_router_tensors *tensors);
 
 /* Checks every expert's tensors, and describes the packed matrix that they share. */
 MOEJIT_API moejit_status moejit_checkpoint_matrix(const moejit_checkpoint *checkpoint,
@@ -44,11 +72,13 @@ MOEJIT_API moejit_status moejit_checkpoint_matrix(const moejit_checkpoint *check
 
 typedef struct moejit_load_args {
     uint32_t struct_size;
-    uint32_t layer, projection;
+    moejit_part_of_layer part;
+    uint32_t projection;
     uint32_t first_expert;
     uint32_t expert_count; /* default: all the rest */
     uint32_t reserved;
-    void *packed; /* gets the experts, moejit_matrix_bytes() apart */
+    const moejit_matrix *matrix; /* what to pack to, as in moejit_pack_args: a descriptor's */
+    void *packed;                /* gets the experts, moejit_matrix_bytes() apart */
     uint64_t packed_bytes;
     moejit_context *context; /* if set, `packed` is device memory, and the GPU does the packing */
 } moejit_load_args;
@@ -57,7 +87,8 @@ typedef struct moejit_load_args {
 MOEJIT_API moejit_status moejit_checkpoint_load(const moejit_checkpoint *checkpoint,
                                                 const moejit_load_args *args);
 
-/* The projection's bias [experts, n], valid until the checkpoint closes; absent if it has none. */
+/* The projection's whole bias [experts, n], valid until the checkpoint closes; absent if it has
+ * none. */
 MOEJIT_API moejit_status moejit_checkpoint_bias(const moejit_checkpoint *checkpoint, uint32_t layer,
                                                 uint32_t projection, moejit_tensor *bias);
 

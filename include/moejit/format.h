@@ -54,9 +54,11 @@ typedef enum moejit_layout {
  * half. The GEMM's descriptor states their scales. */
 typedef struct moejit_matrix {
     moejit_format format;
-    uint32_t layout;      /* a moejit_layout */
-    uint32_t n, k;        /* output features, input features */
-    uint32_t reserved[5]; /* zero */
+    uint32_t layout; /* a moejit_layout */
+    uint32_t n, k;   /* output features, input features */
+    /* 1 if packing took rows from the two halves of its source in turn: gate, up, gate, up. */
+    uint32_t interleaved;
+    uint32_t reserved[4]; /* zero */
 } moejit_matrix;
 
 /* The size of one expert, or 0 with a message if the matrix is not valid. A packed expert is one

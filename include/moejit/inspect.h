@@ -29,6 +29,18 @@ typedef struct moejit_bucket_info {
 MOEJIT_API moejit_status moejit_plan_query(moejit_plan *plan, uint32_t tokens,
                                            moejit_bucket_info *info);
 
+/* A layer runs the plans of other ops, and it is those that the calls here describe. */
+typedef struct moejit_part_info {
+    uint32_t struct_size;
+    uint32_t first_tokens, last_tokens; /* the chunks that run it */
+    uint32_t chunk_tokens;              /* the longest chunk */
+    const char *name;                   /* such as "routed.up"; NULL past the last part */
+    moejit_plan *plan;                  /* belongs to the layer's */
+} moejit_part_info;
+
+MOEJIT_API moejit_status moejit_plan_part(moejit_plan *plan, uint32_t index,
+                                          moejit_part_info *info);
+
 typedef enum moejit_kernel_state {
     MOEJIT_KERNEL_UNSEEN = 0, /* the context has not needed it yet */
     MOEJIT_KERNEL_COMPILED = 1,

@@ -14,11 +14,13 @@
 #include <moejit/format.h>
 #include <moejit/gemm.h>
 #include <moejit/inspect.h>
+#include <moejit/layer.h>
 #include <moejit/memory.h>
 #include <moejit/pack.h>
 #include <moejit/plan.h>
 #include <moejit/quantize.h>
 #include <moejit/reference.h>
+#include <moejit/router.h>
 #include <moejit/scales.h>
 #include <moejit/sort.h>
 

@@ -34,6 +34,10 @@ typedef enum moejit_origin {
 
 #define MOEJIT_ALL_ROWS UINT32_MAX
 
+typedef struct moejit_range {
+    uint32_t first, count; /* the default count is all the rest */
+} moejit_range;
+
 /* One matrix as its maker stored it. An option or a tensor that the origin lacks is refused. */
 typedef struct moejit_source {
     uint32_t struct_size;
@@ -48,15 +52,23 @@ typedef struct moejit_source {
     moejit_tensor codes, scales, zeros;
     moejit_tensor group_index;  /* act-order: i32 [k] */
     moejit_tensor global_scale; /* NVFP4 */
+    /* The part to pack; by default all of it. `columns` starts at a group. */
+    moejit_range rows, columns;
 } moejit_source;
 
 #define MOEJIT_MAX_PARTS 2
 
 /* Checks the parts, which are stacked along N (gate, then up), and describes the packed matrix.
  * Reads no tensor's data, so any `group_index` means act-order: leave out one that is in order.
- * For 8-bit activations, change its layout to MOEJIT_LAYOUT_PACKED_8BIT_V1, and pack to that. */
+ * You may then set its `interleaved`, as a layer needs, and for 8-bit activations its layout. */
 MOEJIT_API moejit_status moejit_describe(const moejit_source *parts, uint32_t count,
                                          moejit_matrix *matrix);
+
+/* For tensor parallelism: a rank's part of an expert's width, given the whole `down`. It is that
+ * matrix's `columns`, and the `rows` of gate and of up. Parts are whole groups, so may be uneven.
+ */
+MOEJIT_API moejit_status moejit_shard(const moejit_matrix *down, uint32_t rank, uint32_t ranks,
+                                      moejit_range *width);
 
 typedef struct moejit_pack_args {
     uint32_t struct_size;
@@ -68,11 +80,10 @@ typedef struct moejit_pack_args {
      * `stream`; it waits for the stream only to read a `group_index`. */
     moejit_context *context;
     void *stream;
-    uint32_t layout; /* a packed moejit_layout; default MOEJIT_LAYOUT_PACKED_V1 */
-    uint32_t reserved;
+    const moejit_matrix *matrix; /* what to pack to; default: as moejit_describe() gives it */
 } moejit_pack_args;
 
-/* Packs one expert, into the matrix that moejit_describe() gives for the same parts. */
+/* Packs one expert. */
 MOEJIT_API moejit_status moejit_pack(const moejit_pack_args *args);
 
 /* The plain form of any format: dense host arrays, with G groups and S super-groups in a row.
@@ -89,7 +100,7 @@ typedef struct moejit_plain {
     int32_t *group_index;   /* [k]: each column's group */
 } moejit_plain;
 
-/* Both work on host memory, and each undoes the other. */
+/* Both work on host memory, and each undoes the other. Rows are in their packed order. */
 MOEJIT_API moejit_status moejit_pack_plain(const moejit_matrix *matrix, const moejit_plain *plain,
                                            void *packed, uint64_t packed_bytes);
 MOEJIT_API moejit_status moejit_unpack(const moejit_matrix *matrix, const void *packed,

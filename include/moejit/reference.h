@@ -3,6 +3,7 @@
 #define MOEJIT_REFERENCE_H
 
 #include <moejit/gemm.h>
+#include <moejit/layer.h>
 #include <moejit/quantize.h>
 #include <moejit/sort.h>
 
@@ -12,6 +13,13 @@ MOEJIT_API moejit_status moejit_reference_sort(const moejit_sort_desc *desc,
 
 MOEJIT_API moejit_status moejit_reference_gemm(const moejit_gemm_desc *desc,
                                                const moejit_gemm_args *args);
+
+MOEJIT_API moejit_status moejit_reference_route(const moejit_route_desc *desc,
+                                                const moejit_route_args *args);
+
+/* Keeps f32 between the steps, and needs no workspace. It can't run MOEJIT_EXPRESSION. */
+MOEJIT_API moejit_status moejit_reference_layer(const moejit_layer_desc *desc,
+                                                const moejit_layer_args *args);
 
 /* Both write the same bytes as the GPU. */
 MOEJIT_API moejit_status moejit_reference_quantize(const moejit_quantize_desc *desc,

@@ -24,6 +24,7 @@ typedef struct mj_part {
     mj_field factor;                  /* by row */
     uint32_t factor_kind;
     uint32_t rows;
+    uint32_t first_row, first_column, first_group; /* of the slice that is packed */
 } mj_part;
 
 typedef struct mj_pack_job {
@@ -31,6 +32,7 @@ typedef struct mj_pack_job {
     mj_part parts[MJ_PARTS]; /* stacked along N */
     uint8_t *packed;         /* with act-order, holds its columns already */
     uint32_t padding_code;   /* one that decodes to zero */
+    uint32_t interleaved;    /* 1 takes rows from the two halves in turn */
 } mj_pack_job;
 
 typedef struct mj_pack_scratch {
@@ -53,9 +55,12 @@ typedef struct mj_source_row {
 
 MJ_PORTABLE mj_source_row mj_locate_row(const mj_pack_worker *w, uint32_t feature)
 {
-    const uint32_t row = w->strip * MJ_STRIP + feature, first = w->job->parts[0].rows;
-    const mj_source_row found = {&w->job->parts[row >= first], row >= first ? row - first : row,
-                                 row < w->job->layout.n};
+    const uint32_t packed = w->strip * MJ_STRIP + feature, n = w->job->layout.n,
+                   first = w->job->parts[0].rows;
+    const uint32_t row = w->job->interleaved ? packed % 2 * (n / 2) + packed / 2 : packed;
+    const mj_part *part = &w->job->parts[row >= first];
+    const mj_source_row found = {part, part->first_row + (row >= first ? row - first : row),
+                                 packed < n};
     return found;
 }
 
@@ -76,7 +81,8 @@ MJ_PORTABLE void mj_pack_addresses(const mj_pack_worker *w)
         for (uint32_t part = 0; part < MJ_PARTS; part++)
             for (uint32_t plane = 0; plane < 2 && w->job->parts[part].codes[plane].data; plane++)
                 w->scratch->column_bits[part][plane][i] =
-                    mj_axis_offset(&w->job->parts[part].codes[plane].column, column);
+                    mj_axis_offset(&w->job->parts[part].codes[plane].column,
+                                   w->job->parts[part].first_column + column);
     }
 }
 
@@ -164,7 +170,8 @@ MJ_PORTABLE void mj_pack_span(const mj_pack_worker *w, uint8_t *unit, uint32_t f
 {
     const mj_layout *layout = &w->job->layout;
     const mj_source_row from = mj_locate_row(w, feature);
-    const uint32_t k = w->unit * layout->unit_k + column, group = k / layout->group;
+    const uint32_t k = w->unit * layout->unit_k + column,
+                   group = from.part->first_group + k / layout->group;
     const uint64_t index = mj_scale_index(layout, feature, column);
     const bool real = from.exists && k < layout->k;
     mj_store_bytes(unit + layout->scales_at + index * layout->scale_bytes,
@@ -179,7 +186,7 @@ MJ_PORTABLE void mj_pack_feature(const mj_pack_worker *w, uint8_t *unit, uint32_
 {
     const mj_layout *layout = &w->job->layout;
     const mj_source_row from = mj_locate_row(w, feature);
-    const uint32_t super_group = w->unit * layout->unit_k / 256;
+    const uint32_t super_group = (from.part->first_column + w->unit * layout->unit_k) / 256;
     if (layout->super_scales_at)
         mj_store_bytes(
             unit + layout->super_scales_at + 2ul * feature,

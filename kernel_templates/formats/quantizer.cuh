@@ -36,13 +36,15 @@ template <Type CODE, Type SCALE> struct Quantizer {
             Stored<SCALE>(__float_as_uint(scale) >> (SCALE == Type::e8m0 ? 23 : 0));
     }
 
-    template <int COUNT> DEV Words<COUNT / 4> codes(const float (&values)[COUNT]) const
+    DEV float inverse() const { return 1 / scale; }
+
+    template <int COUNT>
+    static DEV Words<(COUNT + 3) / 4> codes(const float (&values)[COUNT], float inverse)
     {
-        const float inverse = 1 / scale;
         const auto integer = [](float x) {
             return x != x ? 0 : __float2int_rn(clamp(x, -MOST, MOST)) & 0xff;
         };
-        Words<COUNT / 4> out = {};
+        Words<(COUNT + 3) / 4> out = {};
         UNROLLED_FOR (int i = 0; i < COUNT; i += 2) {
             const float low = values[i] * inverse, high = values[i + 1] * inverse;
             out.at[i / 4] |=

@@ -36,6 +36,7 @@ template <int TILE_ROWS, int THREADS> struct StagedRows {
     // THREADS threads copy chunks [first, first + COUNT).
     template <int COUNT> DEV void copy(char *stage, const Tile &tile, int first) const
     {
+
         UNROLLED_FOR (int i = 0; i < COUNT * TERMS; i++) {
             if (!tile.has_chunk<COUNT>(first, i / TERMS))
                 break;
@@ -43,9 +44,9 @@ template <int TILE_ROWS, int THREADS> struct StagedRows {
             const bool real =
                 MJ_PREPARED || K % CHUNK == 0 || offset + 16 * piece < K * BYTES<INPUT>;
             UNROLLED_FOR (int pass = 0; pass < PASSES; pass++)
-                if (pass * PASS_ROWS + row < tile.rows)
-                    copy_async(stage + i * PANEL_BYTES + staged_at(pass * PASS_ROWS + row, piece),
-                               from[pass] + (real ? offset : -16 * piece), real);
+                copy_async_if(pass * PASS_ROWS + row < tile.rows,
+                              stage + i * PANEL_BYTES + staged_at(pass * PASS_ROWS + row, piece),
+                              from[pass] + (real ? offset : -16 * piece), real);
         }
     }
 

@@ -77,18 +77,16 @@ template <int WIDTH> DEV void multiply_tile(Sums<ROWS> &sums, Ring &ring)
     }
 }
 
-extern "C" __global__ void __launch_bounds__(MJ_THREADS, MJ_BLOCKS)
-    MJ_KERNEL(const __grid_constant__ Params p)
+DEV void run_block(const Params &p, u32 block)
 {
-    await_previous_kernel();
-    const Tile tile = only_tile<ROWS, ROW_STEP, WARPS>(p, blockIdx.x);
+    const Tile tile = only_tile<ROWS, ROW_STEP, WARPS>(p, block);
     if (tile.rows == 0)
         return;
     if (tile.is_zero())
         return clear_tile<WARPS, MJ_THREADS>(p, tile);
 
     // Warps past the last strip stay: they are needed to copy rows.
-    const int warp = warp_id();
+    const int warp = int(threadIdx.x / 32);
     Ring ring = {shared_memory<Stage[STAGES]>(), tile, {p, tile}, {p, tile}, {p, tile, warp}};
     UNROLLED_FOR (int round = 0; round < STAGES - 1; round++)
         ring.fetch(round);
@@ -98,6 +96,14 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS, MJ_BLOCKS)
     Sums<ROWS> sums;
     with_width<ROWS, ROW_STEP>(tile.rows,
                                [&](auto width) { multiply_tile<width.value>(sums, ring); });
-    if (tile.strip + warp < STRIPS)
-        epilogue.store(sums);
+    if constexpr (SCALE_WARPS > 0)
+        __syncthreads(); // the ring is free for the maxima
+    epilogue.store(sums, RowMaxima<ROWS, WARPS>{ring.stages[0].rows, warp});
+}
+
+extern "C" __global__ void __launch_bounds__(MJ_THREADS, MJ_BLOCKS)
+    MJ_KERNEL(const __grid_constant__ Params p)
+{
+    join_chain();
+    for_each_block<MJ_CAPPED>(p.blocks, [&](u32 block) { run_block(p, block); });
 }

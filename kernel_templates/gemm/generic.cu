@@ -44,8 +44,7 @@ DEV void load_weights(Four (&values)[STEPS][4], const Source &weights, const Til
         }
     } else {
         UNROLLED_FOR (int i = 0; i < 4 * STEPS; i++) {
-            const int step = i / 4,
-                      row = smaller(weights.first_feature + Source::feature(i % 4), N - 1);
+            const int step = i / 4, row = Source::row(weights.strip, i % 4);
             const u32 scale = weights.scales.bits(row, tile.column(index) + 16 * step);
             load_four(values[step][i % 4], weights.matrix, row, index * CHUNK + 16 * step,
                       weights.scales.value(scale));
@@ -93,21 +92,27 @@ DEV void reduce_quarters(Sums<8> &sums, const Quarter &quarter)
     }
 }
 
-extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_constant__ Params p)
+DEV void run_block(const Params &p, u32 block)
 {
-    await_previous_kernel();
-    const Tile tile = only_tile<8, 8, WARPS>(p, blockIdx.x * p.tile_step);
+    const Tile tile = only_tile<8, 8, WARPS>(p, block * p.tile_step);
     if (tile.rows == 0)
         return;
     if (tile.is_zero())
         return clear_tile<WARPS, MJ_THREADS>(p, tile);
-    const int strip = tile.strip + warp_id();
-    if (strip >= STRIPS)
-        return;
 
+    const int warp = warp_id(), strip = tile.strip + warp;
     Quarter quarter = {};
-    multiply_tile(quarter, p, tile, strip);
+    if (strip < STRIPS)
+        multiply_tile(quarter, p, tile, strip);
     Sums<8> sums;
     reduce_quarters(sums, quarter);
-    Epilogue<8>(p, tile, strip).store(sums);
+    Epilogue<8>(p, tile, strip)
+        .store(sums, RowMaxima<8, WARPS>{shared_memory<char[MJ_SHARED_BYTES]>(), warp});
+}
+
+extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_constant__ Params p)
+{
+    join_chain();
+    zero_counters(p);
+    for_each_block<MJ_CAPPED>(p.blocks, [&](u32 block) { run_block(p, block); });
 }

@@ -8,6 +8,8 @@
 constexpr bool PADDED_BLOCKS = GROUPING == Grouping::blocks;
 constexpr bool HAS_ROUTES =
     GROUPING == Grouping::sorted || GROUPING == Grouping::lists || PADDED_BLOCKS;
+// A few routes need no sort: each is a tile, and its own position.
+constexpr bool UNSORTED = GROUPING == Grouping::ids;
 constexpr bool ALL_ROWS_REAL = GROUPING == Grouping::batched || GROUPING == Grouping::k_offsets;
 constexpr bool BATCHED = ALL_ROWS_REAL || GROUPING == Grouping::capacity;
 
@@ -48,7 +50,7 @@ struct alignas(16) Tile {
     {
         if (GROUPING == Grouping::k_offsets)
             return from == to;
-        return (GROUPING == Grouping::sorted || PADDED_BLOCKS) && expert == EXPERTS;
+        return (GROUPING == Grouping::sorted || PADDED_BLOCKS || UNSORTED) && expert == EXPERTS;
     }
 
     // A tile of no rows is past the last one, unless it is padding.

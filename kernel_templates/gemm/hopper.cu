@@ -29,7 +29,7 @@ DEV void consume(Ring ring, const Maps &maps, int warp)
         with_width<ROWS, ROW_STEP>(
             tile.rows, [&](auto width) { multiply_tile<width.value>(sums, ring, reader); });
         const bool has_total = SPLIT == 1 || reduce_in_cluster(sums, ring.shared, warp);
-        if (has_total && tile.strip + warp < STRIPS)
+        if (has_total)
             output.store(epilogue, sums);
     }
     output.drain();
@@ -59,7 +59,7 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS, MJ_BLOCKS)
 {
     Shared &shared = shared_memory<Shared>();
     set_up(shared, maps);
-    await_previous_kernel();
+    join_chain();
 
     const int warp = warp_id();
     if (warp >= TILE_STRIPS) {

@@ -25,18 +25,19 @@ DEV char *output_at(const Params &p, const Tile &tile, int row, int feature)
     return const_cast<char *>(matrix.address(tile.row_in_matrix(p, row), feature));
 }
 
-// Stores features [feature, feature + 4) of a row, short of N.
-DEV void store_four(const Params &p, const Tile &tile, int row, int feature,
-                    const float (&values)[4])
+// Stores COUNT numbers of a row from `feature` on, short of the row's end.
+template <int COUNT, class Run>
+DEV void store_run(const Params &p, const Tile &tile, int row, int feature, const Run &words)
 {
     constexpr int SIZE = BYTES<OUTPUT>;
-    const Words<SIZE> words = narrow<OUTPUT>(values);
-    if constexpr (N % 4 == 0 && OutputMatrix::LOADS_WHOLE<4>) {
-        if (N % STRIP == 0 || feature < N)
-            *reinterpret_cast<Words<SIZE> *>(output_at(p, tile, row, feature)) = words;
+    if constexpr (OUTPUTS % COUNT == 0 && OutputMatrix::LOADS_WHOLE<COUNT>) {
+        using Whole = Either<COUNT * SIZE == 2, u16, Run>;
+        if (OUTPUTS % STRIP_OUTPUTS == 0 || feature < OUTPUTS)
+            *reinterpret_cast<Whole *>(output_at(p, tile, row, feature)) =
+                reinterpret_cast<const Whole &>(words);
     } else {
-        UNROLLED_FOR (int i = 0; i < 4; i++)
-            if (feature + i < N)
+        UNROLLED_FOR (int i = 0; i < COUNT; i++)
+            if (feature + i < OUTPUTS)
                 *reinterpret_cast<Stored<OUTPUT> *>(output_at(p, tile, row, feature + i)) =
                     Stored<OUTPUT>(words.at[i * SIZE / 4] >> i * SIZE % 4 * 8);
     }
@@ -53,10 +54,4 @@ DEV void for_each_four(const Params &p, const Tile &tile, Visit visit)
         if (row >= 0 && feature < N)
             visit(row, feature);
     }
-}
-
-template <int TILE_STRIPS, int THREADS> DEV void clear_tile(const Params &p, const Tile &tile)
-{
-    for_each_four<TILE_STRIPS, THREADS>(
-        p, tile, [&](int row, int feature) { store_four(p, tile, row, feature, {0, 0, 0, 0}); });
 }

@@ -26,7 +26,7 @@ struct Weights {
     {
     }
 
-    static DEV int feature(int i) { return lane_id() / 4 * 4 + i; }
+    static DEV int row(int strip, int i) { return strip * STRIP + lane_id() / 4 * 4 + i; }
 
     template <class Codes = Element>
     static DEV float factor(const Params &p, int expert, int feature)

@@ -21,6 +21,9 @@ typedef struct mj_gemm_params {
     uint64_t bias_stride;
     uint64_t slice_stride; /* between the partial sums of K's slices */
     uint8_t *written;      /* for scatter-add: gets a 1 for each row that an expert wrote */
+    uint32_t blocks;       /* that the launch stands for */
+    mj_ids ids;
+    mj_gemm_links links;
     mj_scales weight_scales, input_scales;
 } mj_gemm_params;
 

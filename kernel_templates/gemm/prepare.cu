@@ -20,21 +20,20 @@ struct Work {
     int start, offset; // `offset` is the block's own, from `start`
 };
 
-DEV Work find_rows(const Params &p)
+DEV Work find_rows(const Params &p, u32 block)
 {
     constexpr u32 ACROSS = ceil_div(PADDED_K, TILE_COLUMNS);
-    return {only_tile<TILE_ROWS, TILE_ROWS, STRIPS>(p, blockIdx.x / ACROSS),
+    return {only_tile<TILE_ROWS, TILE_ROWS, STRIPS>(p, block / ACROSS),
             {0, K},
             0,
-            int(blockIdx.x % ACROSS) * TILE_COLUMNS};
+            int(block % ACROSS) * TILE_COLUMNS};
 }
 
 // A block's columns are one unit of the workspace, which lies in one group or in none.
-DEV Work find_columns(const Params &p)
+DEV Work find_columns(const Params &p, u32 block)
 {
     const u32 down = ceil_div(p.batch_rows, TILE_ROWS);
-    const int first = int(blockIdx.x % down) * TILE_ROWS,
-              column = int(blockIdx.x / down) * MJ_K_UNIT;
+    const int first = int(block % down) * TILE_ROWS, column = int(block / down) * MJ_K_UNIT;
     int begun = 0;
     for (int group = lane_id(); group < EXPERTS; group += 32)
         begun += prepared_start(group_columns(p, group), group) <= column;
@@ -86,11 +85,10 @@ DEV Words<4 * BYTES<OUTPUT>> make_unit(const Params &p, const Work &work, const 
         return narrow<OUTPUT>(values);
 }
 
-extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_constant__ Params p)
+DEV void run_block(const Params &p, u32 block)
 {
-    await_previous_kernel();
-    release_next_kernel();
-    const Work work = GROUPING == Grouping::k_offsets ? find_columns(p) : find_rows(p);
+    const Work work =
+        GROUPING == Grouping::k_offsets ? find_columns(p, block) : find_rows(p, block);
     const Tile &tile = work.tile;
     if (tile.rows == 0 || tile.is_zero())
         return;
@@ -107,4 +105,10 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_
     const char *to = output.address(tile.row_in_matrix(p, tile.first + row), work.start + column);
     *reinterpret_cast<Words<4 * BYTES<OUTPUT>> *>(const_cast<char *>(to)) =
         make_unit(p, work, scales, source_row(p, tile, tile.first + row), column);
+}
+
+extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_constant__ Params p)
+{
+    join_chain();
+    for_each_block<MJ_CAPPED>(p.blocks, [&](u32 block) { run_block(p, block); });
 }

@@ -11,7 +11,11 @@
 
 using Params = mj_gemm_params;
 
-enum class Grouping { sorted, offsets, lists, sizes, batched, capacity, blocks, k_offsets };
+enum class Grouping { sorted, offsets, lists, sizes, batched, capacity, blocks, k_offsets, ids };
+
+// What a layer's first GEMM applies its activation to. A gate is in the even rows of the weights,
+// or in their first half, or comes from a GEMM of its own.
+enum class Gating { no_activation, no_gate, pairs, halves, apart };
 enum class RowOrder { token, route, position };
 
 // The type that weights are decoded to. A narrow MMA is one of 8-bit numbers.
@@ -33,12 +37,17 @@ constexpr int SPANS = CHUNK / smaller(MJ_SPAN, CHUNK), SPAN_STEPS = STEPS / SPAN
 constexpr bool SCALE_SUMS = MJ_SCALE_SUMS;
 
 constexpr Grouping GROUPING = Grouping::MJ_GROUPING;
+constexpr Gating GATING = Gating::MJ_GATING;
 constexpr RowOrder INPUT_ORDER = RowOrder::MJ_INPUT_ROWS, OUTPUT_ORDER = RowOrder::MJ_OUTPUT_ROWS;
 
 using InputMatrix = Strided<MJ_INPUT_MATRIX>;
 using InputScales = Scales<MJ_INPUT_SCALES>;
 using OutputMatrix = Strided<MJ_OUTPUT_MATRIX>;
 constexpr Type INPUT = InputMatrix::TYPE, OUTPUT = OutputMatrix::TYPE, BIAS = Type::MJ_BIAS;
+
+// A gate among the weights makes one output of every two features.
+constexpr int LANE_OUTPUTS = GATING == Gating::pairs || GATING == Gating::halves ? 2 : 4;
+constexpr int STRIP_OUTPUTS = 8 * LANE_OUTPUTS, OUTPUTS = N * LANE_OUTPUTS / 4;
 
 // Lane 4g + t sums four features of its strip, which the weights' source names, for rows 2t and
 // 2t + 1 of every 8.

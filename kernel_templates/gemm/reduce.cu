@@ -6,7 +6,7 @@ constexpr int TILE_STRIPS = MJ_STRIPS_IN_TILE;
 
 extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_constant__ Params p)
 {
-    await_previous_kernel();
+    join_chain();
     const Tile tile = only_tile<8, 8, TILE_STRIPS>(p, blockIdx.x);
     for_each_four<TILE_STRIPS, MJ_THREADS>(p, tile, [&](int row, int feature) {
         const char *partials = p.input.data + u32(row) * p.input.stride + 4 * feature;
@@ -17,6 +17,6 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_
             UNROLLED_FOR (int i = 0; i < 4; i++)
                 sums[i] += __uint_as_float(four.at[i]);
         }
-        store_four(p, tile, row, feature, sums);
+        store_run<4>(p, tile, row, feature, narrow<OUTPUT>(sums));
     });
 }

@@ -75,7 +75,7 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_
 {
     constexpr int QUADS = ceil_div(N, 4);
     auto &heads = shared_memory<int[32][WARPS]>();
-    await_previous_kernel();
+    join_chain();
     const int first = int(blockIdx.x) * p.block_rows, warp = warp_id(),
               share = ceil_div(p.rows, WARPS);
     heads[lane_id()][warp] = link_rows(p, warp * share, smaller((warp + 1) * share, p.rows), first);

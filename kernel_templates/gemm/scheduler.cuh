@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gemm/groups.cuh"
+#include "moe/ids.cuh"
 
 // Tiles are at most TILE_ROWS by TILE_STRIPS. An expert's rows are shared out evenly, in multiples
 // of ROW_STEP. Whole warps call it: each lane counts the tiles of its own batch of groups.
@@ -144,8 +145,12 @@ template <int TILE_ROWS, int ROW_STEP, int TILE_STRIPS> struct Scheduler {
 template <int TILE_ROWS, int ROW_STEP, int TILE_STRIPS>
 DEV Tile only_tile(const Params &p, u32 index)
 {
-    if constexpr (GROUPING == Grouping::sorted && TILE_ROWS == 8) {
-        constexpr u32 COLUMNS = ceil_div(STRIPS, TILE_STRIPS);
+    constexpr u32 COLUMNS = ceil_div(STRIPS, TILE_STRIPS);
+    if constexpr (UNSORTED) {
+        const u32 route = index / COLUMNS;
+        return {expert_of<EXPERTS, TOP_K>(p.ids, route), int(route), 1,
+                int(index % COLUMNS) * TILE_STRIPS};
+    } else if constexpr (GROUPING == Grouping::sorted && TILE_ROWS == 8) {
         const mj_octet octet = p.octets[index / K_PARTS / COLUMNS];
         const bool sound = u32(octet.group) < GROUPS && u32(octet.first) < u32(p.rows);
         const bool skipped = octet.group < EXPERTS && octet.group_rows < p.min_rows;

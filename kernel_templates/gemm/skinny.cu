@@ -103,15 +103,15 @@ DEV void reduce_shares(Sums<ROWS> &sums, WarpShared *shared, int warp)
             sums.slices[i % 2][i / 2] += shared[warp + share].sums[i][lane_id()];
 }
 
-extern "C" __global__ void __launch_bounds__(MJ_THREADS, MJ_BLOCKS)
-    MJ_KERNEL(const __grid_constant__ Params p)
+DEV void run_block(const Params &p, u32 block)
 {
-    await_previous_kernel();
-    const Tile tile = only_tile<ROWS, 8, TILE_STRIPS>(p, blockIdx.x);
-    if (tile.rows == 0)
+    const Tile tile = only_tile<ROWS, 8, TILE_STRIPS>(p, block);
+    if (tile.rows == 0 || tile.is_zero()) {
+        join_chain();
+        if (tile.rows > 0)
+            clear_tile<TILE_STRIPS, MJ_THREADS>(p, tile);
         return;
-    if (tile.is_zero())
-        return clear_tile<TILE_STRIPS, MJ_THREADS>(p, tile);
+    }
 
     auto &shared = shared_memory<WarpShared[WARPS]>();
     const int warp = int(threadIdx.x / 32), strip = tile.strip + warp / SPLIT;
@@ -121,6 +121,7 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS, MJ_BLOCKS)
     UNROLLED_FOR (int i = 0; i < DEPTH; i++)
         share.fetch_weights(start, i);
     __syncwarp(); // keeps ptxas from moving those loads behind the ones that wait for the routes
+    join_chain();
 
     const Rows rows(p, tile);
     const Scaling scaling(p, tile);
@@ -131,6 +132,16 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS, MJ_BLOCKS)
     share.multiply(sums, rows, scaling, start);
     if constexpr (SPLIT > 1)
         reduce_shares(sums, shared, warp);
-    if (real && warp % SPLIT == 0)
-        epilogue.store(sums);
+    if (warp % SPLIT == 0)
+        epilogue.store(sums, RowMaxima<ROWS, TILE_STRIPS>{});
+}
+
+// Where it can, a block starts on its weights while the kernel before still makes its input.
+extern "C" __global__ void __launch_bounds__(MJ_THREADS, MJ_BLOCKS)
+    MJ_KERNEL(const __grid_constant__ Params p)
+{
+    if (!p.links.early)
+        join_chain();
+    zero_counters(p);
+    for_each_block<MJ_CAPPED>(p.blocks, [&](u32 block) { run_block(p, block); });
 }

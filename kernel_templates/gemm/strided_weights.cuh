@@ -4,7 +4,8 @@
 using WeightMatrix = Strided<MJ_WEIGHT_MATRIX>;
 using WeightScales = Scales<MJ_WEIGHT_SCALES>;
 
-constexpr bool HAS_OFFSET = false, STRIP_SHARES_SCALES = WeightScales::BLOCK_ROWS >= STRIP;
+constexpr bool HAS_OFFSET = false,
+               STRIP_SHARES_SCALES = WeightScales::BLOCK_ROWS >= STRIP && GATING != Gating::halves;
 
 // Codes narrower than the MMA's type are widened in registers. A lane then has 16 adjacent columns
 // of a chunk, under one scale, and the prepare step puts the input in that order.
@@ -38,7 +39,7 @@ struct Chunk {
 // 16-bit columns stays transposed, with a line for each of K.
 struct Weights {
     static constexpr bool TRANSPOSED =
-        WeightMatrix::BY_COLUMN && BITS == 16 && WeightMatrix::ALIGNMENT == 16 && N % 8 == 0;
+        WeightMatrix::BY_COLUMN && BITS == 16 && WeightMatrix::ALIGNMENT == 16 && OUTPUTS % 8 == 0;
     static constexpr int CHUNK_BYTES = STRIP * CHUNK * BITS / 8;
     static constexpr int LINE_BYTES = TRANSPOSED ? 2 * STRIP : CHUNK * BITS / 8;
     static constexpr int PIECES = LINE_BYTES / 16, PIECE = 128 / BITS; // of 16 bytes
@@ -50,11 +51,11 @@ struct Weights {
 
     const WeightMatrix matrix;
     const WeightScales scales;
-    const int first_feature;
+    const int strip;
 
-    DEV Weights(const Params &p, const Tile &tile, int strip)
+    DEV Weights(const Params &p, const Tile &tile, int its_strip)
         : matrix{p.weights.data + u32(tile.expert) * p.weights.expert_stride, p.weights.stride},
-          scales(scales_of<WeightScales, false>(p, tile.expert)), first_feature(strip * STRIP)
+          scales(scales_of<WeightScales, false>(p, tile.expert)), strip(its_strip)
     {
     }
 
@@ -62,9 +63,26 @@ struct Weights {
     static DEV int feature_of(int i, int lane) { return i % 2 * 16 + i / 2 * 8 + lane; }
     static DEV int feature(int i) { return feature_of(i, lane_id() / 4); }
 
+    // With halves, a strip is 16 rows of the gate and then the same 16 of up.
+    static constexpr int RUN = GATING == Gating::halves ? STRIP / 2 : STRIP,
+                         RUN_ROWS = N * RUN / STRIP;
+
+    static DEV bool exists(int strip, int feature)
+    {
+        return RUN_ROWS % RUN == 0 || strip * RUN + feature % RUN < RUN_ROWS;
+    }
+
+    // Past the last row, that row again.
+    static DEV int row_of(int strip, int feature)
+    {
+        return feature / RUN * RUN_ROWS + smaller(strip * RUN + feature % RUN, RUN_ROWS - 1);
+    }
+
+    static DEV int row(int strip, int i) { return row_of(strip, feature(i)); }
+
     static DEV float factor(const Params &p, int expert, int feature)
     {
-        return WeightScales::outer(p.weight_scales, expert, smaller(feature, N - 1));
+        return WeightScales::outer(p.weight_scales, expert, feature);
     }
 
     static DEV constexpr int stage_bytes(int chunks) { return chunks * CHUNK_BYTES; }
@@ -84,18 +102,20 @@ struct Weights {
     {
         if constexpr (TRANSPOSED || (WeightMatrix::LOADS_WHOLE<PIECE> && K % PIECE == 0)) {
             const int piece = lane_id() % PIECES, first_line = lane_id() / PIECES;
-            const int feature = first_feature + (TRANSPOSED ? PIECE * piece : first_line),
+            const int feature = TRANSPOSED ? PIECE * piece : first_line,
                       column = k + (TRANSPOSED ? first_line : PIECE * piece);
-            const char *from = held(matrix.address(feature, column));
+            const char *from = held(matrix.address(row_of(strip, feature), column));
             UNROLLED_FOR (int line = 0; line < CHUNK_BYTES / LINE_BYTES; line += 32 / PIECES) {
                 const bool real = K % CHUNK == 0 || column + (TRANSPOSED ? line : 0) < K;
-                if (N % STRIP == 0 || feature + (TRANSPOSED ? 0 : line) < N)
+                if (!TRANSPOSED && line == RUN)
+                    from += (RUN_ROWS - RUN) * matrix.stride;
+                if (exists(strip, feature + (TRANSPOSED ? 0 : line)))
                     copy_async<true>(staged + piece_at(first_line + line, piece),
                                      real ? from : matrix.data, real);
                 from += 32 / PIECES * matrix.stride;
             }
         } else {
-            const int feature = smaller(first_feature + lane_id(), N - 1);
+            const int feature = row_of(strip, lane_id());
             ROLLED_FOR (int piece = 0; piece < PIECES; piece++)
                 *reinterpret_cast<Words<4> *>(staged + piece_at(lane_id(), piece)) =
                     matrix.run<PIECE, false>(feature, k + PIECE * piece, K);
@@ -116,8 +136,7 @@ struct Weights {
             tile.column(chunk) + (WeightScales::BLOCK_K < CHUNK ? lane_id() % 4 * CHUNK / 4 : 0);
         Beside out;
         UNROLLED_FOR (int i = 0; i < (STRIP_SHARES_SCALES ? 1 : 4); i++)
-            out.bits[i] = scales.bits(
-                smaller(first_feature + (STRIP_SHARES_SCALES ? 0 : feature(i)), N - 1), k);
+            out.bits[i] = scales.bits(STRIP_SHARES_SCALES ? row_of(strip, 0) : row(strip, i), k);
         return out;
     }
 

@@ -4,7 +4,7 @@
 //       decode(fragment, ...)        the A operand of one MMA, already scaled unless SCALE_SUMS
 //       group(span, feature)         its scale and offset
 //     Weights                        one strip of one expert
-//       feature(i), factor(...)      which features a lane sums, and what those sums lack
+//       row(strip, i), factor(...)   which features a lane sums, and what those sums lack
 //       stage_bytes(chunks)          the shared memory that a strip's run of chunks takes
 //       staged_at<SLOTS, COUNT>      where one lies, in a stage of COUNT chunks of SLOTS strips
 //       copy<SLOTS, COUNT>(...)      global to shared memory, by one warp

@@ -40,7 +40,7 @@ struct Eight {
 
     DEV void store(const Params &p, u32 row, int k, Rounding rounding) const
     {
-        const Words<2> codes = rounding.codes(values);
+        const Words<2> codes = Rounding::codes(values, rounding.inverse());
         char *to = p.output.data + row * p.output.stride + k;
         if (Output::ALIGNMENT >= 8 && k + 8 <= K) {
             *reinterpret_cast<Words<2> *>(to) = codes;
@@ -52,10 +52,10 @@ struct Eight {
     }
 };
 
-DEV void quantize_blocks(const Params &p)
+DEV void quantize_blocks(const Params &p, u32 which)
 {
     constexpr u32 LANES = BLOCK_K / 8, BLOCKS = ceil_div(K, BLOCK_K);
-    const u64 index = u64(blockIdx.x) * (MJ_THREADS / LANES) + threadIdx.x / LANES;
+    const u64 index = u64(which) * (MJ_THREADS / LANES) + threadIdx.x / LANES;
     const u32 row = smaller<u64>(index / BLOCKS, p.rows - 1), block = index % BLOCKS;
     const int k = int(block * BLOCK_K + threadIdx.x % LANES * 8);
     const Eight eight(p, row, k);
@@ -77,29 +77,24 @@ DEV u32 largest_of_block(u32 largest)
     return largest_of_lanes<32>(of_warps[lane_id() % WARPS]);
 }
 
-// Of this block's rows, or of the maxima that the launch before found.
-DEV u32 find_largest(const Params &p)
+// Of every so-manyth row, or of the maxima that the launch before found.
+DEV u32 find_largest(const Params &p, u32 first)
 {
     u32 largest = 0;
     for (u32 i = threadIdx.x; JOB == Job::tensor && i < p.maxima_count; i += MJ_THREADS)
         largest = larger(largest, p.maxima[i]);
-    for (u32 row = blockIdx.x; JOB != Job::tensor && row < p.rows; row += gridDim.x)
+    for (u32 row = first; JOB != Job::tensor && row < p.rows; row += p.blocks)
         for (int k = 8 * int(threadIdx.x); k < K; k += 8 * MJ_THREADS)
             largest = Eight(p, row, k).largest(largest);
     return largest_of_block(largest);
 }
 
-extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_constant__ Params p)
+DEV void quantize_row(const Params &p, u32 row)
 {
-    await_previous_kernel();
-    release_next_kernel();
-    if constexpr (JOB == Job::blocks)
-        return quantize_blocks(p);
-
-    const u32 largest = JOB == Job::given ? 0 : find_largest(p), row = blockIdx.x;
+    const u32 largest = JOB == Job::given ? 0 : find_largest(p, row);
     if constexpr (JOB == Job::maxima) {
         if (threadIdx.x == 0)
-            p.maxima[blockIdx.x] = largest;
+            p.maxima[row] = largest;
         return;
     }
     const Rounding rounding = JOB == Job::given ? Rounding{load_number<Type::f32>(p.scales)}
@@ -108,4 +103,15 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_
         rounding.store_scale(p.scales + 4ul * row);
     for (int k = 8 * int(threadIdx.x); k < K; k += 8 * MJ_THREADS)
         Eight(p, row, k).store(p, row, k, rounding);
+}
+
+extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_constant__ Params p)
+{
+    join_chain();
+    for_each_block<true>(p.blocks, [&](u32 block) {
+        if constexpr (JOB == Job::blocks)
+            quantize_blocks(p, block);
+        else
+            quantize_row(p, block);
+    });
 }

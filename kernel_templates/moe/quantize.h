@@ -10,7 +10,7 @@ typedef struct mj_quantize_params {
     char *scales;
     uint64_t row_stride, block_stride;
     uint32_t *maxima; /* a tensor's, from each block of the first launch */
-    uint32_t rows, maxima_count;
+    uint32_t rows, maxima_count, blocks;
 } mj_quantize_params;
 
 typedef struct mj_swizzle_params {

@@ -1,12 +1,12 @@
 // A stable counting sort of routes by expert. Each warp owns a run of routes, so the order needs
 // no atomics. One block sorts a short list alone; for a long one, a counting launch comes first.
+#include "moe/ids.cuh"
 #include "moe/sorted.h"
+#include "ptx/chain.cuh"
 #include "ptx/memory.cuh"
 
 constexpr int EXPERTS = MJ_EXPERTS, GROUPS = EXPERTS + 1; // invalid ids form the last group
 constexpr int WARPS = MJ_THREADS / 32;
-
-using Id = Either<Type::MJ_ID == Type::i64, u64, u32>; // unsigned, so negative ids are too large
 
 struct Shared {
     int next[WARPS][GROUPS]; // first each warp's count, then where its next route goes
@@ -22,11 +22,7 @@ template <class Visit> DEV void for_own_routes(const mj_sort_params &p, Visit vi
     const u32 end = smaller(begin + share, u32(p.rows));
     for (u32 base = begin; base < end; base += 32) {
         const u32 route = base + lane_id();
-        int group = -1;
-        if (route < end) {
-            const Id *ids = reinterpret_cast<const Id *>(p.ids + route / MJ_TOP_K * p.ids_stride);
-            group = int(smaller<Id>(ids[route % MJ_TOP_K], EXPERTS));
-        }
+        const int group = route < end ? expert_of<EXPERTS, MJ_TOP_K>(p.ids, route) : -1;
         const u32 peers = __match_any_sync(ALL_LANES, group);
         visit(int(route), group, __popc(peers & ((1u << lane_id()) - 1)), __popc(peers));
         __syncwarp(); // the next round reads what this one wrote
@@ -108,6 +104,7 @@ DEV void place_routes(Shared &shared, const mj_sort_params &p)
 extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const mj_sort_params p)
 {
     Shared &shared = shared_memory<Shared>();
+    join_chain();
     count_routes(shared, p);
     __syncthreads(); // every warp has counted
     if constexpr (MJ_COUNT_ONLY) {

@@ -1,7 +1,7 @@
 /* The sorted list: starts, routes, octets, then the sort's own scratch. No config shapes it. */
 #pragma once
 
-#include "portable.h"
+#include "moe/layer.h"
 
 /* Up to 8 rows of one group. The list ends in octets of no rows. */
 typedef struct __attribute__((aligned(16))) mj_octet {
@@ -10,8 +10,7 @@ typedef struct __attribute__((aligned(16))) mj_octet {
 } mj_octet;
 
 typedef struct mj_sort_params {
-    const char *ids;
-    uint64_t ids_stride;
+    mj_ids ids;
     int32_t *starts, *routes;
     mj_octet *octets;
     int32_t *block_counts; /* [blocks][experts + 1] */

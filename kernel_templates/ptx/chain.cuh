@@ -1,21 +1,14 @@
-// Dependent launch, by which a call's kernels start before the one before them has ended. Both do
-// nothing in a kernel that was launched the usual way.
+// Dependent launch, by which a kernel starts before the one before it has ended.
 #pragma once
 
 #include "base.cuh"
 
-// Comes before any access to global memory: the kernel before has then ended.
-DEV void await_previous_kernel()
+// Waits for the kernel before to end, and then lets the next one start. So whatever a kernel finds
+// when it starts, all but the one before it have ended. It does nothing after a usual launch, or
+// when called again. Every block must call it, or the next kernel could overtake the one before.
+DEV void join_chain()
 {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-
-// Lets the next kernel start, once every block has come this far.
-DEV void release_next_kernel()
-{
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.launch_dependents;");
+    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }

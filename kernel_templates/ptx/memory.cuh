@@ -62,6 +62,20 @@ template <bool AHEAD = false> DEV void copy_async(char *to, const char *from, bo
 #endif
 }
 
+// Under an `if`, the compiler would work out each copy's addresses anew.
+DEV void copy_async_if(bool wanted, char *to, const char *from, bool valid)
+{
+#if __CUDA_ARCH__ >= 800
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0; @p cp.async.cg.shared.global [%0], [%1], "
+                 "16, %2; }" ::"r"(shared_address(to)),
+                 "l"(from), "r"(valid ? 16 : 0), "r"(u32(wanted))
+                 : "memory");
+#else
+    if (wanted)
+        copy_async(to, from, valid);
+#endif
+}
+
 // Ends a group of this thread's copies.
 DEV void commit_copies()
 {
@@ -102,4 +116,10 @@ DEV void store_transposed(char *row, const Words<4> &w)
                      shared_address(row)),
                  "r"(w.at[0]), "r"(w.at[1]), "r"(w.at[2]), "r"(w.at[3])
                  : "memory");
+}
+
+// A barrier for the block's first COUNT threads alone.
+template <int COUNT> DEV void sync_first_threads()
+{
+    asm volatile("bar.sync 1, %0;" ::"n"(COUNT) : "memory");
 }

@@ -1,4 +1,5 @@
-// Two 16-bit floats in one register, and the bit tricks that make them.
+// Arithmetic in registers: two 16-bit floats in one, conversions, and the bit tricks that make
+// them.
 #pragma once
 
 #include "base.cuh"
@@ -121,5 +122,27 @@ DEV u32 pack_e4m3(float low, float high)
         return value != value ? 0x7f : __float_as_uint(value) >> 24 & 0x80 | magnitude;
     };
     return code(low) | code(high) << 8;
+#endif
+}
+
+// Good to about 2^-11.
+DEV float fast_tanh(float x)
+{
+#if __CUDA_ARCH__ >= 750
+    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+#else
+    return tanhf(x);
+#endif
+}
+
+DEV u32 warp_max(u32 value)
+{
+#if __CUDA_ARCH__ >= 800
+    return __reduce_max_sync(ALL_LANES, value);
+#else
+    UNROLLED_FOR (int distance = 1; distance < 32; distance *= 2)
+        value = larger(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    return value;
 #endif
 }

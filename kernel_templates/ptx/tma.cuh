@@ -5,9 +5,9 @@
 #include "formats/views.h"
 #include "ptx/barrier.cuh"
 
-// A box's first element: along a line, across lines, and across matrices.
-struct Corner {
-    int along, line, matrix;
+// A box's first element, from the innermost side out.
+template <int RANK> struct Corner {
+    int at[RANK];
 };
 
 DEV void prefetch_map(const mj_tensor_map &map)
@@ -15,31 +15,35 @@ DEV void prefetch_map(const mj_tensor_map &map)
     asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-#define MJ_LOAD_BOX "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+#define MJ_LOAD_BOX(rank, multicast, corner, mask)                                                 \
+    asm volatile("cp.async.bulk.tensor." rank                                                      \
+                 ".shared::cluster.global.mbarrier::complete_tx::bytes" multicast                  \
+                 " [%0], [%1, {" corner "}], [%2]" mask ";" ::"r"(shared_address(to)),             \
+                 "l"(&map), "r"(shared_address(&landed)), "h"(u16((1 << BLOCKS) - 1)),             \
+                 "r"(c.at[0]), "r"(c.at[1]), "r"(c.at[2]), "r"(c.at[3 % RANK]),                    \
+                 "r"(c.at[4 % RANK])                                                               \
+                 : "memory")
 
 // The box lands, and counts on the barrier, in each of the cluster's first BLOCKS blocks.
-template <int BLOCKS = 1>
-DEV void load_box(char *to, const mj_tensor_map &map, Corner at, Barrier &landed)
+template <int BLOCKS = 1, int RANK>
+DEV void load_box(char *to, const mj_tensor_map &map, Corner<RANK> c, Barrier &landed)
 {
-    if constexpr (BLOCKS == 1)
-        asm volatile(MJ_LOAD_BOX " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(to)),
-                     "l"(&map), "r"(at.along), "r"(at.line), "r"(at.matrix),
-                     "r"(shared_address(&landed))
-                     : "memory");
+    if constexpr (RANK == 3 && BLOCKS == 1)
+        MJ_LOAD_BOX("3d", "", "%4, %5, %6", "");
+    else if constexpr (RANK == 3)
+        MJ_LOAD_BOX("3d", ".multicast::cluster", "%4, %5, %6", ", %3");
+    else if constexpr (BLOCKS == 1)
+        MJ_LOAD_BOX("5d", "", "%4, %5, %6, %7, %8", "");
     else
-        asm volatile(MJ_LOAD_BOX ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(
-                         shared_address(to)),
-                     "l"(&map), "r"(at.along), "r"(at.line), "r"(at.matrix),
-                     "r"(shared_address(&landed)), "h"(u16((1 << BLOCKS) - 1))
-                     : "memory");
+        MJ_LOAD_BOX("5d", ".multicast::cluster", "%4, %5, %6, %7, %8", ", %3");
 }
 
-DEV void store_box(const mj_tensor_map &map, Corner at, const char *from)
+DEV void store_box(const mj_tensor_map &map, Corner<3> c, const char *from)
 {
     asm volatile(
         "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(
             &map),
-        "r"(at.along), "r"(at.line), "r"(at.matrix), "r"(shared_address(from))
+        "r"(c.at[0]), "r"(c.at[1]), "r"(c.at[2]), "r"(shared_address(from))
         : "memory");
 }
 

@@ -65,22 +65,46 @@ static moejit_status check_place(const moejit_checkpoint *checkpoint, uint32_t l
                        checkpoint->info.layers);
     if (!mj_has_experts(checkpoint, layer))
         return mj_fail(MOEJIT_ERR_INVALID, "layer %u has no experts", layer);
-    if (projection > MOEJIT_UP)
+    if (projection > MOEJIT_SHARED + MOEJIT_UP)
         return mj_fail(MOEJIT_ERR_INVALID, "projection %u is not a moejit_projection", projection);
     return MOEJIT_OK;
 }
 
+/* A projection of a layer, and the part of each expert's width that is wanted: by default, all. */
+typedef struct selection {
+    const moejit_checkpoint *checkpoint;
+    uint32_t layer, projection, experts;
+    moejit_range width;
+} selection;
+
+static void slice(const selection *s, mj_expert *expert)
+{
+    moejit_source *parts = expert->parts;
+    const uint32_t projection = s->projection % MOEJIT_SHARED;
+    if (projection == MOEJIT_DOWN) {
+        parts[0].columns = s->width;
+    } else if (projection != MOEJIT_GATE_UP || expert->count == 2) {
+        parts[0].rows = parts[1].rows = s->width;
+    } else if (s->checkpoint->info.interleaved) {
+        parts[0].rows = (moejit_range){2 * s->width.first, 2 * s->width.count};
+    } else if (s->width.count) { /* the same rows of both halves */
+        parts[0].rows = s->width;
+        parts[expert->count++] = parts[0];
+        parts[1].rows.first += parts[0].n / 2;
+    }
+}
+
 /* Finds an expert. With `matrix->n` 0 it describes the matrix; else the expert must match it. */
-static moejit_status find_matching(const moejit_checkpoint *checkpoint, uint32_t layer,
-                                   uint32_t projection, uint32_t index, mj_expert *expert,
+static moejit_status find_matching(const selection *s, uint32_t index, mj_expert *expert,
                                    moejit_matrix *matrix)
 {
     moejit_matrix own;
-    MJ_TRY(mj_find_expert(checkpoint, layer, projection, index, expert));
+    MJ_TRY(mj_find_expert(s->checkpoint, s->layer, s->projection, index, expert));
+    slice(s, expert);
     const moejit_status status = moejit_describe(expert->parts, expert->count, &own);
     if (status != MOEJIT_OK)
         return mj_fail(status == MOEJIT_ERR_INVALID ? MOEJIT_ERR_CORRUPT : status,
-                       "layer %u, expert %u: %s", layer, index, moejit_last_error());
+                       "layer %u, expert %u: %s", s->layer, index, moejit_last_error());
     if (matrix->n && memcmp(&own, matrix, sizeof own) != 0) {
         char names[2][MOEJIT_FORMAT_NAME_SIZE];
         moejit_format_name(&own.format, names[0]);
@@ -93,16 +117,49 @@ static moejit_status find_matching(const moejit_checkpoint *checkpoint, uint32_t
     return MOEJIT_OK;
 }
 
+static moejit_status select_part(const moejit_checkpoint *checkpoint,
+                                 const moejit_part_of_layer *part, uint32_t projection,
+                                 selection *s)
+{
+    MJ_TRY(check_place(checkpoint, part->layer, projection));
+    const uint32_t first = projection - projection % MOEJIT_SHARED;
+    *s = (selection){checkpoint, part->layer, projection, first ? 1 : checkpoint->info.experts};
+    if (!part->rank && part->ranks <= 1)
+        return MOEJIT_OK;
+    moejit_matrix down = {0};
+    mj_expert expert;
+    MJ_TRY(find_matching(&(selection){checkpoint, part->layer, first + MOEJIT_DOWN}, 0, &expert,
+                         &down));
+    return moejit_shard(&down, part->rank, part->ranks, &s->width);
+}
+
+moejit_status mj_describe_projection(const moejit_checkpoint *checkpoint,
+                                     const moejit_part_of_layer *part, uint32_t projection,
+                                     moejit_matrix *matrix)
+{
+    selection s;
+    mj_expert expert;
+    MJ_TRY(select_part(checkpoint, part, projection, &s));
+    MJ_REQUIRE(matrix);
+    *matrix = (moejit_matrix){0};
+    for (uint32_t i = 0; i < s.experts; i++)
+        MJ_TRY(find_matching(&s, i, &expert, matrix));
+    return MOEJIT_OK;
+}
+
 moejit_status moejit_checkpoint_matrix(const moejit_checkpoint *checkpoint, uint32_t layer,
                                        uint32_t projection, moejit_matrix *matrix)
 {
-    mj_expert expert;
-    MJ_TRY(check_place(checkpoint, layer, projection));
-    MJ_REQUIRE(matrix);
-    *matrix = (moejit_matrix){0};
-    for (uint32_t i = 0; i < checkpoint->info.experts; i++)
-        MJ_TRY(find_matching(checkpoint, layer, projection, i, &expert, matrix));
-    return MOEJIT_OK;
+    return mj_describe_projection(checkpoint, &(moejit_part_of_layer){layer}, projection, matrix);
+}
+
+moejit_status moejit_checkpoint_router(const moejit_checkpoint *checkpoint, uint32_t layer,
+                                       moejit_router_tensors *tensors)
+{
+    moejit_router_tensors all = {0};
+    MJ_TRY(check_place(checkpoint, layer, 0));
+    MJ_TRY(mj_find_router(checkpoint, layer, &all));
+    return mj_write_struct(tensors, &all, sizeof all, "moejit_router_tensors");
 }
 
 moejit_status moejit_checkpoint_bias(const moejit_checkpoint *checkpoint, uint32_t layer,
@@ -152,20 +209,20 @@ static moejit_status upload(staging *s, mj_expert *expert)
     return MOEJIT_OK;
 }
 
-static moejit_status load_experts(const moejit_checkpoint *checkpoint, const moejit_load_args *a,
-                                  staging *s)
+static moejit_status load_experts(const selection *selected, const moejit_load_args *a, staging *s)
 {
     moejit_matrix matrix = {0};
     mj_expert stored;
-    MJ_TRY(find_matching(checkpoint, a->layer, a->projection, 0, &stored, &matrix));
-    const uint64_t bytes = moejit_matrix_bytes(&matrix);
+    MJ_TRY(find_matching(selected, 0, &stored, &matrix));
+    const uint64_t bytes = moejit_matrix_bytes(a->matrix ? a->matrix : &matrix);
+    if (!bytes)
+        return MOEJIT_ERR_INVALID;
     if (a->packed_bytes / bytes < a->expert_count)
         return mj_fail(MOEJIT_ERR_INVALID, "packed_bytes is %zu, but %u experts take %zu each",
                        (size_t)a->packed_bytes, a->expert_count, (size_t)bytes);
 
     for (uint32_t i = 0; i < a->expert_count; i++) {
-        MJ_TRY(find_matching(checkpoint, a->layer, a->projection, a->first_expert + i, &stored,
-                             &matrix));
+        MJ_TRY(find_matching(selected, a->first_expert + i, &stored, &matrix));
         mj_expert at_hand = stored;
         if (a->context)
             MJ_TRY(upload(s, &at_hand));
@@ -174,7 +231,8 @@ static moejit_status load_experts(const moejit_checkpoint *checkpoint, const moe
                                        .parts = at_hand.parts,
                                        .packed = (char *)a->packed + i * bytes,
                                        .packed_bytes = bytes,
-                                       .context = a->context};
+                                       .context = a->context,
+                                       .matrix = a->matrix};
         const moejit_status status = moejit_pack(&pack);
         if (status != MOEJIT_OK)
             return mj_fail(status, "cannot pack %s: %s", stored.parts[0].codes.name,
@@ -190,9 +248,10 @@ moejit_status moejit_checkpoint_load(const moejit_checkpoint *checkpoint,
 {
     moejit_load_args a;
     MJ_TRY(mj_read_struct(&a, sizeof a, args, "moejit_load_args"));
-    MJ_TRY(check_place(checkpoint, a.layer, a.projection));
+    selection selected;
+    MJ_TRY(select_part(checkpoint, &a.part, a.projection, &selected));
     MJ_REQUIRE(a.packed);
-    const uint32_t experts = checkpoint->info.experts;
+    const uint32_t experts = selected.experts;
     if (a.first_expert >= experts || a.expert_count > experts - a.first_expert)
         return mj_fail(MOEJIT_ERR_INVALID,
                        "first_expert is %u and expert_count is %u, but a layer has %u",
@@ -200,7 +259,7 @@ moejit_status moejit_checkpoint_load(const moejit_checkpoint *checkpoint,
     a.expert_count = (uint32_t)mj_or(a.expert_count, experts - a.first_expert);
 
     staging s = {.context = a.context};
-    const moejit_status status = load_experts(checkpoint, &a, &s);
+    const moejit_status status = load_experts(&selected, &a, &s);
     moejit_free(s.context, s.memory);
     return status;
 }

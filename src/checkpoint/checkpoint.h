@@ -8,8 +8,17 @@
 
 enum { MJ_MAX_LAYERS = 4096, MJ_NAME_SIZE = 384 };
 
+/* What a file says of the block around the experts. Zero is for what it doesn't say. */
+typedef struct mj_block_settings {
+    const char *activation;
+    uint64_t scoring, groups, top_groups, shared_width;
+    bool has_normalize, normalize;
+    double factor, limit;
+} mj_block_settings;
+
 struct moejit_checkpoint {
     moejit_checkpoint_info info;
+    mj_block_settings block;
     char architecture[64];
     mj_tensors tensors;
     bool is_gguf;
@@ -29,6 +38,15 @@ moejit_status mj_folder_open(moejit_checkpoint *checkpoint, const char *folder);
 moejit_status mj_gguf_open(moejit_checkpoint *checkpoint, const char *path);
 
 bool mj_has_experts(const moejit_checkpoint *checkpoint, uint32_t layer);
+
+bool mj_has_shared_expert(const moejit_checkpoint *checkpoint, uint32_t layer);
+moejit_status mj_find_router(const moejit_checkpoint *checkpoint, uint32_t layer,
+                             moejit_router_tensors *tensors);
+
+/* As moejit_checkpoint_matrix(), for a rank's slice. */
+moejit_status mj_describe_projection(const moejit_checkpoint *checkpoint,
+                                     const moejit_part_of_layer *part, uint32_t projection,
+                                     moejit_matrix *matrix);
 
 /* The layer, the projection and the expert must be in range. */
 moejit_status mj_find_expert(const moejit_checkpoint *checkpoint, uint32_t layer,

@@ -1,6 +1,9 @@
 /* How architectures name and stack their experts' tensors. */
 #include "checkpoint/checkpoint.h"
 
+#include "formats/types.h"
+#include "util/numbers.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -131,6 +134,96 @@ static moejit_status find_source(const place *p, uint32_t projection, moejit_sou
     return mj_module_source(c, module, source);
 }
 
+/* The stem of the block that holds the experts, as in "model.layers.0.mlp." or "blk.0.". */
+static int block_length(const place *p)
+{
+    return (int)(strlen(p->stem) - strlen(p->checkpoint->is_gguf ? "ffn_down_exps." : "experts."));
+}
+
+/* Finds what the names of the shared expert's modules begin with. */
+static bool find_shared_stem(const place *p, char stem[MJ_NAME_SIZE])
+{
+    static const char *const names[] = {"shared_experts.", "shared_expert.", "ffn_down_shexp."};
+    const mj_tensors *tensors = &p->checkpoint->tensors;
+    for (size_t i = 0; i < MJ_COUNT(names); i++) {
+        snprintf(stem, MJ_NAME_SIZE, "%.*s%s", block_length(p), p->stem, names[i]);
+        const mj_stored *next = mj_tensors_from(tensors, stem);
+        if (next < mj_tensors_end(tensors) && !strncmp(next->tensor.name, stem, strlen(stem)))
+            return true;
+    }
+    return false;
+}
+
+bool mj_has_shared_expert(const moejit_checkpoint *checkpoint, uint32_t layer)
+{
+    const place p = place_of(checkpoint, layer, 0);
+    char stem[MJ_NAME_SIZE];
+    return find_shared_stem(&p, stem);
+}
+
+static moejit_status shared_source(const place *p, uint32_t projection, moejit_source *source)
+{
+    const moejit_checkpoint *c = p->checkpoint;
+    const uint32_t width = (uint32_t)mj_min(c->block.shared_width, UINT32_MAX);
+    char module[MJ_NAME_SIZE];
+    *source = (moejit_source){.struct_size = sizeof *source,
+                              .n = projection == MOEJIT_DOWN ? c->info.hidden : width,
+                              .k = projection == MOEJIT_DOWN ? width : c->info.hidden};
+    if (!find_shared_stem(p, module))
+        return mj_fail(MOEJIT_ERR_INVALID, "layer %u has no shared expert", p->layer);
+    if (!c->is_gguf) {
+        mj_append(module, sizeof module, "%s_proj", projection_names[projection]);
+        return mj_module_source(c, module, source);
+    }
+    const mj_stored *stored = mj_tensors_find(&c->tensors, "blk.%u.ffn_%s_shexp.weight", p->layer,
+                                              projection_names[projection]);
+    if (!stored)
+        return mj_fail(MOEJIT_ERR_CORRUPT, "layer %u lacks the shared expert's %s tensor", p->layer,
+                       projection_names[projection]);
+    source->origin = MOEJIT_ORIGIN_GGUF;
+    source->ggml_type = stored->ggml_type;
+    source->codes = stored->tensor;
+    return MOEJIT_OK;
+}
+
+/* The first of the block's tensors with one of these names. GGUF gives 16-bit floats as bytes. */
+static moejit_status find_floats(const place *p, const char *names, uint64_t count,
+                                 moejit_tensor *found)
+{
+    enum { GGML_F16 = 1, GGML_BF16 = 30 };
+    const mj_stored *stored = NULL;
+    char name[48];
+    while (!stored && (names = mj_next_item(names, " ", name, sizeof name)))
+        stored = mj_tensors_find(&p->checkpoint->tensors, "%.*s%s", block_length(p), p->stem, name);
+    *found = stored ? stored->tensor : (moejit_tensor){0};
+    if (stored && p->checkpoint->is_gguf &&
+        (stored->ggml_type == GGML_F16 || stored->ggml_type == GGML_BF16)) {
+        found->type = stored->ggml_type == GGML_F16 ? MOEJIT_TYPE_F16 : MOEJIT_TYPE_BF16;
+        found->shape[found->rank - 1] = stored->ggml_columns;
+    }
+    if (stored && !mj_is_wide_float(found->type))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "tensor %s is quantized; a router's must be floats",
+                       found->name);
+    if (stored && stored->bytes != count * moejit_type_bits(found->type) / 8)
+        return mj_fail(MOEJIT_ERR_CORRUPT, "tensor %s has %zu bytes; expected %zu numbers",
+                       found->name, (size_t)stored->bytes, (size_t)count);
+    return MOEJIT_OK;
+}
+
+moejit_status mj_find_router(const moejit_checkpoint *checkpoint, uint32_t layer,
+                             moejit_router_tensors *t)
+{
+    const place p = place_of(checkpoint, layer, 0);
+    const uint64_t experts = checkpoint->info.experts, hidden = checkpoint->info.hidden;
+    MJ_TRY(find_floats(&p, "gate.weight router.weight ffn_gate_inp.weight", experts * hidden,
+                       &t->weight));
+    MJ_TRY(find_floats(&p, "gate.bias router.bias ffn_gate_inp.bias", experts, &t->bias));
+    MJ_TRY(
+        find_floats(&p, "gate.e_score_correction_bias exp_probs_b.bias", experts, &t->correction));
+    return find_floats(&p, "shared_expert_gate.weight ffn_gate_inp_shexp.weight", hidden,
+                       &t->shared_gate);
+}
+
 static moejit_status refuse_half_of_fused(const place *p, uint32_t projection)
 {
     if ((projection == MOEJIT_GATE || projection == MOEJIT_UP) && is_fused(p))
@@ -144,12 +237,16 @@ moejit_status mj_find_expert(const moejit_checkpoint *checkpoint, uint32_t layer
                              uint32_t projection, uint32_t index, mj_expert *expert)
 {
     const place p = place_of(checkpoint, layer, index);
+    const bool shared = projection >= MOEJIT_SHARED;
+    moejit_status (*find)(const place *, uint32_t, moejit_source *) =
+        shared ? shared_source : find_source;
     MJ_TRY(refuse_half_of_fused(&p, projection));
-    expert->count = projection == MOEJIT_GATE_UP && !is_fused(&p) ? 2 : 1;
+    projection %= MOEJIT_SHARED;
+    expert->count = projection == MOEJIT_GATE_UP && (shared || !is_fused(&p)) ? 2 : 1;
     if (expert->count == 1)
-        return find_source(&p, projection, &expert->parts[0]);
-    MJ_TRY(find_source(&p, MOEJIT_GATE, &expert->parts[0]));
-    MJ_TRY(find_source(&p, MOEJIT_UP, &expert->parts[1]));
+        return find(&p, projection, &expert->parts[0]);
+    MJ_TRY(find(&p, MOEJIT_GATE, &expert->parts[0]));
+    MJ_TRY(find(&p, MOEJIT_UP, &expert->parts[1]));
 
     const moejit_tensor *gate = &expert->parts[0].group_index, *up = &expert->parts[1].group_index;
     if (gate->data && up->data && mj_tensor_bytes(gate) == mj_tensor_bytes(up) &&
@@ -174,12 +271,12 @@ moejit_status mj_find_bias(const moejit_checkpoint *checkpoint, uint32_t layer, 
         return mj_fail(MOEJIT_ERR_UNSUPPORTED,
                        "layer %u stores the biases of gate and up apart: ask for each", layer);
 
-    const mj_stored *stored = find_stacked(&p, projection, "bias");
+    const mj_stored *stored =
+        projection < MOEJIT_SHARED ? find_stacked(&p, projection, "bias") : NULL;
     *bias = stored ? stored->tensor : (moejit_tensor){0};
-    const bool is_float = bias->type == MOEJIT_TYPE_BF16 || bias->type == MOEJIT_TYPE_F16 ||
-                          bias->type == MOEJIT_TYPE_F32;
-    if (stored &&
-        (!is_float || bias->rank != 2 || bias->shape[0] != info->experts || bias->shape[1] != n))
+
+    if (stored && (!mj_is_wide_float(bias->type) || bias->rank != 2 ||
+                   bias->shape[0] != info->experts || bias->shape[1] != n))
         return mj_fail(MOEJIT_ERR_CORRUPT, "tensor %s is %s [%zu, %zu]; expected floats [%u, %u]",
                        bias->name, moejit_type_name(bias->type), (size_t)bias->shape[0],
                        (size_t)bias->shape[1], info->experts, n);

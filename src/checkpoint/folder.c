@@ -49,6 +49,24 @@ static moejit_status read_activation_type(const json_t *config, uint32_t *type)
     return MOEJIT_OK;
 }
 
+static moejit_status read_block(const json_t *config, uint32_t width, mj_block_settings *s)
+{
+    int64_t groups = 0, top_groups = 0, shared_experts = 1, shared_width = 0;
+    MJ_TRY(mj_json_string(config, "hidden_act", &s->activation));
+    MJ_TRY(mj_json_boolean(config, "norm_topk_prob", &s->normalize));
+    MJ_TRY(mj_json_real(config, "routed_scaling_factor", &s->factor));
+    MJ_TRY(mj_json_real(config, "swiglu_limit", &s->limit));
+    MJ_TRY(mj_json_integer(config, "n_group", 0, &groups));
+    MJ_TRY(mj_json_integer(config, "topk_group", 0, &top_groups));
+    MJ_TRY(mj_json_integer(config, "n_shared_experts", 0, &shared_experts));
+    MJ_TRY(mj_json_integer(config, "shared_expert_intermediate_size", 0, &shared_width));
+    s->has_normalize = mj_json_get(config, "norm_topk_prob");
+    s->groups = (uint64_t)groups;
+    s->top_groups = (uint64_t)top_groups;
+    s->shared_width = (uint64_t)(shared_width ? shared_width : shared_experts * width);
+    return MOEJIT_OK;
+}
+
 static moejit_status read_model(moejit_checkpoint *c)
 {
     const json_t *text = text_config(c->config);
@@ -65,6 +83,7 @@ static moejit_status read_model(moejit_checkpoint *c)
     MJ_TRY(read_size(text, "hidden_size", 1 << 23, &info->hidden));
     MJ_TRY(
         read_size(text, "moe_intermediate_size, intermediate_size", 1 << 23, &info->intermediate));
+    MJ_TRY(read_block(text, info->intermediate, &c->block));
     return read_activation_type(c->config, &info->activation_type);
 }
 

@@ -2,6 +2,7 @@
 #include "checkpoint/checkpoint.h"
 
 #include "formats/ggml_types.h"
+#include "portable.h"
 #include "util/files.h"
 #include "util/numbers.h"
 
@@ -11,6 +12,7 @@
 #include <string.h>
 
 enum {
+    FLOAT = 6,
     STRING = 8,
     ARRAY = 9,
     MAX_NESTING = 4,
@@ -33,6 +35,7 @@ typedef struct text {
 typedef struct metadata {
     uint64_t alignment, splits, layers, experts, top_k, hidden;
     text architecture;
+    mj_block_settings block;
 } metadata;
 
 static const char *take(reader *r, uint64_t bytes)
@@ -100,13 +103,28 @@ static moejit_status read_setting(reader *r, metadata *m)
     const struct {
         const char *name;
         uint64_t *value;
-    } numbers[] = {{"general.alignment", &m->alignment}, {"split.count", &m->splits},
-                   {".block_count", &m->layers},         {".expert_count", &m->experts},
-                   {".expert_used_count", &m->top_k},    {".embedding_length", &m->hidden}};
+    } numbers[] = {{"general.alignment", &m->alignment},
+                   {"split.count", &m->splits},
+                   {".block_count", &m->layers},
+                   {".expert_count", &m->experts},
+                   {".expert_used_count", &m->top_k},
+                   {".embedding_length", &m->hidden},
+                   {".expert_gating_func", &m->block.scoring},
+                   {".expert_group_count", &m->block.groups},
+                   {".expert_group_used_count", &m->block.top_groups}};
     const text key = read_text(r);
     const uint64_t type = read_number(r, 4);
     if (type == STRING && key_is(key, "general.architecture")) {
         m->architecture = read_text(r);
+        return MOEJIT_OK;
+    }
+    if (type == FLOAT && key_is(key, ".expert_weights_scale")) {
+        m->block.factor = mj_bits_float((uint32_t)read_number(r, 4));
+        return MOEJIT_OK;
+    }
+    if (scalar_bytes(type) && key_is(key, ".expert_weights_norm")) {
+        m->block.has_normalize = true;
+        m->block.normalize = read_number(r, scalar_bytes(type));
         return MOEJIT_OK;
     }
     for (size_t i = 0; i < MJ_COUNT(numbers); i++) {
@@ -232,7 +250,10 @@ moejit_status mj_gguf_open(moejit_checkpoint *c, const char *path)
     uint64_t intermediate = 0;
     for (uint32_t layer = 0; layer < mj_min(m.layers, MJ_MAX_LAYERS) && !intermediate; layer++) {
         const mj_stored *down = mj_tensors_find(&c->tensors, "blk.%u.ffn_down_exps.weight", layer);
+        const mj_stored *shared =
+            mj_tensors_find(&c->tensors, "blk.%u.ffn_down_shexp.weight", layer);
         intermediate = down ? down->ggml_columns : 0;
+        m.block.shared_width = shared ? shared->ggml_columns : 0;
     }
     if (!m.experts || !intermediate)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED,
@@ -246,6 +267,7 @@ moejit_status mj_gguf_open(moejit_checkpoint *c, const char *path)
                        "out of range",
                        path, (size_t)m.layers, (size_t)m.experts, (size_t)m.top_k, (size_t)m.hidden,
                        (size_t)intermediate);
+    c->block = m.block;
     c->info = (moejit_checkpoint_info){.layers = (uint32_t)m.layers,
                                        .experts = (uint32_t)m.experts,
                                        .top_k = (uint32_t)m.top_k,

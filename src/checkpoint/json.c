@@ -101,6 +101,17 @@ moejit_status mj_json_integer(const json_t *object, const char *key, int64_t lea
     return MOEJIT_OK;
 }
 
+moejit_status mj_json_real(const json_t *object, const char *key, double *value)
+{
+    const json_t *found = mj_json_get(object, key);
+    json_t *quoted =
+        json_is_string(found) ? json_loads(json_string_value(found), JSON_DECODE_ANY, NULL) : NULL;
+    const bool is_number = json_is_number(found) || json_is_number(quoted);
+    *value = is_number ? json_number_value(quoted ? quoted : found) : *value;
+    json_decref(quoted);
+    return found && !is_number ? wrong_value(key, found, "a number") : MOEJIT_OK;
+}
+
 moejit_status mj_json_boolean(const json_t *object, const char *key, bool *value)
 {
     const json_t *found = mj_json_get(object, key);

@@ -14,6 +14,7 @@ const json_t *mj_json_get(const json_t *object, const char *key);
 /* Each leaves `value` as it is if the key is absent, and names the key if it holds something else.
  * Numbers and booleans may be quoted, and whole numbers written as 8.0. */
 moejit_status mj_json_integer(const json_t *object, const char *key, int64_t least, int64_t *value);
+moejit_status mj_json_real(const json_t *object, const char *key, double *value);
 moejit_status mj_json_boolean(const json_t *object, const char *key, bool *value);
 moejit_status mj_json_string(const json_t *object, const char *key, const char **value);
 

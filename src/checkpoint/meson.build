@@ -4,6 +4,7 @@ checkpoint_sources = files(
   '../util/buffer.c',
   '../util/error.c',
   '../util/files.c',
+  'block.c',
   'checkpoint.c',
   'config_groups.c',
   'experts.c',

@@ -3,6 +3,7 @@
 #include "util/files.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -171,4 +172,29 @@ moejit_status mj_safetensors_read_folder(mj_tensors *tensors, const char *folder
     json_decref(index);
     json_decref(seen);
     return status;
+}
+
+moejit_status mj_safetensors_write_floats(const char *path, const moejit_tensor *tensors,
+                                          size_t count)
+{
+    mj_buffer header = {0};
+    size_t at = 0;
+    for (const moejit_tensor *t = tensors; t < tensors + count; at += mj_tensor_bytes(t++)) {
+        mj_buffer_printf(&header, "%s\"%s\":{\"dtype\":\"F32\",\"shape\":[",
+                         t == tensors ? "{" : ",", t->name);
+        for (uint32_t i = 0; i < t->rank; i++)
+            mj_buffer_printf(&header, "%s%zu", i ? "," : "", (size_t)t->shape[i]);
+        mj_buffer_printf(&header, "],\"data_offsets\":[%zu,%zu]}", at,
+                         at + (size_t)mj_tensor_bytes(t));
+    }
+    mj_buffer_printf(&header, "}       ");
+    const uint64_t length = header.size / 8 * 8;
+    FILE *file = header.failed ? NULL : fopen(path, "we");
+    bool written = file && fwrite(&length, 8, 1, file) && fwrite(header.data, length, 1, file);
+    for (size_t i = 0; written && i < count; i++)
+        written = fwrite(tensors[i].data, mj_tensor_bytes(&tensors[i]), 1, file);
+    written = file && !fclose(file) && written;
+    mj_buffer_free(&header);
+    return written ? MOEJIT_OK
+                   : mj_fail(MOEJIT_ERR_IO, "cannot write %s: %s", path, strerror(errno));
 }

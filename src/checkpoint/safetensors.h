@@ -9,3 +9,7 @@ moejit_status mj_safetensors_read(mj_tensors *tensors, const char *path, json_t 
 
 /* Adds the shards that the folder's index names, or without one all its safetensors files. */
 moejit_status mj_safetensors_read_folder(mj_tensors *tensors, const char *folder);
+
+/* Writes a new file of f32 tensors, whose names need no escapes. */
+moejit_status mj_safetensors_write_floats(const char *path, const moejit_tensor *tensors,
+                                          size_t count);

@@ -125,6 +125,11 @@ moejit_status mj_matrix_layout(const moejit_matrix *matrix, mj_layout *layout)
     if (!mj_all_zero(matrix->reserved, sizeof matrix->reserved))
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "the matrix's reserved fields are not zero");
 
+    if (matrix->interleaved > (mj_is_packed(matrix->layout) && matrix->n % 2 == 0))
+        return mj_fail(MOEJIT_ERR_INVALID,
+                       "interleaved is %u; it must be 0, or 1 for a packed matrix whose n is even",
+                       matrix->interleaved);
+
     *layout = (mj_layout){.n = matrix->n,
                           .k = matrix->k,
                           .strips = (uint32_t)mj_ceil_div(matrix->n, MJ_STRIP),

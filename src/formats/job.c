@@ -1,5 +1,6 @@
 #include "formats/job.h"
 
+#include "formats/shard.h"
 #include "util/numbers.h"
 
 #include <stdlib.h>
@@ -32,16 +33,18 @@ moejit_status mj_packing_from_sources(const moejit_source *parts, uint32_t count
             (const char *)parts + (size_t)i * parts->struct_size; /* the caller's sizeof */
         MJ_TRY(mj_read_struct(&import.source, sizeof import.source, part, "moejit_source"));
         MJ_TRY(mj_import_source(&import));
-        if (i && (import.k != matrix->k ||
-                  memcmp(&import.format, &matrix->format, sizeof import.format) != 0))
+        MJ_TRY(mj_slice_import(&import));
+        const uint32_t k = import.source.columns.count;
+        if (i &&
+            (k != matrix->k || memcmp(&import.format, &matrix->format, sizeof import.format) != 0))
             return mj_fail(
                 MOEJIT_ERR_UNSUPPORTED,
                 "parts of one matrix must match, but one is %s with k = %u and one %s with k = %u",
                 mj_format_name(&matrix->format).text, matrix->k,
-                mj_format_name(&import.format).text, import.source.k);
+                mj_format_name(&import.format).text, k);
         matrix->format = import.format;
-        matrix->n += import.source.n;
-        matrix->k = import.source.k;
+        matrix->n += import.source.rows.count;
+        matrix->k = k;
         packing->job.parts[i] = import.part;
         packing->group_indices[i] = import.source.group_index.data;
     }
@@ -55,6 +58,20 @@ moejit_status moejit_describe(const moejit_source *parts, uint32_t count, moejit
     MJ_TRY(mj_packing_from_sources(parts, count, &packing));
     *matrix = packing.matrix;
     return MOEJIT_OK;
+}
+
+moejit_status mj_packing_choose(mj_packing *packing, const moejit_matrix *matrix)
+{
+    moejit_matrix *own = &packing->matrix;
+    own->layout = matrix->layout;
+    own->interleaved = packing->job.interleaved = matrix->interleaved;
+    if (!mj_is_packed(matrix->layout) || memcmp(own, matrix, sizeof *own) != 0)
+        return mj_fail(MOEJIT_ERR_INVALID,
+                       "`matrix` is %s, %u by %u, in layout %u; it must be a packed one of the "
+                       "parts' %s, %u by %u",
+                       mj_format_name(&matrix->format).text, matrix->n, matrix->k, matrix->layout,
+                       mj_format_name(&own->format).text, own->n, own->k);
+    return mj_packing_finish(packing);
 }
 
 moejit_status mj_packing_set_destination(mj_packing *packing, void *packed, uint64_t bytes)

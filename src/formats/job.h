@@ -15,6 +15,9 @@ moejit_status mj_packing_from_sources(const moejit_source *parts, uint32_t count
 /* For a packing whose matrix and parts are set. */
 moejit_status mj_packing_finish(mj_packing *packing);
 
+/* Takes the layout and the interleaving from a matrix that is otherwise the sources' own. */
+moejit_status mj_packing_choose(mj_packing *packing, const moejit_matrix *matrix);
+
 moejit_status mj_packing_set_destination(mj_packing *packing, void *packed, uint64_t bytes);
 
 /* Writes act-order's permutation as the layout stores it, from group indices in host memory. */

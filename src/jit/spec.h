@@ -8,7 +8,7 @@ typedef struct mj_spec {
     char name[160];   /* the kernel's symbol */
     uint32_t threads, shared_bytes;
     bool lineinfo;
-    char defines[2048]; /* besides MJ_KERNEL, MJ_THREADS and MJ_SHARED_BYTES, which come from above
+    char defines[2560]; /* besides MJ_KERNEL, MJ_THREADS and MJ_SHARED_BYTES, which come from above
                          */
 } mj_spec;
 

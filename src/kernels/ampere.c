@@ -11,6 +11,12 @@ static const struct tile {
     {16, 1e9, 64, 16, 4}, {32, 1e9, 96, 32, 8}, {64, 1e9, 128, 32, 4},
 };
 
+static const char *declines(const mj_problem *problem)
+{
+    return problem->shape.fusion.unsorted ? "it takes no unsorted routes"
+                                          : mj_mma_declines(problem);
+}
+
 static void propose(const mj_problem *problem, mj_load load, mj_configs *configs)
 {
     (void)problem;
@@ -53,7 +59,8 @@ static uint32_t usual_blocks(const mj_problem *problem, const mj_config *c)
 
 static moejit_status configure(const mj_problem *problem, mj_load load, mj_config *c, mj_step *step)
 {
-    mj_choose(&c->warps, 4);
+    mj_choose(&c->warps, mj_max(4, mj_scale_strips(&problem->shape)));
+    MJ_TRY(mj_check_scale_strips(problem, c->warps));
     MJ_TRY(mj_check_knob("warps", c->warps, 2, 8));
     mj_choose(&c->rows, usual_rows(problem, load, c));
     MJ_TRY(mj_check_knob("rows", c->rows, 8, 128));
@@ -78,7 +85,7 @@ const mj_family mj_ampere = {
     .knobs = MJ_KNOB(rows) | MJ_KNOB(step) | MJ_KNOB(warps) | MJ_KNOB(depth) | MJ_KNOB(stages) |
              MJ_KNOB(blocks),
     .has_mma = true,
-    .declines = mj_mma_declines,
+    .declines = declines,
     .propose = propose,
     .configure = configure,
 };

@@ -21,7 +21,7 @@ mj_extents mj_extents_of(const mj_gemm_shape *shape, uint32_t tokens)
                                d->scatter_add ? 0
                                : g->cuts_k    ? d->experts
                                               : matrices,
-                               rows, n),
+                               rows, mj_outputs(shape)),
         .weight_cut = {d->experts, .k = g->cuts_k},
         .input_cut = {d->experts, g->cuts_rows, g->cuts_k},
     };
@@ -75,6 +75,7 @@ static moejit_status bind_grouping(const moejit_gemm_desc *d, const moejit_gemm_
             "min_rows is set, but the grouping \"%s\" doesn't say how many rows an expert has",
             g->name);
     p->block_experts = a->block_experts;
+    p->ids = (mj_ids){(const char *)a->routes, 4ul * d->top_k, .count = d->experts};
     p->slots = (int32_t)mj_min(a->route_slots, mj_most_positions(d, (uint64_t)p->rows));
     if (sorted) {
         const mj_sorted_layout layout = mj_sorted_layout_of(d->experts, (uint64_t)p->rows);

@@ -24,7 +24,7 @@ typedef struct mj_box {
 typedef struct mj_step {
     mj_spec spec;
     mj_grid grid;
-    mj_launch_options options;
+    uint32_t cluster; /* blocks; 0 or 1 for none */
     mj_box weights, input, output;
     mj_kernel *kernel;
 } mj_step;

@@ -2,7 +2,7 @@
 
 enum { MAX_BLOCK_ROWS = 256, MAX_SPLIT_K = 64 };
 
-const mj_grouping mj_groupings[MJ_GROUPINGS] = {
+const mj_grouping mj_groupings[MJ_GROUPINGS + 1] = {
     [MOEJIT_GROUPING_SORTED] = {"sorted", .has_routes = true},
     [MOEJIT_GROUPING_OFFSETS] = {"offsets", .reads_offsets = true, .cuts_rows = true},
     [MOEJIT_GROUPING_LISTS] = {"lists", .has_routes = true, .reads_offsets = true,
@@ -12,6 +12,7 @@ const mj_grouping mj_groupings[MJ_GROUPINGS] = {
     [MOEJIT_GROUPING_CAPACITY] = {"capacity", .is_batched = true, .reads_counts = true},
     [MOEJIT_GROUPING_BLOCKS] = {"blocks", .has_routes = true, .reads_counts = true},
     [MOEJIT_GROUPING_K_OFFSETS] = {"k_offsets", .reads_offsets = true, .cuts_k = true},
+    [MJ_GROUPING_IDS] = {"ids", .has_routes = true},
 };
 
 static moejit_status resolve_row_orders(moejit_gemm_desc *d, const mj_grouping *g)
@@ -219,6 +220,7 @@ moejit_status mj_gemm_shape_init(mj_gemm_shape *shape, const moejit_gemm_desc *d
     moejit_matrix matrix = d->weights;
     matrix.k = d->rows ? MJ_MAX_DIMENSION : matrix.k;
     MJ_TRY(mj_matrix_layout(&matrix, &shape->layout));
+    shape->fusion = (mj_fusion){0};
     shape->packed = mj_is_packed(matrix.layout);
     MJ_TRY(resolve_types(d));
     MJ_TRY(resolve_operands(shape));
@@ -228,8 +230,22 @@ moejit_status mj_gemm_shape_init(mj_gemm_shape *shape, const moejit_gemm_desc *d
     return resolve_sums(shape);
 }
 
+void mj_gemm_shape_fuse(mj_gemm_shape *shape, const mj_fusion *fusion)
+{
+    shape->fusion = *fusion;
+    if (fusion->unsorted)
+        shape->desc.grouping = MJ_GROUPING_IDS;
+    if (fusion->output_recipe)
+        shape->output = (mj_operand){MOEJIT_TYPE_E4M3, 16, .recipe = fusion->output_recipe,
+                                     .has_blocks = mj_recipes[fusion->output_recipe].type};
+}
+
 double mj_gemm_error_bound(const mj_gemm_shape *shape)
 {
     const moejit_gemm_desc *d = &shape->desc;
-    return d->fast_accumulation ? 2e-2 : mj_error_bound(d->input_type, d->output_type);
+    if (shape->fusion.output_recipe) /* a small error moves some numbers by a whole step */
+        return 3e-2;
+    const double bound =
+        d->fast_accumulation ? 2e-2 : mj_error_bound(d->input_type, d->output_type);
+    return shape->fusion.gating ? 2 * bound : bound;
 }

@@ -5,6 +5,7 @@
 #include "formats/format.h"
 #include "gemm/params.h"
 #include "kernels/checks.h"
+#include "kernels/fusion.h"
 #include "kernels/operand.h"
 #include "kernels/sorted.h"
 
@@ -16,17 +17,43 @@ typedef struct mj_grouping {
     bool cuts_rows, cuts_k; /* whether groups follow each other in one matrix, that way */
 } mj_grouping;
 
-enum { MJ_GROUPINGS = MOEJIT_GROUPING_K_OFFSETS + 1 };
-extern const mj_grouping mj_groupings[MJ_GROUPINGS];
+/* After the public ones comes that of a layer's unsorted routes, whose ids are passed as `routes`.
+ */
+enum { MJ_GROUPINGS = MOEJIT_GROUPING_K_OFFSETS + 1, MJ_GROUPING_IDS = MJ_GROUPINGS };
+extern const mj_grouping mj_groupings[MJ_GROUPINGS + 1];
 
 typedef struct mj_gemm_shape {
     moejit_gemm_desc desc; /* no field is left to its default */
     mj_layout layout;      /* where offsets cut K, for the longest that it can be */
     bool packed;
     mj_operand weights, input, output;
+    mj_fusion fusion;
 } mj_gemm_shape;
 
 moejit_status mj_gemm_shape_init(mj_gemm_shape *shape, const moejit_gemm_desc *desc);
+
+/* Makes a GEMM with a sorted or a batched grouping a part of a layer. */
+void mj_gemm_shape_fuse(mj_gemm_shape *shape, const mj_fusion *fusion);
+
+/* The columns of the output. */
+static inline uint32_t mj_outputs(const mj_gemm_shape *shape)
+{
+    return shape->desc.weights.n / (mj_halves_features(&shape->fusion) ? 2 : 1);
+}
+
+/* Of a quantized output: how many strips are under one block scale, and the bytes of a row's. */
+static inline uint32_t mj_scale_strips(const mj_gemm_shape *shape)
+{
+    return mj_block_k(&shape->output) * (mj_halves_features(&shape->fusion) ? 2 : 1) / MJ_STRIP;
+}
+
+static inline uint64_t mj_output_scales_stride(const mj_gemm_shape *shape)
+{
+    const mj_operand *o = &shape->output;
+    return o->has_blocks
+               ? mj_ceil_div(mj_outputs(shape), mj_block_k(o)) * mj_type_bytes(mj_scales_type(o))
+               : 0;
+}
 
 /* The rows of a run's result, over all experts. */
 static inline uint64_t mj_rows_of(const moejit_gemm_desc *d, uint32_t tokens)

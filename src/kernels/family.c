@@ -27,6 +27,15 @@ const char *mj_mma_declines(const mj_problem *problem)
     return NULL;
 }
 
+moejit_status mj_check_scale_strips(const mj_problem *problem, uint32_t strips)
+{
+    const uint32_t needed = mj_scale_strips(&problem->shape);
+    if (needed && strips % needed)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                       "a tile has %u strips, and a scale of the output spans %u", strips, needed);
+    return MOEJIT_OK;
+}
+
 uint32_t mj_span(const mj_problem *problem)
 {
     const mj_gemm_path *path = &problem->path;

@@ -73,6 +73,9 @@ moejit_status mj_check_knob(const char *name, uint32_t value, uint32_t multiple,
 /* Why the MMA families can't take the problem; NULL if they can. */
 const char *mj_mma_declines(const mj_problem *problem);
 
+/* Checks that a tile of so many strips has whole blocks of a quantized output. */
+moejit_status mj_check_scale_strips(const mj_problem *problem, uint32_t strips);
+
 /* Whether the MMAs may keep one set of sums: any scales apply to the decoded weights. */
 bool mj_can_scale_fragments(const mj_problem *problem);
 

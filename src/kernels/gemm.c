@@ -2,6 +2,7 @@
 
 #include "kernels/config.h"
 #include "kernels/steps.h"
+#include "util/hash.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -16,6 +17,8 @@ static mj_load load_of(const mj_problem *problem, uint32_t tokens)
 {
     const moejit_gemm_desc *d = &problem->shape.desc;
     const uint64_t rows = mj_rows_of(d, tokens);
+    if (problem->shape.fusion.unsorted) /* as it only runs few of them, whatever the bucket */
+        return (mj_load){1, (uint32_t)mj_min(rows, MOEJIT_MAX_EXPERTS)};
     mj_load load = {(double)rows / d->experts, (uint32_t)mj_min(rows, d->experts)};
     if (d->block_rows && load.rows_per_expert > d->block_rows) { /* each block stands alone */
         load.rows_per_expert = d->block_rows;
@@ -35,10 +38,28 @@ static mj_problem as_seen_by(const mj_family *family, const mj_problem *problem,
     return seen;
 }
 
+static bool takes(const mj_problem *problem, const mj_family *family)
+{
+    const mj_problem seen = as_seen_by(family, problem, 1);
+    return !(problem->disabled & mj_family_bit(family)) && !family->declines(&seen);
+}
+
+/* Of the families that tile K in one order whatever their config, the best that takes the problem.
+ */
+static const mj_family *tiled_family(const mj_problem *problem)
+{
+    return takes(problem, &mj_hopper)   ? &mj_hopper
+           : takes(problem, &mj_ampere) ? &mj_ampere
+                                        : &mj_generic;
+}
+
 static const char *declines(const mj_problem *seen, const mj_family *family)
 {
-    return seen->disabled & mj_family_bit(family) ? "the family is disabled"
-                                                  : family->declines(seen);
+    if (seen->disabled & mj_family_bit(family))
+        return "the family is disabled";
+    if (seen->shape.fusion.invariant && family != tiled_family(seen))
+        return "batch invariance allows one family alone";
+    return family->declines(seen);
 }
 
 static moejit_status build_main(const mj_problem *seen, mj_load load, mj_config *config,
@@ -71,8 +92,7 @@ static moejit_status build_steps(const mj_problem *problem, uint32_t tokens, mj_
     candidate->main = candidate->step_count++;
     MJ_TRY(build_main(&seen, load_of(problem, tokens), config, &candidate->steps[candidate->main]));
     mj_add_finish(&seen, candidate);
-    for (uint32_t i = 1; i < candidate->step_count; i++)
-        candidate->steps[i].options.dependent = problem->target->sm >= 90;
+
     mj_config_write(config, candidate->config);
     return MOEJIT_OK;
 }
@@ -115,14 +135,14 @@ static void add_family(const mj_problem *problem, uint32_t tokens, const mj_fami
 void mj_gemm_propose(const mj_problem *problem, uint32_t tokens, mj_proposals *proposals)
 {
     const mj_load load = load_of(problem, tokens);
-    const mj_problem on_hopper = as_seen_by(&mj_hopper, problem, tokens);
-    const mj_family *tiled = declines(&on_hopper, &mj_hopper) ? &mj_ampere : &mj_hopper;
+    const mj_family *tiled = tiled_family(problem);
     const double skinny_tiles =
         load.rows_per_expert / 32 * load.active_experts * problem->shape.layout.strips;
     proposals->count = 0;
     if (load.rows_per_expert <= skinny_default)
         add_family(problem, tokens, &mj_skinny, proposals);
-    if (load.rows_per_expert >= tiled_tried || !problem->shape.packed || !proposals->count)
+    if (tiled != &mj_generic && (load.rows_per_expert >= tiled_tried || !problem->shape.packed ||
+                                 problem->shape.fusion.most_blocks || !proposals->count))
         add_family(problem, tokens, tiled, proposals);
     if (load.rows_per_expert <= skinny_tried || skinny_tiles <= few_tiles || !proposals->count)
         add_family(problem, tokens, &mj_skinny, proposals);
@@ -147,4 +167,15 @@ void mj_gemm_identity(const mj_problem *problem, char *text, size_t size)
               " bias=%s router_weights=%u fast=%u split_k=%u scatter_add=%s disabled=%u",
               moejit_type_name(d->bias_type), d->router_weights, d->fast_accumulation, d->split_k,
               moejit_type_name(d->scatter_add), problem->disabled);
+
+    const mj_fusion *f = &shape->fusion;
+    char activation[17];
+    if (!f->layer_type)
+        return;
+    mj_sha256 hash = mj_sha256_start();
+    mj_sha256_add_text(&hash, f->activation.expression);
+    mj_sha256_finish(&hash, activation, sizeof activation);
+    mj_append(text, size, " layer=%s gating=%u activation=%s folds=%u invariant=%u most_blocks=%u",
+              moejit_type_name(f->layer_type), f->gating, activation, f->folds, f->invariant,
+              f->most_blocks);
 }

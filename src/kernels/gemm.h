@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/family.h"
+#include "kernels/queue.h"
 
 void mj_gemm_propose(const mj_problem *problem, uint32_t tokens, mj_proposals *proposals);
 
@@ -14,8 +15,8 @@ uint64_t mj_gemm_tiles(const mj_gemm_shape *shape, const mj_step *step, uint64_t
 
 /* The candidate's kernels must be loaded, and `params` made from `args`. */
 moejit_status mj_gemm_launch(const mj_gemm_shape *shape, const mj_candidate *candidate,
-                             const mj_device *device, const moejit_gemm_args *args,
-                             const mj_gemm_params *params);
+                             const moejit_gemm_args *args, const mj_gemm_params *params,
+                             mj_queue *queue);
 
 /* One line with all that a winner depends on. */
 void mj_gemm_identity(const mj_problem *problem, char *text, size_t size);

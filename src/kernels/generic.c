@@ -1,7 +1,5 @@
 #include "kernels/family.h"
 
-enum { WARPS = 4 };
-
 static const char *declines(const mj_problem *problem)
 {
     (void)problem;
@@ -20,8 +18,10 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
 {
     (void)load;
     (void)config;
-    step->spec.threads = 32 * WARPS;
-    step->grid = (mj_grid){.tile_rows = 8, .columns = mj_columns(problem, WARPS)};
+    const uint32_t warps = (uint32_t)mj_max(4, mj_scale_strips(&problem->shape));
+    step->spec.threads = 32 * warps;
+    step->spec.shared_bytes = warps * 8 * 4; /* each row's maximum */
+    step->grid = (mj_grid){.tile_rows = 8, .columns = mj_columns(problem, warps)};
     /* Every code is exact in f16, which all cards can compute with. */
     const bool is_bf16 = problem->path.weights.type == MOEJIT_TYPE_BF16;
     mj_define_arithmetic(&step->spec, is_bf16 ? MOEJIT_TYPE_BF16 : MOEJIT_TYPE_F16, true);

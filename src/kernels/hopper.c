@@ -7,6 +7,11 @@ static const char *declines(const mj_problem *problem)
     const mj_operand *weights = &problem->path.weights;
     if (!problem->target->has_wgmma)
         return "it needs sm_90a";
+    if (problem->shape.fusion.unsorted)
+        return "it takes no unsorted routes";
+    if (problem->shape.fusion.gating == MJ_GATE_HALVES &&
+        (weights->by_column || problem->shape.layout.n % MJ_STRIP))
+        return "gate and up in halves must be row-major, and each a multiple of 16 rows";
     if (problem->path.input.type == MOEJIT_TYPE_F32)
         return "it takes no f32 activations";
     if (mj_has_offsets(problem) && !mj_can_scale_fragments(problem))
@@ -14,7 +19,7 @@ static const char *declines(const mj_problem *problem)
     if (weights->alignment < 16)
         return "tensor copies need weights aligned to 16 bytes";
     if (weights->by_column &&
-        (moejit_type_bits(weights->type) != 16 || problem->shape.layout.n % 8))
+        (moejit_type_bits(weights->type) != 16 || mj_outputs(&problem->shape) % 8))
         return "column-major weights must be 16-bit, with n a multiple of 8";
     return mj_mma_declines(problem);
 }
@@ -79,9 +84,12 @@ static moejit_status choose_tile(const mj_problem *problem, mj_load load, mj_con
     mj_choose(&c->step, mj_hopper_step(problem, c->rows));
     MJ_TRY(mj_check_knob("step", c->step, finest_step(problem, c->rows), c->rows));
     MJ_TRY(mj_check_knob("rows", c->rows, c->step, MOST_ROWS));
+    if (mj_scale_strips(&problem->shape) > 4)
+        mj_choose(&c->consumers, 2);
     mj_choose(&c->consumers,
               c->rows <= 32 || (problem->shape.packed && problem->shape.layout.bits == 16) ? 1 : 2);
     MJ_TRY(mj_check_knob("consumers", c->consumers, 1, 3));
+    MJ_TRY(mj_check_scale_strips(problem, 4 * c->consumers));
     mj_choose(&c->blocks, c->rows <= 48 && c->consumers == 1 && c->split <= 1 ? 2 : 1);
     MJ_TRY(mj_check_knob("blocks", c->blocks, 1, 4));
     if (!mj_hopper_fits(problem, c))
@@ -90,14 +98,23 @@ static moejit_status choose_tile(const mj_problem *problem, mj_load load, mj_con
     return MOEJIT_OK;
 }
 
+/* Splitting changes the order of the sums, and gives each tile a cluster of its own. */
+uint32_t mj_hopper_most_split(const mj_problem *problem)
+{
+    const mj_gemm_shape *s = &problem->shape;
+    if (s->desc.rows || s->fusion.invariant || s->fusion.most_blocks || mj_scale_strips(s))
+        return 1;
+    return (uint32_t)mj_min(mj_ceil_div(s->desc.weights.k, MJ_K_UNIT) / s->desc.split_k, 8);
+}
+
 static moejit_status choose_cluster(const mj_problem *problem, mj_config *c)
 {
-    const moejit_gemm_desc *d = &problem->shape.desc;
-    const uint64_t units = d->rows ? 1 : mj_ceil_div(d->weights.k, MJ_K_UNIT) / d->split_k;
     mj_choose(&c->split, 1);
     mj_choose(&c->share, 1);
-    MJ_TRY(mj_check_knob("share", c->share, 1, problem->shape.packed || c->split > 1 ? 1 : 2));
-    MJ_TRY(mj_check_knob("split", c->split, 1, (uint32_t)mj_min(units, 8)));
+    const bool may_share =
+        !problem->shape.packed && c->split == 1 && !problem->shape.fusion.most_blocks;
+    MJ_TRY(mj_check_knob("share", c->share, 1, may_share ? 2 : 1));
+    MJ_TRY(mj_check_knob("split", c->split, 1, mj_hopper_most_split(problem)));
     if (4 * c->consumers % c->split)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "split is %u; it must divide the %u consumer warps",
                        c->split, 4 * c->consumers);
@@ -126,8 +143,9 @@ static void choose_input_boxes(const mj_problem *problem, const mj_config *c, mj
 static uint32_t output_box(const mj_problem *problem, const mj_config *c)
 {
     const mj_operand *o = &problem->path.output;
-    const bool staged = !problem->shape.packed && moejit_type_bits(o->type) == 16 &&
-                        !o->by_column && o->alignment == 16 && problem->shape.layout.n % 8 == 0;
+    const bool staged = !problem->shape.packed && !problem->shape.fusion.gating &&
+                        moejit_type_bits(o->type) == 16 && !o->by_column && o->alignment == 16 &&
+                        problem->shape.layout.n % 8 == 0;
     return staged ? mj_alignment_of(c->rows, 32) : 0;
 }
 
@@ -137,7 +155,10 @@ static moejit_status share_out_memory(const mj_problem *problem, mj_config *c, m
     const moejit_gemm_desc *d = &problem->shape.desc;
     const uint32_t strips = 4 * c->consumers, box = output_box(problem, c);
     const uint32_t slot_bytes = strips * box * 2 * MJ_STRIP, boxes = box ? c->rows / box : 0;
-    const uint32_t parts_bytes = strips / c->split * (c->split - 1) * c->rows * 4 * MJ_STRIP;
+    /* Other blocks' parts of K, or each row's maximum in each strip. */
+    const uint32_t parts_bytes = mj_scale_strips(&problem->shape)
+                                     ? strips * c->rows * 4
+                                     : strips / c->split * (c->split - 1) * c->rows * 4 * MJ_STRIP;
     uint32_t slots =
         box ? (uint32_t)mj_max(mj_min(c->rows / 2, c->rows > 128 ? 32 : 64) / box, 1) : 0;
     const mj_ring ring = {strips, TILE_AND_BARRIER_BYTES, 16 + parts_bytes + slots * slot_bytes,
@@ -170,7 +191,7 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
     choose_input_boxes(problem, c, step);
 
     step->spec.threads = 128 * (c->consumers + 1);
-    step->options.cluster = c->share * c->split;
+    step->cluster = c->share * c->split;
     step->grid = (mj_grid){.tile_rows = c->share * c->rows,
                            .columns = mj_columns(problem, 4 * c->consumers),
                            .resident = c->split > 1 ? 0 : c->blocks,

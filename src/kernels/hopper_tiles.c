@@ -142,6 +142,17 @@ static size_t rank_heights(const mj_problem *problem, mj_load load, mj_config c,
     return mj_min(count, 2);
 }
 
+static bool is_possible(const mj_problem *problem, mj_load load, const mj_config *way)
+{
+    const mj_gemm_shape *shape = &problem->shape;
+    if (way->share > 1 && (load.rows_per_expert < 256 || shape->fusion.most_blocks))
+        return false;
+    if (way->split > 1 &&
+        way->split > mj_min(mj_hopper_most_split(problem), mj_chunks(problem) / 2))
+        return false;
+    return 4 * way->consumers >= mj_scale_strips(shape);
+}
+
 static void propose_in_place(const mj_problem *problem, mj_load load, mj_configs *configs)
 {
     static const mj_config ways[] = {
@@ -157,8 +168,7 @@ static void propose_in_place(const mj_problem *problem, mj_load load, mj_configs
     ranked all[2 * MJ_COUNT(ways)];
     size_t count = 0;
     for (const mj_config *way = ways; way < ways + MJ_COUNT(ways); way++)
-        if ((way->share == 1 || load.rows_per_expert >= 256) &&
-            (way->split == 1 || 2 * way->split <= mj_chunks(problem)))
+        if (is_possible(problem, load, way))
             count += rank_heights(problem, load, *way, all + count);
     qsort(all, count, sizeof *all, by_clocks);
     for (size_t i = 0; i < mj_min(count, TRIED) && all[i].clocks < 1.3 * all[0].clocks; i++)

@@ -6,7 +6,7 @@ enum { SCATTER_BLOCKS = 256 };
 
 typedef struct run {
     const mj_gemm_shape *shape;
-    const mj_device *device;
+    mj_queue *queue;
     const moejit_gemm_args *args;
     const mj_gemm_params *given;
     mj_workspace layout;
@@ -18,6 +18,8 @@ uint64_t mj_gemm_tiles(const mj_gemm_shape *shape, const mj_step *step, uint64_t
     const moejit_gemm_desc *d = &shape->desc;
     const uint64_t tile_rows = step->grid.tile_rows,
                    across = step->grid.columns * mj_or(step->grid.k_parts, 1);
+    if (shape->fusion.unsorted)
+        return rows * across;
     if (d->block_rows)
         return mj_most_positions(d, rows) / d->block_rows * mj_ceil_div(d->block_rows, tile_rows) *
                across;
@@ -27,9 +29,11 @@ uint64_t mj_gemm_tiles(const mj_gemm_shape *shape, const mj_step *step, uint64_t
            across;
 }
 
-static moejit_status launch(const run *r, const mj_step *step, uint64_t blocks, void *params)
+static moejit_status launch(const run *r, const mj_step *step, uint64_t blocks,
+                            mj_gemm_params *params)
 {
-    return mj_launch_with(r->device, step->kernel, blocks, step->options, params, r->args->stream);
+    params->blocks = (uint32_t)blocks;
+    return mj_enqueue(r->queue, step, blocks, params);
 }
 
 /* Copies the matrix that `p` has as its input to the workspace, and describes the copy. */
@@ -64,18 +68,42 @@ static moejit_status prepare_operands(const run *r, const mj_candidate *candidat
                    &p->weights);
 }
 
-static moejit_status encode_map(const run *r, mj_box box, const mj_operand *operand,
-                                mj_extent extent, const mj_strided *matrix, mj_tensor_map *map)
+/* Sides from the innermost out, and the strides of all but that one. */
+typedef struct view {
+    uint32_t rank, box[5];
+    uint64_t sides[5], strides[4];
+} view;
+
+static view plain_view(mj_box box, const mj_operand *operand, mj_extent extent, const mj_strided *m)
 {
+    return (view){
+        3,
+        {box.along, box.lines, 1},
+        {extent.line_bytes / mj_type_bytes(operand->type), extent.lines, mj_or(extent.matrices, 1)},
+        {m->stride, mj_or(m->expert_stride, m->stride)}};
+}
+
+/* Each strip of a box has 16 rows of the first half, and then the same of the second. */
+static view in_halves(view v)
+{
+    const uint32_t each = MJ_STRIP / 2;
+    const uint64_t half = v.sides[1] / 2, row = v.strides[0];
+    return (view){5,
+                  {v.box[0], each, 2, v.box[1] / MJ_STRIP, 1},
+                  {v.sides[0], each, 2, half / each, v.sides[2]},
+                  {row, half * row, each * row, v.strides[1]}};
+}
+
+static moejit_status encode_map(const run *r, mj_box box, const mj_operand *operand, view v,
+                                void *data, mj_tensor_map *map)
+{
+    static const uint32_t steps[] = {1, 1, 1, 1, 1};
     if (!box.lines)
         return MOEJIT_OK;
-    const uint32_t size = mj_type_bytes(operand->type);
-    const uint64_t sides[] = {extent.line_bytes / size, extent.lines, mj_or(extent.matrices, 1)};
-    const uint64_t strides[] = {matrix->stride, mj_or(matrix->expert_stride, matrix->stride)};
-    const uint32_t box_sides[] = {box.along, box.lines, 1}, steps[] = {1, 1, 1};
-    return MJ_CU(r->device->cu, cuTensorMapEncodeTiled, (mj_cuda_tensor_map *)map,
-                 size == 2 ? MJ_CU_TENSOR_MAP_DATA_TYPE_UINT16 : MJ_CU_TENSOR_MAP_DATA_TYPE_UINT8,
-                 3, matrix->data, sides, strides, box_sides, steps, 0, box.swizzle,
+    return MJ_CU(r->queue->device->cu, cuTensorMapEncodeTiled, (mj_cuda_tensor_map *)map,
+                 mj_type_bytes(operand->type) == 2 ? MJ_CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                                   : MJ_CU_TENSOR_MAP_DATA_TYPE_UINT8,
+                 v.rank, data, v.sides, v.strides, v.box, steps, 0, box.swizzle,
                  MJ_CU_TENSOR_MAP_L2_PROMOTION_L2_256B, 0);
 }
 
@@ -91,9 +119,17 @@ static moejit_status encode_maps(const run *r, const mj_step *step, const mj_gem
         e.input = mj_extent_of(&path->input, e.input.matrices, rows, k);
     if (path->prepares_weights)
         e.weights = mj_extent_of(&path->weights, 0, e.weights.rows, k);
-    MJ_TRY(encode_map(r, step->weights, &path->weights, e.weights, &p->gemm.weights, &p->weights));
-    MJ_TRY(encode_map(r, step->input, &path->input, e.input, &p->gemm.input, &p->input));
-    return encode_map(r, step->output, &path->output, e.output, &p->gemm.output, &p->output);
+    const mj_gemm_params *g = &p->gemm;
+    const view weights = plain_view(step->weights, &path->weights, e.weights, &g->weights);
+    MJ_TRY(encode_map(r, step->weights, &path->weights,
+                      r->shape->fusion.gating == MJ_GATE_HALVES ? in_halves(weights) : weights,
+                      g->weights.data, &p->weights));
+    MJ_TRY(encode_map(r, step->input, &path->input,
+                      plain_view(step->input, &path->input, e.input, &g->input), g->input.data,
+                      &p->input));
+    return encode_map(r, step->output, &path->output,
+                      plain_view(step->output, &path->output, e.output, &g->output), g->output.data,
+                      &p->output);
 }
 
 static moejit_status launch_main(const run *r, const mj_step *step, const mj_gemm_path *path,
@@ -104,10 +140,11 @@ static moejit_status launch_main(const run *r, const mj_step *step, const mj_gem
                                  (uint64_t)p->gemm.tile_step);
     if (step->grid.resident)
         tiles = mj_min(
-            tiles, mj_max((uint64_t)step->grid.resident * r->device->multiprocessors / each, 1));
+            tiles,
+            mj_max((uint64_t)step->grid.resident * r->queue->device->multiprocessors / each, 1));
     if (step->weights.lines || step->input.lines)
         MJ_TRY(encode_maps(r, step, path, p));
-    return launch(r, step, tiles * each, p);
+    return launch(r, step, tiles * each, &p->gemm);
 }
 
 static moejit_status scatter(const run *r, const mj_step *step, const mj_gemm_params *main)
@@ -125,7 +162,7 @@ static moejit_status scatter(const run *r, const mj_step *step, const mj_gemm_pa
                            .rows = main->rows,
                            .output_rows = (int32_t)destinations,
                            .block_rows = (int32_t)block_rows};
-    return launch(r, step, mj_ceil_div(destinations, block_rows), &p);
+    return mj_enqueue(r->queue, step, mj_ceil_div(destinations, block_rows), &p);
 }
 
 static moejit_status reduce(const run *r, const mj_step *step, const mj_gemm_params *main)
@@ -137,10 +174,10 @@ static moejit_status reduce(const run *r, const mj_step *step, const mj_gemm_par
 }
 
 moejit_status mj_gemm_launch(const mj_gemm_shape *shape, const mj_candidate *candidate,
-                             const mj_device *device, const moejit_gemm_args *args,
-                             const mj_gemm_params *params)
+                             const moejit_gemm_args *args, const mj_gemm_params *params,
+                             mj_queue *queue)
 {
-    const run r = {shape,          device, args, params, mj_workspace_of(shape, args->tokens),
+    const run r = {shape,          queue, args, params, mj_workspace_of(shape, args->tokens),
                    args->workspace};
     const mj_gemm_path path = mj_gemm_path_of(shape, candidate->has_mma);
     const mj_step *main = &candidate->steps[candidate->main];
@@ -153,7 +190,7 @@ moejit_status mj_gemm_launch(const mj_gemm_shape *shape, const mj_candidate *can
     }
     if (shape->desc.scatter_add) {
         p.gemm.written = (uint8_t *)r.workspace + r.layout.written_at;
-        MJ_TRY(mj_fill(device, p.gemm.written, 0, (uint64_t)params->rows, args->stream));
+        MJ_TRY(mj_fill(queue->device, p.gemm.written, 0, (uint64_t)params->rows, args->stream));
     }
     MJ_TRY(prepare_operands(&r, candidate, &path, &p.gemm));
     MJ_TRY(launch_main(&r, main, &path, &p));

@@ -3,6 +3,12 @@
 /* About what a large GPU holds. A constant, so that defaults don't depend on the card. */
 enum { ENOUGH_WARPS = 3072 };
 
+static const char *declines(const mj_problem *problem)
+{
+    return mj_scale_strips(&problem->shape) ? "it can't quantize its output by blocks"
+                                            : mj_mma_declines(problem);
+}
+
 /* A warp stages each chunk's rows, and its weights unless they are packed. */
 static uint32_t slot_bytes(const mj_problem *problem, uint32_t rows)
 {
@@ -105,7 +111,7 @@ const mj_family mj_skinny = {
     .file = "gemm/skinny.cu",
     .knobs = MJ_KNOB(rows) | MJ_KNOB(warps) | MJ_KNOB(split) | MJ_KNOB(depth) | MJ_KNOB(blocks),
     .has_mma = true,
-    .declines = mj_mma_declines,
+    .declines = declines,
     .propose = propose,
     .configure = configure,
 };

@@ -34,10 +34,23 @@ moejit_status mj_sort_desc_init(moejit_sort_desc *resolved, const moejit_sort_de
     return mj_resolve_routing(resolved->experts, &resolved->top_k);
 }
 
+mj_sort_params mj_sort_params_of(mj_ids ids, uint32_t experts, int32_t rows, char *sorted)
+{
+    const mj_sorted_layout layout = mj_sorted_layout_of(experts, (uint64_t)rows);
+    return (mj_sort_params){.ids = ids,
+                            .starts = (void *)sorted,
+                            .routes = (void *)(sorted + layout.routes_at),
+                            .octets = (void *)(sorted + layout.octets_at),
+                            .block_counts = (void *)(sorted + layout.block_counts_at),
+                            .rows = rows,
+                            .octet_count = (int32_t)layout.octets};
+}
+
 moejit_status mj_sort_params_init(const moejit_sort_desc *d, const moejit_sort_args *a,
                                   mj_sort_params *p)
 {
-    *p = (mj_sort_params){.ids = a->ids};
+    mj_ids ids = {a->ids, .count = d->experts, .wide = d->id_type == MOEJIT_TYPE_I64};
+    *p = (mj_sort_params){0};
     MJ_TRY(mj_count_routes(a->tokens, d->top_k, &p->rows));
     if (!p->rows)
         return MOEJIT_OK;
@@ -46,15 +59,11 @@ moejit_status mj_sort_params_init(const moejit_sort_desc *d, const moejit_sort_a
     const mj_sorted_layout layout = mj_sorted_layout_of(d->experts, (uint64_t)p->rows);
     MJ_TRY(mj_check_pointer(a->ids, "ids", id_bytes));
     MJ_TRY(mj_resolve_stride(a->ids_stride, (uint64_t)d->top_k * id_bytes, id_bytes, "ids_stride",
-                             &p->ids_stride));
+                             &ids.stride));
     MJ_TRY(mj_check_pointer(a->sorted, "sorted", 16));
     if (a->sorted_bytes < layout.bytes)
         return mj_fail(MOEJIT_ERR_INVALID, "sorted_bytes is %zu, but %u tokens need %zu",
                        (size_t)a->sorted_bytes, a->tokens, (size_t)layout.bytes);
-    p->starts = a->sorted;
-    p->routes = (void *)((char *)a->sorted + layout.routes_at);
-    p->octets = (void *)((char *)a->sorted + layout.octets_at);
-    p->block_counts = (void *)((char *)a->sorted + layout.block_counts_at);
-    p->octet_count = (int32_t)layout.octets;
+    *p = mj_sort_params_of(ids, d->experts, p->rows, a->sorted);
     return MOEJIT_OK;
 }

@@ -43,3 +43,6 @@ moejit_status mj_count_routes(uint32_t tokens, uint32_t top_k, int32_t *rows);
 moejit_status mj_sort_desc_init(moejit_sort_desc *resolved, const moejit_sort_desc *desc);
 moejit_status mj_sort_params_init(const moejit_sort_desc *resolved, const moejit_sort_args *args,
                                   mj_sort_params *params);
+
+/* The same, for arguments that need no checks. */
+mj_sort_params mj_sort_params_of(mj_ids ids, uint32_t experts, int32_t rows, char *sorted);

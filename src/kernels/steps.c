@@ -6,6 +6,7 @@
 enum { THREADS = 256, PREPARE_COLUMNS = 16, REDUCE_STRIPS = 8 };
 
 static const char *const row_names[] = {"default", "token", "route", "position"};
+static const char *const gating_names[] = {"no_activation", "no_gate", "pairs", "halves", "apart"};
 static const char *const zero_names[] = {"none", "integer", "fraction", "offset"};
 
 /* What differs among the kernels that walk a GEMM's tiles. */
@@ -19,7 +20,10 @@ static void define_problem(const mj_gemm_shape *shape, const view *v, mj_spec *s
 {
     const moejit_gemm_desc *d = &shape->desc;
     mj_define(spec, "EXPERTS", d->experts);
-    mj_define(spec, "TOP_K", d->input_rows == MOEJIT_ROWS_TOKEN ? d->top_k : 1);
+    mj_define(spec, "TOP_K",
+              d->input_rows == MOEJIT_ROWS_TOKEN || shape->fusion.unsorted ? d->top_k : 1);
+    mj_define(spec, "CAPPED", shape->fusion.most_blocks != 0);
+    mj_define_text(spec, "GATING", gating_names[shape->fusion.gating]);
     mj_define(spec, "N", d->weights.n);
     mj_define(spec, "K", d->rows ? 2ul * MJ_MAX_DIMENSION : d->weights.k); /* past any padding */
     mj_define(spec, "K_PARTS", v->k_parts);
@@ -54,6 +58,22 @@ static void define_packed(const mj_gemm_shape *shape, mj_spec *spec)
     mj_define(spec, "FACTORS_AT", l->factors_at);
 }
 
+static void define_epilogue(const mj_gemm_shape *shape, mj_spec *spec)
+{
+    const mj_fusion *f = &shape->fusion;
+    mj_define(spec, "ROUTER_WEIGHTS", shape->desc.router_weights);
+    mj_define(spec, "MARK_ROWS", shape->desc.scatter_add != 0);
+    mj_define_text(spec, "LAYER_TYPE", moejit_type_name(mj_or(f->layer_type, MOEJIT_TYPE_F32)));
+    mj_define_text(spec, "LOGITS", moejit_type_name(mj_or(f->logits_type, MOEJIT_TYPE_F32)));
+    mj_define(spec, "BIAS_IN_HALVES", f->bias_in_halves);
+    mj_define(spec, "WEIGHT_FIRST", f->weight_first);
+    mj_define(spec, "CLEARS", !f->skips_unrouted);
+    mj_define(spec, "FOLDS", f->folds);
+    mj_define(spec, "OUTPUT_BLOCK", mj_block_k(&shape->output));
+    mj_define_text(spec, "OUTPUT_SCALE", moejit_type_name(mj_scales_type(&shape->output)));
+    mj_define_activation(spec, &f->activation);
+}
+
 static void name_kernel(const mj_gemm_shape *shape, const char *kind, mj_spec *spec)
 {
     const moejit_gemm_desc *d = &shape->desc;
@@ -74,8 +94,7 @@ void mj_specialize_main(const mj_problem *problem, const mj_config *config, mj_s
     step->grid.k_parts = shape->desc.split_k * (uint32_t)mj_or(step->grid.k_parts, 1);
     define_problem(
         shape, &(view){path->input, path->output, path->prepares_input, step->grid.k_parts}, spec);
-    mj_define(spec, "ROUTER_WEIGHTS", shape->desc.router_weights);
-    mj_define(spec, "MARK_ROWS", shape->desc.scatter_add != 0);
+    define_epilogue(shape, spec);
     mj_define(spec, "SPAN", mj_span(problem));
     mj_define_text(spec, "ELEMENT", moejit_type_name(path->weights.type));
     mj_define(spec, "PACKED", shape->packed);

@@ -1,4 +1,4 @@
-#include "ops/plan.h"
+#include "ops/enqueue.h"
 
 #include "kernels/gemm.h"
 #include "ops/trial.h"
@@ -71,11 +71,13 @@ static moejit_status choose_buckets(const moejit_gemm_desc *d, mj_buckets *bucke
 }
 
 static moejit_status init_plan(gemm_plan *plan, moejit_context *context,
-                               const moejit_gemm_desc *desc)
+                               const moejit_gemm_desc *desc, const mj_fusion *fusion)
 {
     moejit_gemm_desc *d = &plan->problem.shape.desc;
     MJ_REQUIRE(context);
     MJ_TRY(mj_gemm_shape_init(&plan->problem.shape, desc));
+    if (fusion)
+        mj_gemm_shape_fuse(&plan->problem.shape, fusion);
     MJ_TRY(choose_buckets(d, &plan->base.buckets));
     plan->problem.target = &context->jit.target;
     plan->problem.disabled = context->disabled_families;
@@ -95,22 +97,41 @@ static moejit_status init_plan(gemm_plan *plan, moejit_context *context,
     return MOEJIT_OK;
 }
 
-moejit_status moejit_gemm_plan(moejit_context *context, const moejit_gemm_desc *desc,
-                               moejit_plan **plan)
+moejit_status mj_gemm_plan_fused(moejit_context *context, const moejit_gemm_desc *desc,
+                                 const mj_fusion *fusion, moejit_plan **plan)
 {
     MJ_REQUIRE(plan);
     gemm_plan *made = calloc(1, sizeof *made);
-    const moejit_status status = made ? init_plan(made, context, desc) : mj_no_memory();
+    const moejit_status status = made ? init_plan(made, context, desc, fusion) : mj_no_memory();
     *plan = status == MOEJIT_OK ? &made->base : NULL;
     if (status != MOEJIT_OK)
         free(made);
     return status;
 }
 
+moejit_status moejit_gemm_plan(moejit_context *context, const moejit_gemm_desc *desc,
+                               moejit_plan **plan)
+{
+    return mj_gemm_plan_fused(context, desc, NULL, plan);
+}
+
 moejit_status moejit_gemm_supported(moejit_context *context, const moejit_gemm_desc *desc)
 {
     gemm_plan plan = {0};
-    return init_plan(&plan, context, desc);
+    return init_plan(&plan, context, desc, NULL);
+}
+
+const mj_gemm_shape *mj_gemm_shape_of(const moejit_plan *plan)
+{
+    return &problem_of(plan)->shape;
+}
+
+moejit_status mj_gemm_enqueue(moejit_plan *plan, const moejit_gemm_args *args,
+                              const mj_gemm_params *params, mj_queue *queue)
+{
+    const mj_candidate *candidate;
+    MJ_TRY(mj_plan_candidate(plan, args->tokens, queue->stream, &candidate));
+    return mj_gemm_launch(mj_gemm_shape_of(plan), candidate, args, params, queue);
 }
 
 moejit_status moejit_gemm(moejit_plan *plan, const moejit_gemm_args *args)
@@ -121,13 +142,14 @@ moejit_status moejit_gemm(moejit_plan *plan, const moejit_gemm_args *args)
     MJ_TRY(mj_read_struct(&a, sizeof a, args, "moejit_gemm_args"));
     const mj_gemm_shape *shape = &problem_of(plan)->shape;
     MJ_TRY(mj_gemm_params_init(shape, &a, &params));
+    if (shape->fusion.layer_type)
+        return mj_fail(MOEJIT_ERR_INVALID, "this plan is a part of a layer, and runs only in it");
     if (!params.rows)
         return MOEJIT_OK;
 
     MJ_TRY(mj_check_workspace(a.workspace, a.workspace_bytes, workspace_bytes(plan, a.tokens),
                               a.tokens));
 
-    const mj_candidate *candidate;
-    MJ_TRY(mj_plan_candidate(plan, a.tokens, a.stream, &candidate));
-    return mj_gemm_launch(shape, candidate, &plan->context->device, &a, &params);
+    mj_queue queue = mj_queue_of(&plan->context->jit, a.stream);
+    return mj_gemm_enqueue(plan, &a, &params, &queue);
 }

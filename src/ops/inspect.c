@@ -5,9 +5,28 @@
 #include <stdio.h>
 #include <string.h>
 
+static moejit_status refuse_parts(const moejit_plan *plan)
+{
+    return plan->part_count
+               ? mj_fail(MOEJIT_ERR_INVALID,
+                         "a %s's kernels are those of its parts: see moejit_plan_part()",
+                         plan->op->name)
+               : MOEJIT_OK;
+}
+
+moejit_status moejit_plan_part(moejit_plan *plan, uint32_t index, moejit_part_info *info)
+{
+    MJ_REQUIRE(plan);
+    const mj_plan_part part = index < plan->part_count ? plan->parts[index] : (mj_plan_part){0};
+    const moejit_part_info all = {0,         part.first, part.last, plan->chunk_tokens,
+                                  part.name, part.plan};
+    return mj_write_struct(info, &all, sizeof all, "moejit_part_info");
+}
+
 /* The caller holds the lock. */
 static moejit_status current_candidate(moejit_plan *plan, uint32_t tokens, mj_candidate *candidate)
 {
+    MJ_TRY(refuse_parts(plan));
     const uint32_t bucket = mj_bucket_of(&plan->buckets, tokens);
     const mj_slot *slot = &plan->slots[bucket];
     bool settled;
@@ -76,6 +95,7 @@ moejit_status moejit_plan_candidate(moejit_plan *plan, uint32_t tokens, uint32_t
     mj_proposals proposals;
     MJ_REQUIRE(plan);
     MJ_REQUIRE(config);
+    MJ_TRY(refuse_parts(plan));
     plan->op->propose(plan, plan->buckets.bounds[mj_bucket_of(&plan->buckets, tokens)], &proposals);
     snprintf(config, MOEJIT_CONFIG_SIZE, "%s",
              index < proposals.count ? proposals.configs[index] : "");

@@ -63,14 +63,8 @@ moejit_status moejit_pack(const moejit_pack_args *args)
     mj_packing packing;
     MJ_TRY(mj_read_struct(&a, sizeof a, args, "moejit_pack_args"));
     MJ_TRY(mj_packing_from_sources(a.parts, (uint32_t)mj_or(a.part_count, 1), &packing));
-    if (a.reserved || (a.layout && !mj_is_packed(a.layout)))
-        return mj_fail(MOEJIT_ERR_INVALID,
-                       "layout is %u and reserved is %u; they must be a packed layout, and 0",
-                       a.layout, a.reserved);
-    if (a.layout) {
-        packing.matrix.layout = a.layout;
-        MJ_TRY(mj_packing_finish(&packing));
-    }
+    if (a.matrix)
+        MJ_TRY(mj_packing_choose(&packing, a.matrix));
     MJ_TRY(mj_packing_set_destination(&packing, a.packed, a.packed_bytes));
     return a.context ? pack_on_device(a.context, &packing, a.stream) : mj_pack_on_host(&packing);
 }

@@ -21,6 +21,25 @@ moejit_status mj_plan_create(moejit_context *context, const mj_op *op, size_t by
     return MOEJIT_OK;
 }
 
+void mj_plan_add_part(moejit_plan *plan, const char *name, moejit_plan *part, uint32_t first,
+                      uint32_t last)
+{
+    plan->parts[plan->part_count++] = (mj_plan_part){name, part, first, last};
+}
+
+void mj_plan_drop_parts(moejit_plan *plan, uint32_t kept)
+{
+    while (plan->part_count > kept)
+        moejit_plan_destroy(plan->parts[--plan->part_count].plan);
+}
+
+mj_spec *mj_only_step(mj_candidate *candidate, const char *config)
+{
+    *candidate = (mj_candidate){.step_count = 1};
+    snprintf(candidate->config, sizeof candidate->config, "%s", config);
+    return &candidate->steps[0].spec;
+}
+
 void mj_propose_only(const moejit_plan *plan, uint32_t tokens, mj_proposals *proposals)
 {
     (void)tokens;
@@ -38,7 +57,10 @@ moejit_status mj_plan_expect(const moejit_plan *plan, const mj_op *op)
 
 void moejit_plan_destroy(moejit_plan *plan)
 {
-    for (size_t i = 0; plan && i < MJ_MAX_BUCKETS; i++) {
+    if (!plan)
+        return;
+    mj_plan_drop_parts(plan, 0);
+    for (size_t i = 0; i < MJ_MAX_BUCKETS; i++) {
         free(plan->slots[i].ready);
         free(plan->slots[i].provisional);
     }

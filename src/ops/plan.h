@@ -28,6 +28,15 @@ typedef struct mj_slot {
     mj_candidate *provisional;     /* what captures run until the bucket can be tuned */
 } mj_slot;
 
+/* A plan that another runs for token counts from `first` to `last`. */
+typedef struct mj_plan_part {
+    const char *name;
+    moejit_plan *plan;
+    uint32_t first, last;
+} mj_plan_part;
+
+enum { MJ_MAX_PARTS = 32 };
+
 /* An op's own plan begins with this, and is one allocation. */
 struct moejit_plan {
     const mj_op *op;
@@ -36,11 +45,22 @@ struct moejit_plan {
     char identity[512];              /* what winners are stored under */
     char config[MOEJIT_CONFIG_SIZE]; /* explicit; else "" */
     mj_slot slots[MJ_MAX_BUCKETS];
+    /* A plan with parts has no kernels of its own. It runs a batch in chunks. */
+    uint32_t part_count, chunk_tokens;
+    mj_plan_part parts[MJ_MAX_PARTS];
 };
 
 /* A zeroed plan of `bytes`, with one bucket for all sizes. */
 moejit_status mj_plan_create(moejit_context *context, const mj_op *op, size_t bytes,
                              moejit_plan **plan);
+
+/* The plan then owns the part. Dropping destroys all but the first `kept`. */
+void mj_plan_add_part(moejit_plan *plan, const char *name, moejit_plan *part, uint32_t first,
+                      uint32_t last);
+void mj_plan_drop_parts(moejit_plan *plan, uint32_t kept);
+
+/* Makes a candidate of one step, and returns its specialization to fill in. */
+mj_spec *mj_only_step(mj_candidate *candidate, const char *config);
 
 /* For ops with nothing to tune: one config, named after the op. */
 void mj_propose_only(const moejit_plan *plan, uint32_t tokens, mj_proposals *proposals);

@@ -1,10 +1,6 @@
-#include "ops/plan.h"
-
-#include "kernels/checks.h"
-#include "kernels/quantize.h"
+#include "ops/enqueue.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 enum { MOST_THREADS = 256, THREAD_COLUMNS = 8 };
 
@@ -13,7 +9,7 @@ typedef struct quantize_plan {
     mj_quantize_shape shape;
 } quantize_plan;
 
-static const mj_quantize_shape *shape_of(const moejit_plan *plan)
+const mj_quantize_shape *mj_quantize_shape_of(const moejit_plan *plan)
 {
     return &((const quantize_plan *)plan)->shape;
 }
@@ -25,12 +21,12 @@ static bool needs_maxima(const moejit_quantize_desc *d)
 
 static void add_step(const moejit_plan *plan, const char *job, mj_candidate *candidate)
 {
-    const mj_quantize_shape *shape = shape_of(plan);
+    const mj_quantize_shape *shape = mj_quantize_shape_of(plan);
     const moejit_quantize_desc *d = &shape->desc;
     const uint64_t for_a_row = mj_round_up(mj_ceil_div(d->k, THREAD_COLUMNS), 32);
     candidate->main = candidate->step_count++;
     mj_step *step = &candidate->steps[candidate->main];
-    step->options.dependent = candidate->main && plan->context->jit.target.sm >= 90;
+
     step->spec =
         (mj_spec){.file = "moe/quantize.cu",
                   .threads = shape->output.has_blocks ? MOST_THREADS
@@ -50,7 +46,7 @@ static void add_step(const moejit_plan *plan, const char *job, mj_candidate *can
 static moejit_status build(const moejit_plan *plan, uint32_t tokens, const char *config,
                            mj_candidate *candidate)
 {
-    const mj_quantize_shape *shape = shape_of(plan);
+    const mj_quantize_shape *shape = mj_quantize_shape_of(plan);
     (void)tokens;
     *candidate = (mj_candidate){0};
     snprintf(candidate->config, sizeof candidate->config, "%s", config);
@@ -67,7 +63,7 @@ static moejit_status build(const moejit_plan *plan, uint32_t tokens, const char 
 
 static uint64_t workspace_bytes(const moejit_plan *plan, uint32_t tokens)
 {
-    return tokens && needs_maxima(&shape_of(plan)->desc) ? 4 * MJ_MOST_MAXIMA : 0;
+    return tokens && needs_maxima(&mj_quantize_shape_of(plan)->desc) ? 4 * MJ_MOST_MAXIMA : 0;
 }
 
 static const mj_op quantize_op = {.name = "quantize",
@@ -87,29 +83,34 @@ moejit_status moejit_quantize_plan(moejit_context *context, const moejit_quantiz
     return MOEJIT_OK;
 }
 
+moejit_status mj_quantize_enqueue(moejit_plan *plan, mj_quantize_params params, mj_queue *queue)
+{
+    const mj_quantize_shape *shape = mj_quantize_shape_of(plan);
+    const uint64_t block_k = mj_block_k(&shape->output);
+    const mj_candidate *candidate;
+    MJ_TRY(mj_plan_candidate(plan, params.rows, queue->stream, &candidate));
+    params.blocks = params.maxima_count;
+    if (candidate->main)
+        MJ_TRY(mj_enqueue(queue, candidate->steps, params.blocks, &params));
+    const uint64_t blocks = block_k ? mj_ceil_div(params.rows * mj_round_up(shape->desc.k, block_k),
+                                                  (uint64_t)MOST_THREADS * THREAD_COLUMNS)
+                                    : params.rows;
+    params.blocks = (uint32_t)blocks;
+    return mj_enqueue(queue, &candidate->steps[candidate->main], blocks, &params);
+}
+
 moejit_status moejit_quantize(moejit_plan *plan, const moejit_quantize_args *args)
 {
     moejit_quantize_args a;
     mj_quantize_params params;
-    const mj_candidate *candidate;
     MJ_TRY(mj_plan_expect(plan, &quantize_op));
     MJ_TRY(mj_read_struct(&a, sizeof a, args, "moejit_quantize_args"));
-    const mj_quantize_shape *shape = shape_of(plan);
+    const mj_quantize_shape *shape = mj_quantize_shape_of(plan);
     MJ_TRY(mj_quantize_params_init(shape, &a, &params));
     if (!a.rows)
         return MOEJIT_OK;
     MJ_TRY(
         mj_check_workspace(a.workspace, a.workspace_bytes, workspace_bytes(plan, a.rows), a.rows));
-    MJ_TRY(mj_plan_candidate(plan, a.rows, a.stream, &candidate));
-
-    const mj_device *device = &plan->context->device;
-    const mj_step *main = &candidate->steps[candidate->main];
-    const uint64_t block_k = mj_block_k(&shape->output);
-    const uint64_t blocks = block_k ? mj_ceil_div(a.rows * mj_round_up(shape->desc.k, block_k),
-                                                  (uint64_t)MOST_THREADS * THREAD_COLUMNS)
-                                    : a.rows;
-    if (candidate->main)
-        MJ_TRY(
-            mj_launch(device, candidate->steps[0].kernel, params.maxima_count, &params, a.stream));
-    return mj_launch_with(device, main->kernel, blocks, main->options, &params, a.stream);
+    mj_queue queue = mj_queue_of(&plan->context->jit, a.stream);
+    return mj_quantize_enqueue(plan, params, &queue);
 }

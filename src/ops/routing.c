@@ -73,6 +73,8 @@ moejit_status mj_routing_write(const moejit_gemm_desc *d, uint32_t tokens, const
         memcpy(routing + l.offsets_at + e * size, &offset, size);
         memcpy(routing + l.counts_at + e * size, &count, size);
     }
+    if (d->grouping == MJ_GROUPING_IDS)
+        memcpy(routing + l.routes_at, ids, 4ul * tokens * d->top_k);
     if (d->block_rows)
         write_blocks(d, (int32_t)(tokens * d->top_k), &l, routing);
     return MOEJIT_OK;

@@ -1,4 +1,4 @@
-#include "ops/plan.h"
+#include "ops/enqueue.h"
 
 #include "kernels/sorted.h"
 
@@ -27,7 +27,7 @@ static void build_step(const moejit_sort_desc *d, uint32_t warps, bool count_onl
              count_only ? "count" : "sort", d->experts, warps);
     mj_define(&step->spec, "EXPERTS", d->experts);
     mj_define(&step->spec, "TOP_K", d->top_k);
-    mj_define_text(&step->spec, "ID", d->id_type == MOEJIT_TYPE_I64 ? "i64" : "i32");
+
     mj_define(&step->spec, "COUNT_ONLY", count_only);
 }
 
@@ -65,23 +65,25 @@ moejit_status moejit_sort_plan(moejit_context *context, const moejit_sort_desc *
     return MOEJIT_OK;
 }
 
+moejit_status mj_sort_enqueue(moejit_plan *plan, uint32_t tokens, mj_sort_params params,
+                              mj_queue *queue)
+{
+    const mj_candidate *candidate;
+    MJ_TRY(mj_plan_candidate(plan, tokens, queue->stream, &candidate));
+    const uint32_t blocks =
+        mj_sorted_layout_of(desc_of(plan)->experts, (uint64_t)params.rows).blocks;
+    if (blocks > 1) /* one block needs no counts from others */
+        MJ_TRY(mj_enqueue(queue, candidate->steps, blocks, &params));
+    return mj_enqueue(queue, &candidate->steps[candidate->main], blocks, &params);
+}
+
 moejit_status moejit_sort(moejit_plan *plan, const moejit_sort_args *args)
 {
     moejit_sort_args a;
     mj_sort_params params;
-    const mj_candidate *candidate;
     MJ_TRY(mj_plan_expect(plan, &sort_op));
     MJ_TRY(mj_read_struct(&a, sizeof a, args, "moejit_sort_args"));
     MJ_TRY(mj_sort_params_init(desc_of(plan), &a, &params));
-    if (!params.rows)
-        return MOEJIT_OK;
-    MJ_TRY(mj_plan_candidate(plan, a.tokens, a.stream, &candidate));
-
-    const mj_device *device = &plan->context->device;
-    const uint32_t blocks =
-        mj_sorted_layout_of(desc_of(plan)->experts, (uint64_t)params.rows).blocks;
-    if (blocks > 1) /* one block needs no counts from others */
-        MJ_TRY(mj_launch(device, candidate->steps[0].kernel, blocks, &params, a.stream));
-    return mj_launch(device, candidate->steps[candidate->step_count - 1].kernel, blocks, &params,
-                     a.stream);
+    mj_queue queue = mj_queue_of(&plan->context->jit, a.stream);
+    return params.rows ? mj_sort_enqueue(plan, a.tokens, params, &queue) : MOEJIT_OK;
 }

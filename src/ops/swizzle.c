@@ -9,9 +9,7 @@ static moejit_status build(const moejit_plan *plan, uint32_t tokens, const char 
 {
     (void)plan;
     (void)tokens;
-    (void)config;
-    *candidate = (mj_candidate){.config = "swizzle", .step_count = 1};
-    candidate->steps[0].spec =
+    *mj_only_step(candidate, config) =
         (mj_spec){.file = "moe/swizzle.cu", .name = "moejit_swizzle", .threads = THREADS};
     return MOEJIT_OK;
 }

@@ -35,7 +35,9 @@ moejit_status mj_trial_helpers(const mj_problem *problem, uint32_t tokens, mj_ca
     mj_spec *compare = &helpers[1].steps[0].spec;
     snprintf(compare->name, sizeof compare->name, "moejit_compare_%s", type);
     mj_define_text(compare, "OUTPUT", type);
-    return mj_gemm_build(problem, tokens, "generic", &helpers[0]);
+    mj_problem any_order = *problem;
+    any_order.shape.fusion.invariant = false;
+    return mj_gemm_build(&any_order, tokens, "generic", &helpers[0]);
 }
 
 static moejit_status launch(const trial *t, size_t index, uint64_t tile_step)
@@ -43,8 +45,11 @@ static moejit_status launch(const trial *t, size_t index, uint64_t tile_step)
     const moejit_gemm_args args = mj_workload_args(&t->workload, index, t->timer.stream);
     mj_gemm_params params;
     MJ_TRY(mj_gemm_params_init(t->workload.shape, &args, &params));
+    mj_queue queue = mj_queue_of(&t->workload.context->jit, t->timer.stream);
+    queue.most_blocks = t->candidate->has_mma ? t->workload.shape->fusion.most_blocks : 0;
     params.tile_step = (int32_t)tile_step;
-    return mj_gemm_launch(t->workload.shape, t->candidate, t->device, &args, &params);
+    params.links = t->workload.links;
+    return mj_gemm_launch(t->workload.shape, t->candidate, &args, &params, &queue);
 }
 
 static moejit_status enqueue(void *data, size_t index, mj_stream stream)

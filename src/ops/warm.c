@@ -1,18 +1,41 @@
 /* Working ahead of the first run: compiling for many plans at once, and warming one. */
 #include "ops/plan.h"
 
+#include "util/numbers.h"
+
 #include <stdlib.h>
 
+typedef moejit_status visit_fn(void *data, moejit_plan *plan, uint32_t bucket);
+
+/* Visits the buckets that runs of `tokens` use, or with 0 those of any run. */
+static moejit_status each_bucket(moejit_plan *plan, uint32_t tokens, visit_fn *visit, void *data)
+{
+    const mj_plan_part whole = {.plan = plan, .first = 1, .last = UINT32_MAX};
+    const mj_plan_part *parts = plan->part_count ? plan->parts : &whole;
+    const uint64_t most = mj_min(mj_or(tokens, UINT32_MAX), mj_or(plan->chunk_tokens, UINT32_MAX));
+    const uint64_t fewest = tokens > most ? most / 2 : tokens; /* chunks are of even sizes */
+    for (const mj_plan_part *part = parts; part < parts + mj_or(plan->part_count, 1); part++) {
+        const uint32_t first = (uint32_t)mj_max(fewest, part->first),
+                       last = (uint32_t)mj_min(most, part->last);
+        const mj_buckets *buckets = &part->plan->buckets;
+        for (uint32_t i = mj_bucket_of(buckets, first);
+             first <= last && i <= mj_bucket_of(buckets, last); i++)
+            MJ_TRY(visit(data, part->plan, i));
+    }
+    return MOEJIT_OK;
+}
+
 typedef struct collection {
+    bool for_tuning;
     mj_buffer candidates; /* of mj_candidate */
     mj_lineup lineup;
 } collection;
 
 /* Serving runs the bucket's choice. It falls back on the default, and tuning runs the whole lineup.
  */
-static moejit_status collect_bucket(collection *c, const moejit_plan *plan, uint32_t bucket,
-                                    bool for_tuning)
+static moejit_status collect_bucket(void *data, moejit_plan *plan, uint32_t bucket)
 {
+    collection *c = data;
     mj_candidate choice;
     bool settled;
     MJ_TRY(mj_plan_choose(plan, bucket, &choice, &settled));
@@ -20,20 +43,19 @@ static moejit_status collect_bucket(collection *c, const moejit_plan *plan, uint
     if (choice.choice != MOEJIT_CHOICE_EXPLICIT) {
         MJ_TRY(mj_plan_lineup(plan, bucket, &c->lineup));
         mj_buffer_append(&c->candidates, c->lineup.at,
-                         (for_tuning && !settled ? c->lineup.count + 2 : 1) * sizeof choice);
+                         (c->for_tuning && !settled ? c->lineup.count + 2 : 1) * sizeof choice);
     }
     return MOEJIT_OK;
 }
 
 static moejit_status collect_and_compile(collection *c, const moejit_compile_args *args)
 {
-    for (uint32_t i = 0; i < args->plan_count; i++) {
-        const moejit_plan *plan = args->plans[i];
-        for (uint32_t j = 0; j < (args->token_count ? args->token_count : plan->buckets.count); j++)
-            MJ_TRY(collect_bucket(
-                c, plan, args->token_count ? mj_bucket_of(&plan->buckets, args->tokens[j]) : j,
-                args->candidates));
-    }
+    c->for_tuning = args->candidates;
+    for (uint32_t i = 0; i < args->plan_count; i++)
+        for (uint32_t j = 0; j < mj_or(args->token_count, 1); j++)
+            MJ_TRY(each_bucket(args->plans[i],
+                               args->token_count ? (uint32_t)mj_max(args->tokens[j], 1) : 0,
+                               collect_bucket, c));
     if (args->packer)
         mj_buffer_append(&c->candidates,
                          &(mj_candidate){.step_count = 1, .steps = {{.spec = mj_pack_spec}}},
@@ -68,18 +90,22 @@ moejit_status moejit_compile(const moejit_compile_args *args)
     return status;
 }
 
-/* Whether any of the buckets still has tuning ahead, or a choice to compile. */
-static bool has_unsettled(moejit_plan *plan, uint32_t first, uint32_t last)
+/* Counts the buckets that still have tuning ahead, or a choice to compile. */
+static moejit_status count_unsettled(void *count, moejit_plan *plan, uint32_t bucket)
 {
     mj_candidate choice;
     bool settled = true;
     pthread_mutex_lock(&plan->context->lock);
-    for (uint32_t bucket = first; bucket <= last && settled; bucket++)
-        if (!plan->slots[bucket].ready &&
-            mj_plan_choose(plan, bucket, &choice, &settled) != MOEJIT_OK)
-            break;
+    if (!plan->slots[bucket].ready && mj_plan_choose(plan, bucket, &choice, &settled) == MOEJIT_OK)
+        *(uint32_t *)count += !settled;
     pthread_mutex_unlock(&plan->context->lock);
-    return !settled;
+    return MOEJIT_OK;
+}
+
+static moejit_status make_ready(void *stream, moejit_plan *plan, uint32_t bucket)
+{
+    const mj_candidate *candidate;
+    return mj_plan_candidate(plan, plan->buckets.bounds[bucket], stream, &candidate);
 }
 
 moejit_status moejit_plan_warm(moejit_plan *plan, uint32_t tokens, void *stream)
@@ -95,17 +121,15 @@ moejit_status moejit_plan_warm(moejit_plan *plan, uint32_t tokens, void *stream)
 
     /* One batch keeps all cores busy. What it fails to compile, each bucket meets again and
      * reports. */
-    const uint32_t first = tokens ? mj_bucket_of(&plan->buckets, tokens) : 0,
-                   last = tokens ? first : plan->buckets.count - 1;
-    if (first != last && context->mode != MOEJIT_MODE_CACHE_ONLY &&
-        has_unsettled(plan, first, last))
+    uint32_t unsettled = 0;
+    if (context->mode != MOEJIT_MODE_CACHE_ONLY && (!tokens || plan->part_count))
+        each_bucket(plan, tokens, count_unsettled, &unsettled);
+    if (unsettled)
         moejit_compile(&(moejit_compile_args){.struct_size = sizeof(moejit_compile_args),
                                               .plan_count = 1,
                                               .plans = &plan,
+                                              .tokens = &tokens,
+                                              .token_count = tokens > 0,
                                               .candidates = context->mode == MOEJIT_MODE_TUNE});
-    for (uint32_t bucket = first; bucket <= last; bucket++) {
-        const mj_candidate *candidate;
-        MJ_TRY(mj_plan_candidate(plan, plan->buckets.bounds[bucket], stream, &candidate));
-    }
-    return MOEJIT_OK;
+    return each_bucket(plan, tokens, make_ready, stream);
 }

@@ -86,6 +86,12 @@ static uint64_t lay_out(mj_workload *w, char *base)
     a->bias = carve(base, &used, (uint64_t)d->experts * d->weights.n * mj_type_bytes(d->bias_type));
     a->router_weights = carve(base, &used, d->router_weights * w->rows * 4);
     a->destinations = carve(base, &used, w->rows * mj_type_bytes(d->scatter_add));
+    w->links.gate.stride = mj_round_up((uint64_t)d->weights.n * mj_type_bytes(d->output_type), 16);
+    w->links.gate.data =
+        carve(base, &used, s->fusion.gating == MJ_GATE_APART ? w->rows * w->links.gate.stride : 0);
+    w->links.scales.stride = mj_output_scales_stride(s);
+    w->links.scales.data =
+        carve(base, &used, s->output.recipe ? mj_or(w->rows * w->links.scales.stride, 4) : 0);
     a->workspace = carve(base, &used, a->workspace_bytes);
     w->routings = carve(base, &used, mj_ceil_div(w->launches, w->copies) * w->routing_bytes);
     return used;
@@ -118,13 +124,26 @@ static moejit_status fill(const mj_workload *w, const void *to, draw_fn *draw, u
     return status;
 }
 
+/* So that i8 numbers are near 1 too, and a product of two sums fits f16. */
+static void draw_small_scales(void *array, uint32_t type, size_t count, uint64_t *seed)
+{
+    mj_random_scales(array, type, count, seed);
+    for (size_t i = 0; i < count; i++) {
+        if (type == MOEJIT_TYPE_E8M0)
+            ((uint8_t *)array)[i] -= 7;
+        else
+            ((float *)array)[i] /= 128;
+    }
+}
+
 static moejit_status fill_scales(const mj_workload *w, const moejit_scales *scales,
                                  const mj_operand *operand, const mj_extent *extent, mj_cut cut,
                                  mj_stream stream)
 {
     MJ_TRY(fill(w, scales->global, mj_random_scales, MOEJIT_TYPE_F32, 4ul * cut.experts, stream));
-    return fill(w, scales->data, mj_random_scales, mj_scales_type(operand),
-                mj_scales_bytes(operand, extent, cut), stream);
+    return fill(w, scales->data,
+                operand->type == MOEJIT_TYPE_I8 ? draw_small_scales : mj_random_scales,
+                mj_scales_type(operand), mj_scales_bytes(operand, extent, cut), stream);
 }
 
 /* Each token's destination in turn. */
@@ -230,6 +249,10 @@ moejit_status mj_workload_create(mj_workload *w, const moejit_context *context,
     MJ_TRY(fill(w, a->bias, mj_random_numbers, d->bias_type,
                 (uint64_t)d->experts * d->weights.n * mj_type_bytes(d->bias_type), stream));
     MJ_TRY(fill(w, a->router_weights, mj_random_numbers, MOEJIT_TYPE_F32, 4 * w->rows, stream));
+    MJ_TRY(fill(w, w->links.gate.data, mj_random_numbers, d->output_type,
+                w->rows * w->links.gate.stride, stream));
+    MJ_TRY(fill(w, shape->output.has_blocks ? NULL : w->links.scales.data, mj_random_scales,
+                MOEJIT_TYPE_F32, 4, stream));
     MJ_TRY(fill_destinations(w, stream));
     return fill_routings(w, stream);
 }

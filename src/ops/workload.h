@@ -21,6 +21,7 @@ typedef struct mj_workload {
     uint64_t rows; /* routes: tokens times top-k */
     uint64_t output_bytes, expert_bytes, copy_bytes;
     mj_extents extents;
+    mj_gemm_links links;   /* for a GEMM of a layer */
     moejit_gemm_args args; /* of the first launch */
     char *memory;          /* on the device */
     char *routings;        /* on the device, `routing_bytes` for each round of the copies */

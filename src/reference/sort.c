@@ -8,7 +8,7 @@
 /* A route's expert; `experts` if its id is invalid. */
 static uint32_t group_of(const moejit_sort_desc *d, const mj_sort_params *p, int32_t route)
 {
-    const char *ids = p->ids + (uint32_t)route / d->top_k * p->ids_stride;
+    const char *ids = p->ids.data + (uint32_t)route / d->top_k * p->ids.stride;
     const double id = mj_load_number(ids, d->id_type, (uint32_t)route % d->top_k);
     return id >= 0 && id < d->experts ? (uint32_t)id : d->experts;
 }

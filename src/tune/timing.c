@@ -23,8 +23,8 @@ void mj_timer_close(mj_timer *timer)
     *timer = (mj_timer){0};
 }
 
-moejit_status mj_timer_capture(const mj_timer *timer, mj_enqueue enqueue, void *data, size_t count,
-                               mj_graph_exec *graph)
+moejit_status mj_timer_capture(const mj_timer *timer, mj_enqueue_fn enqueue, void *data,
+                               size_t count, mj_graph_exec *graph)
 {
     const mj_driver *cu = timer->device->cu;
     /* Relaxed, so that the host's other threads may go on allocating. */

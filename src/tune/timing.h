@@ -15,11 +15,11 @@ typedef struct mj_timer {
 moejit_status mj_timer_open(mj_timer *timer, const mj_device *device);
 void mj_timer_close(mj_timer *timer);
 
-typedef moejit_status (*mj_enqueue)(void *data, size_t index, mj_stream stream);
+typedef moejit_status (*mj_enqueue_fn)(void *data, size_t index, mj_stream stream);
 
 /* Captures `enqueue` for each index below `count`. */
-moejit_status mj_timer_capture(const mj_timer *timer, mj_enqueue enqueue, void *data, size_t count,
-                               mj_graph_exec *graph);
+moejit_status mj_timer_capture(const mj_timer *timer, mj_enqueue_fn enqueue, void *data,
+                               size_t count, mj_graph_exec *graph);
 void mj_timer_discard(const mj_timer *timer, mj_graph_exec graph);
 
 /* Replays the graph `untimed` times and then `timed` times on the clock, back to back. An untimed

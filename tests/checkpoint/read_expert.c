@@ -13,7 +13,7 @@ static moejit_status print_weights(const moejit_checkpoint *checkpoint, moejit_l
 {
     moejit_matrix matrix;
     mj_layout layout;
-    MJ_TRY(moejit_checkpoint_matrix(checkpoint, args->layer, args->projection, &matrix));
+    MJ_TRY(moejit_checkpoint_matrix(checkpoint, args->part.layer, args->projection, &matrix));
     MJ_TRY(mj_matrix_layout(&matrix, &layout));
     MJ_TRY(mj_plain_alloc(&layout, plain));
     args->packed_bytes = layout.expert_bytes;
@@ -37,7 +37,7 @@ int main(int argc, char **argv)
     if (argc != 5)
         return 2;
     moejit_load_args args = {.struct_size = sizeof args,
-                             .layer = (uint32_t)strtoul(argv[2], NULL, 10),
+                             .part.layer = (uint32_t)strtoul(argv[2], NULL, 10),
                              .projection = (uint32_t)strtoul(argv[3], NULL, 10),
                              .first_expert = (uint32_t)strtoul(argv[4], NULL, 10),
                              .expert_count = 1};

@@ -24,6 +24,11 @@ struct FakeIndex {
 #define __fdividef(a, b) ((a) / (b))
 #define memcpy __builtin_memcpy
 #define __float2int_rn(value) int(__builtin_nearbyintf(value))
+#define expf __builtin_expf
+#define __expf __builtin_expf
+#define erff __builtin_erff
+#define __threadfence()
+#define atomicAdd(to, value) ((*(to) += (value)) - (value))
 #define fminf __builtin_fminf
 #define fmaxf __builtin_fmaxf
 #define __float_as_uint(value) __builtin_bit_cast(unsigned, float(value))

@@ -181,16 +181,16 @@ static mj_result cuTensorMapEncodeTiled(mj_cuda_tensor_map *map, unsigned type, 
 {
     const size_t size = type == MJ_CU_TENSOR_MAP_DATA_TYPE_UINT16 ? 2 : 1, line = box[0] * size;
     const unsigned span = swizzle ? 16u << swizzle : 16;
-    *(fake_map *)map = (fake_map){data,
-                                  size,
-                                  {sides[0], sides[1], sides[2]},
-                                  {size, strides[0], strides[1]},
-                                  {box[0], box[1]},
-                                  span - 16};
-    const bool sound = rank == 3 && (uintptr_t)map % 64 == 0 &&
-                       ((uintptr_t)data | strides[0] | strides[1] | line) % 16 == 0 && sides[0] &&
-                       sides[1] && sides[2] && box[0] <= 256 && box[1] <= 256 &&
-                       (!swizzle || line == span);
+    fake_map *m = (fake_map *)map;
+    bool sound = rank <= 5 && (uintptr_t)map % 64 == 0 && ((uintptr_t)data | line) % 16 == 0 &&
+                 (!swizzle || line == span);
+    *m = (fake_map){data, {size}, rank, .swizzle_mask = span - 16};
+    for (unsigned i = 0; sound && i < rank; i++) {
+        m->sides[i] = (unsigned)sides[i];
+        m->box[i] = box[i];
+        m->strides[i] = i ? strides[i - 1] : size;
+        sound = sides[i] && box[i] && box[i] <= 256 && (!i || strides[i - 1] % 16 == 0);
+    }
     return sound ? 0 : INVALID_VALUE;
 }
 

@@ -74,6 +74,12 @@ template <bool AHEAD = false> void copy_async(char *to, const char *from, bool v
     fake_copy_later(to, valid ? from : nullptr);
 }
 
+inline void copy_async_if(bool wanted, char *to, const char *from, bool valid)
+{
+    if (wanted)
+        copy_async(to, from, valid);
+}
+
 inline void commit_copies()
 {
     fake_commit_copies();
@@ -115,6 +121,24 @@ inline void store_transposed(char *row, const Words<4> &own)
 inline void store_in(u32 rank, Words<4> &own, const Words<4> &words)
 {
     *static_cast<Words<4> *>(fake_in_block(&own, rank)) = words;
+}
+
+template <int COUNT> void sync_first_threads()
+{
+    fake_sync_first(COUNT);
+}
+
+inline u32 warp_max(u32 value)
+{
+    const Lanes<u32> lanes(value);
+    for (unsigned lane = 0; lane < 32; lane++)
+        value = larger(value, lanes[lane]);
+    return value;
+}
+
+inline float fast_tanh(float x)
+{
+    return __builtin_tanhf(x);
 }
 
 inline void sync_cluster()
@@ -165,24 +189,25 @@ inline void copy_bulk(char *to, const char *from, int bytes, Barrier &landed)
     landed.update(0, -bytes);
 }
 
-struct Corner {
-    int along, line, matrix;
+template <int RANK> struct Corner {
+    int at[RANK];
 };
 
-template <int BLOCKS = 1, class Map>
-void load_box(char *to, const Map &map, Corner at, Barrier &landed)
+template <int BLOCKS = 1, int RANK, class Map>
+void load_box(char *to, const Map &map, Corner<RANK> corner, Barrier &landed)
 {
     for (u32 rank = 0; rank < BLOCKS; rank++) {
         char *there = BLOCKS > 1 ? static_cast<char *>(fake_in_block(to, rank)) : to;
         const int bytes =
-            fake_move_box(reinterpret_cast<const fake_map *>(&map), &at.along, there, 0);
+            fake_move_box(reinterpret_cast<const fake_map *>(&map), corner.at, RANK, there, 0);
         (BLOCKS > 1 ? landed.in(rank) : landed).update(0, -bytes);
     }
 }
 
-template <class Map> void store_box(const Map &map, Corner at, const char *from)
+template <class Map> void store_box(const Map &map, Corner<3> corner, const char *from)
 {
-    fake_move_box(reinterpret_cast<const fake_map *>(&map), &at.along, const_cast<char *>(from), 1);
+    fake_move_box(reinterpret_cast<const fake_map *>(&map), corner.at, 3, const_cast<char *>(from),
+                  1);
 }
 
 template <Type T>
@@ -245,8 +270,7 @@ template <int WIDTH, bool ADD, class Sum> void wgmma(Sum *sums, SharedTile a, Sh
 
 // With everything done in order, these have nothing to do.
 inline void fence_async_proxy() {}
-inline void await_previous_kernel() {}
-inline void release_next_kernel() {}
+inline void join_chain() {}
 inline void commit_stores() {}
 template <int PENDING> void await_stores() {}
 template <class Map> void prefetch_map(const Map &) {}

@@ -60,7 +60,7 @@ static struct {
     fake_grid grid;
     unsigned first_block, running; /* `running` counts the cluster's threads */
     char *shared[MAX_CLUSTER];
-    barrier blocks[MAX_CLUSTER], all;
+    barrier blocks[MAX_CLUSTER], firsts[MAX_CLUSTER], all;
 } cluster;
 
 static _Noreturn void die(const char *why)
@@ -163,6 +163,13 @@ void fake_sync_threads(void)
     wait_at(own_block());
 }
 
+void fake_sync_first(unsigned threads)
+{
+    barrier *b = &cluster.firsts[fake_here.block - cluster.first_block];
+    b->live = threads;
+    wait_at(b);
+}
+
 void fake_sync_cluster(void)
 {
     wait_at(&cluster.all);
@@ -175,24 +182,29 @@ void *fake_in_block(const void *own, unsigned rank)
     return cluster.shared[rank] + ((const char *)own - fake_here.shared);
 }
 
-int fake_move_box(const fake_map *map, const int corner[3], char *shared, int storing)
+int fake_move_box(const fake_map *map, const int *corner, unsigned rank, char *shared, int storing)
 {
+    const size_t size = map->strides[0];
     if ((size_t)shared % (map->swizzle_mask ? 8 * (map->swizzle_mask + 16) : 128) ||
-        corner[0] * map->size % 16)
-        die("a box is misaligned");
-    for (size_t i = 0; i < map->box[0] * map->box[1]; i++) {
-        const size_t at[] = {corner[0] + i % map->box[0], corner[1] + i / map->box[0], corner[2]};
-        const size_t plain = i * map->size;
-        char *staged = shared + (plain ^ (plain >> 3 & map->swizzle_mask));
-        if (at[0] < map->sides[0] && at[1] < map->sides[1] && at[2] < map->sides[2]) {
-            char *global =
-                map->data + at[0] * map->size + at[1] * map->strides[1] + at[2] * map->strides[2];
-            memcpy(storing ? global : staged, storing ? staged : global, map->size);
-        } else if (!storing) {
-            memset(staged, 0, map->size);
+        corner[0] * size % 16 || rank != map->rank)
+        die("a box is misaligned, or has the wrong rank");
+    for (size_t i = 0;; i++) {
+        size_t rest = i, offset = 0;
+        bool inside = true;
+        for (unsigned side = 0; side < rank; rest /= map->box[side++]) {
+            const size_t at = corner[side] + rest % map->box[side];
+            inside = inside && at < map->sides[side];
+            offset += at * map->strides[side];
         }
+        if (rest)
+            return (int)(i * size);
+        char *staged = shared + (i * size ^ (i * size >> 3 & map->swizzle_mask));
+        if (inside)
+            memcpy(storing ? map->data + offset : staged, storing ? staged : map->data + offset,
+                   size);
+        else if (!storing)
+            memset(staged, 0, size);
     }
-    return (int)(map->box[0] * map->box[1] * map->size);
 }
 
 void fake_copy_later(char *to, const char *from)

@@ -21,6 +21,7 @@ enum { FAKE_LANE_BYTES = 32 };
 const char *fake_exchange(const void *own, size_t bytes);
 
 void fake_sync_threads(void);
+void fake_sync_first(unsigned threads);
 void fake_sync_cluster(void);
 
 /* Where another block of the cluster has what this one has at `own`. */
@@ -37,12 +38,13 @@ void fake_land_copies(int groups_left);
 /* What the fake cuTensorMapEncodeTiled() writes. */
 typedef struct fake_map {
     char *data;
-    size_t size, sides[3], strides[3], box[2];
+    size_t strides[5]; /* the first is an element's size */
+    unsigned rank, sides[5], box[5];
     unsigned swizzle_mask; /* the bits of an address that those three places up are XORed into */
 } fake_map;
 
 /* Copies a box to shared memory, or from it. Returns the box's bytes. */
-int fake_move_box(const fake_map *map, const int corner[3], char *shared, int storing);
+int fake_move_box(const fake_map *map, const int *corner, unsigned rank, char *shared, int storing);
 
 typedef struct fake_grid {
     unsigned blocks, cluster, threads, shared_bytes;

@@ -17,8 +17,9 @@ static operand read_operand(const char *along_k, const char *across_k, const cha
 {
     const bool by_column = !tensor(along_k, 0, 0).data;
     const moejit_tensor t = tensor(by_column ? across_k : along_k, 0, 0), s = tensor(scales, 0, 0);
-    operand o = {.data = device_tensor(t.name, s.data ? MOEJIT_TYPE_NONE : type),
-                 .type = s.data ? t.type : type};
+    operand o = {
+        .data = device_tensor(by_column ? across_k : along_k, s.data ? MOEJIT_TYPE_NONE : type),
+        .type = s.data ? t.type : type};
     if (t.rank != 2 && t.rank != 3)
         check(mj_fail(MOEJIT_ERR_CORRUPT, "%s has %u dimensions", t.name, t.rank));
     o.layout = by_column ? MOEJIT_LAYOUT_COLUMN_MAJOR : MOEJIT_LAYOUT_ROW_MAJOR;

@@ -76,7 +76,7 @@ int32_t number(const char *key)
 moejit_tensor tensor(const char *name, uint32_t experts, uint32_t expert)
 {
     const mj_stored *stored = name ? mj_tensors_find(&state.tensors, "%s", name) : NULL;
-    moejit_tensor found = stored ? stored->tensor : (moejit_tensor){.name = name};
+    moejit_tensor found = stored ? stored->tensor : (moejit_tensor){0};
     if (stored && experts) {
         found.data = (const char *)found.data + stored->bytes / experts * expert;
         found.shape[0] /= experts;
@@ -134,17 +134,9 @@ static void write_y(const char *path, result r)
         check(moejit_copy(gpu, narrow, r.data, count * mj_type_bytes(r.type)));
     check(moejit_convert(y, MOEJIT_TYPE_F32, narrow, r.type, count));
 
-    char header[256] = "{\"y\":{\"dtype\":\"F32\",\"shape\":[";
-    if (r.matrices)
-        mj_append(header, sizeof header, "%zu,", r.matrices);
-    mj_append(header, sizeof header, "%zu,%zu],\"data_offsets\":[0,%zu]}}       ", r.rows,
-              r.columns, bytes);
-    const uint64_t length = strlen(header) / 8 * 8;
-    FILE *file = fopen(path, "we");
-    bool written = file && fwrite(&length, 8, 1, file) && fwrite(header, length, 1, file) &&
-                   fwrite(y, bytes, 1, file);
-    written = file && !fclose(file) && written;
-    check(written ? MOEJIT_OK : mj_fail(MOEJIT_ERR_IO, "cannot write %s", path));
+    const moejit_tensor stacked = {y, "y", MOEJIT_TYPE_F32, 3, {r.matrices, r.rows, r.columns}},
+                        flat = {y, "y", MOEJIT_TYPE_F32, 2, {r.rows, r.columns}};
+    check(mj_safetensors_write_floats(path, r.matrices ? &stacked : &flat, 1));
 }
 
 int main(int argc, char **argv)
@@ -165,7 +157,9 @@ int main(int argc, char **argv)
                                                                              : MOEJIT_MODE_DEFAULT};
     if (!strcmp(argv[3], "gpu"))
         check(moejit_context_create(&options, &gpu));
-    result (*run)(uint32_t) = strstr(text("format"), "grouped") ? run_grouped : run_weights;
+    result (*run)(uint32_t) = strstr(text("format"), "grouped")     ? run_grouped
+                              : !strncmp(text("format"), "moe_", 4) ? run_layer
+                                                                    : run_weights;
     write_y(argv[2], run(gpu ? type : MOEJIT_TYPE_F32));
     finish(0);
 }

@@ -47,3 +47,4 @@ result make_result(uint32_t type, size_t matrices, size_t rows, size_t columns);
 /* One for each kind of vector. */
 result run_weights(uint32_t type);
 result run_grouped(uint32_t type);
+result run_layer(uint32_t type);

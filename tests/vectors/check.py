@@ -16,6 +16,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "support"))
 from formats import floats, read_safetensors, relative_error
 
 BOUNDS = {"bf16": 5e-3, "f16": 1e-3, "f32": 1e-5}
+LAYER_BOUNDS = {"bf16": 1.5e-2, "f16": 3e-3, "f32": 1e-4}
 FAMILIES = ["hopper", "skinny", "ampere", "generic"]
 SKIPPED = 77
 
@@ -33,8 +34,9 @@ def check(runner, vector, device, dtype, config):
         if done.returncode:
             return done.stderr
         got, expected = (read_safetensors(path)[0]["y"] for path in (out.name, vector))
+    bounds = LAYER_BOUNDS if vector.stem.startswith("moe_") else BOUNDS
     error = relative_error(floats(got), floats(expected))
-    return None if got[1] == expected[1] and error <= BOUNDS[dtype] else f"error {error:.2e}"
+    return None if got[1] == expected[1] and error <= bounds[dtype] else f"error {error:.2e}"
 
 
 def main(runner, where):

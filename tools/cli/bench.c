@@ -30,14 +30,16 @@ enum { MAX_GEMMS = 1024, MAX_TOKEN_COUNTS = 64 };
 typedef struct gemm {
     char format[MOEJIT_FORMAT_NAME_SIZE], op[24];
     const char *model;
-    moejit_gemm_desc desc;
+    moejit_gemm_desc desc;   /* a layer's first */
+    moejit_layer_desc layer; /* if its experts are set */
     uint32_t token_count, tokens[MAX_TOKEN_COUNTS];
 } gemm;
 
 typedef struct bench {
     cli_shape shape;
     const char *formats, *models, *ops, *token_list, *csv_path;
-    bool costs, packing, exact_sums;
+    bool costs, packing, exact_sums, invariant;
+    uint32_t workspace_mib, multiprocessors;
     uint32_t gemm_count;
     gemm gemms[MAX_GEMMS];
     moejit_plan *plans[MAX_GEMMS];
@@ -60,7 +62,7 @@ static void shape_projection(const struct model *model, const char *op, cli_shap
     shape->experts = model->experts;
     shape->top_k = model->top_k;
     if (model->hidden) {
-        const bool down = cli_choice("op", op, "up|down");
+        const bool down = cli_choice("op", op, "up|down|layer") == 1;
         shape->n = down ? model->hidden : 2 * model->width;
         shape->k = down ? model->width : model->hidden;
         return;
@@ -75,6 +77,38 @@ static void shape_projection(const struct model *model, const char *op, cli_shap
     shape->op = NULL;
 }
 
+static void make_layer(const bench *b, gemm *g)
+{
+    const cli_shape *s = &b->shape;
+    if (b->costs || b->packing || s->grouping || s->split_k || s->input_layout || s->rows ||
+        s->block_rows)
+        cli_usage_error("--op layer arranges its own GEMMs, so it takes no flags of theirs, nor "
+                        "--costs or --packing");
+    g->layer = bench_layer_desc(&g->desc);
+    g->layer.batch_invariant = b->invariant;
+    g->layer.max_workspace_bytes = (uint64_t)b->workspace_mib << 20;
+    g->layer.max_multiprocessors = b->multiprocessors;
+}
+
+/* The configs that a cell ran: a GEMM's, or those of a layer's GEMMs. */
+static moejit_status write_configs(moejit_plan *plan, uint32_t tokens, char *text, size_t size)
+{
+    moejit_bucket_info bucket = {.struct_size = sizeof bucket};
+    moejit_part_info part = {.struct_size = sizeof part};
+    for (uint32_t i = 0; moejit_plan_part(plan, i, &part) == MOEJIT_OK && part.name; i++) {
+        const uint32_t chunk =
+            (uint32_t)mj_ceil_div(tokens, mj_ceil_div(tokens, part.chunk_tokens));
+        MJ_TRY(moejit_plan_query(part.plan, chunk, &bucket));
+        if (chunk >= part.first_tokens && chunk <= part.last_tokens && strchr(bucket.config, ','))
+            mj_append(text, size, "%s%s", text[0] ? ";" : "", bucket.config);
+    }
+    if (!bucket.config[0]) {
+        MJ_TRY(moejit_plan_query(plan, tokens, &bucket));
+        mj_append(text, size, "%s", bucket.config);
+    }
+    return MOEJIT_OK;
+}
+
 /* A NULL model is the user's own shape. */
 static moejit_status add_gemms(bench *b, const char *format, const struct model *model)
 {
@@ -85,7 +119,7 @@ static moejit_status add_gemms(bench *b, const char *format, const struct model 
          (ops = mj_next_item(ops, ",", op, sizeof op));) {
         cli_shape shape = b->shape;
         shape.format = format;
-        shape.op = op;
+        shape.op = strcmp(op, "layer") != 0 ? op : NULL;
         shape.fast_accumulation |= !strcmp(format, "fp8-row") && !b->exact_sums;
         if (model)
             shape_projection(model, op, &shape);
@@ -101,6 +135,11 @@ static moejit_status add_gemms(bench *b, const char *format, const struct model 
                                     : "1,16,128,1024,8192",
                       g);
         MJ_TRY(cli_shape_desc(&shape, &g->desc));
+        if (!strcmp(op, "layer"))
+            make_layer(b, g);
+        else if (b->invariant || b->workspace_mib || b->multiprocessors)
+            cli_usage_error(
+                "--batch-invariant, --workspace and --multiprocessors go with --op layer");
     }
     return MOEJIT_OK;
 }
@@ -129,24 +168,25 @@ static moejit_status time_cell(const bench *b, uint32_t index, uint32_t tokens)
 {
     const gemm *g = &b->gemms[index];
     bench_cell cell;
-    moejit_bucket_info bucket = {.struct_size = sizeof bucket};
+    char configs[2 * MOEJIT_CONFIG_SIZE] = "";
     if ((uint64_t)tokens * g->desc.top_k > MOEJIT_MAX_ROUTES)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "%u tokens times top-%u is over %d routes", tokens,
                        g->desc.top_k, MOEJIT_MAX_ROUTES);
     const moejit_status status =
-        bench_time_cell(b->context, b->plans[index], &g->desc, tokens, &cell);
+        g->layer.experts ? bench_time_layer(b->context, b->plans[index], &g->layer, tokens, &cell)
+                         : bench_time_cell(b->context, b->plans[index], &g->desc, tokens, &cell);
     if (status != MOEJIT_OK)
         return mj_fail(status, "%s %s %s at %u tokens: %s", g->format, g->model, g->op, tokens,
                        moejit_last_error());
-    MJ_TRY(moejit_plan_query(b->plans[index], tokens, &bucket));
+    MJ_TRY(write_configs(b->plans[index], tokens, configs, sizeof configs));
 
-    const double flop = 2.0 * tokens * g->desc.top_k * g->desc.weights.n *
-                        (double)mj_or(g->desc.rows, g->desc.weights.k);
+    const double flop = (g->layer.experts ? 3.0 : 2.0) * tokens * g->desc.top_k *
+                        g->desc.weights.n * (double)mj_or(g->desc.rows, g->desc.weights.k);
     printf("%-12s %-17s %-10s %6u %9.2f %6.0f %7.1f %8.1e  %s\n", g->format, g->model, g->op,
            tokens, cell.microseconds, cell.weight_bytes / cell.microseconds / 1e3,
-           flop / cell.microseconds / 1e6, cell.error, bucket.config);
+           flop / cell.microseconds / 1e6, cell.error, configs);
     if (b->csv && (fprintf(b->csv, "%s,%s,%s,%u,%.2f,%.1e,\"%s\"\n", g->format, g->model, g->op,
-                           tokens, cell.microseconds, cell.error, bucket.config) < 0 ||
+                           tokens, cell.microseconds, cell.error, configs) < 0 ||
                    fflush(b->csv)))
         return mj_fail(MOEJIT_ERR_IO, "cannot write %s: %s", b->csv_path, strerror(errno));
     return MOEJIT_OK;
@@ -173,10 +213,29 @@ static moejit_status compile_cells(const bench *b)
     return MOEJIT_OK;
 }
 
+/* Each cell makes its own plan to check with, and then finds these kernels compiled. */
+static moejit_status compile_checks(const bench *b)
+{
+    static moejit_plan *plans[MAX_GEMMS];
+    uint32_t count = 0;
+    moejit_status status = MOEJIT_OK;
+    for (const gemm *g = b->gemms; g < b->gemms + b->gemm_count && status == MOEJIT_OK; g++)
+        if (g->layer.experts)
+            status = bench_generic_layer(b->context, g->layer, &plans[count++]);
+    if (status == MOEJIT_OK)
+        status = moejit_compile(&(moejit_compile_args){sizeof(moejit_compile_args), count, plans});
+    while (count > 0)
+        moejit_plan_destroy(plans[--count]);
+    return status;
+}
+
 static moejit_status time_cells(bench *b)
 {
-    for (uint32_t i = 0; i < b->gemm_count; i++)
-        MJ_TRY(moejit_gemm_plan(b->context, &b->gemms[i].desc, &b->plans[i]));
+    for (uint32_t i = 0; i < b->gemm_count; i++) {
+        const gemm *g = &b->gemms[i];
+        MJ_TRY(g->layer.experts ? moejit_layer_plan(b->context, &g->layer, &b->plans[i])
+                                : moejit_gemm_plan(b->context, &g->desc, &b->plans[i]));
+    }
     if (b->csv_path) {
         b->csv = fopen(b->csv_path, "we");
         if (!b->csv)
@@ -184,6 +243,7 @@ static moejit_status time_cells(bench *b)
         fprintf(b->csv, "format,model,op,tokens,us,error,config\n");
     }
     MJ_TRY(compile_cells(b));
+    MJ_TRY(compile_checks(b));
 
     printf("%-12s %-17s %-10s %6s %9s %6s %7s %8s  %s\n", "format", "model", "op", "tokens", "us",
            "GB/s", "TFLOP/s", "error", "config");
@@ -218,12 +278,16 @@ moejit_status cli_bench(int argc, char **argv)
     const cli_flag flags[] = {
         {"format", "F,...", "default int4-g128", .text = &b.formats},
         {"model", "M,...", MOE_MODELS " (the default), or dense", .text = &b.models},
-        {"op", "O,...", "up, down, or both (the default for models); NxK for dense",
+        {"op", "O,...", "up, down or layer (default for models: up,down); NxK for dense",
          .text = &b.ops},
         {"tokens", "T,...", "default 1,16,128,1024,8192, and for dense up to 4096",
          .text = &b.token_list},
         {"exact-sums", NULL, "time fp8-row without fast accumulation, which its peers use",
          .on = &b.exact_sums},
+        {"batch-invariant", NULL, "for a layer", .on = &b.invariant},
+        {"workspace", "MIB", "for a layer: the most that it may use", .number = &b.workspace_mib},
+        {"multiprocessors", "M", "for a layer: the most that it may use",
+         .number = &b.multiprocessors},
         {"csv", "FILE", "also write the rows there", .text = &b.csv_path},
         {"costs", NULL, "instead, measure compiling, tuning, a warm start and a call's host time",
          .on = &b.costs},
@@ -231,12 +295,13 @@ moejit_status cli_bench(int argc, char **argv)
         CLI_SHAPE_FLAGS(b.shape),
         {0},
     };
-    const cli_command command = {
-        "bench [FLAGS]",
-        "Times grouped GEMMs with their weights cold, after tuning them and checking their "
-        "output.\n"
-        "With --experts, --n and --k it times that shape instead of the models.",
-        flags};
+    const cli_command command = {"bench [FLAGS]",
+                                 "Times grouped GEMMs or layers with their weights cold, after "
+                                 "tuning them and checking their "
+                                 "output.\n"
+                                 "With --experts, --n and --k it times that shape instead of the "
+                                 "models; a layer's is that of its up.",
+                                 flags};
     cli_parse(&command, argc, argv);
     if (b.csv_path && (b.costs || b.packing))
         cli_usage_error("--csv goes with neither --costs nor --packing");

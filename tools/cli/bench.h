@@ -3,11 +3,20 @@
 
 #include "ops/workload.h"
 #include "shape.h"
+#include "tune/timing.h"
 
 typedef struct bench_cell {
     double microseconds, error;
     double weight_bytes; /* the weights that a launch touches */
 } bench_cell;
+
+extern const mj_rotation bench_rotation;
+
+/* Microseconds for each of a graph's launches. */
+moejit_status bench_time_launches(mj_timer *timer, mj_enqueue_fn launch, void *data,
+                                  uint32_t launches, double *microseconds);
+
+moejit_status bench_check_error(double error, double bound);
 
 /* Fails unless the output of the workload's first launch is right. Swizzled scales, and
  * scatter-add, are beyond it. */
@@ -16,6 +25,14 @@ moejit_status bench_check(const mj_workload *workload, mj_stream stream, double 
 /* Warms the bucket, checks sampled rows against the reference, and times the plan. */
 moejit_status bench_time_cell(moejit_context *context, moejit_plan *plan,
                               const moejit_gemm_desc *desc, uint32_t tokens, bench_cell *cell);
+
+/* The layer that begins with this GEMM, and a plan that checks single tokens of it. */
+moejit_layer_desc bench_layer_desc(const moejit_gemm_desc *up);
+moejit_status bench_generic_layer(moejit_context *context, moejit_layer_desc desc,
+                                  moejit_plan **plan);
+
+moejit_status bench_time_layer(moejit_context *context, moejit_plan *plan,
+                               const moejit_layer_desc *desc, uint32_t tokens, bench_cell *cell);
 
 /* Prints what first use and each call cost the host. Works in a temporary cache. */
 moejit_status bench_costs(const moejit_gemm_desc *desc, const uint32_t *tokens,

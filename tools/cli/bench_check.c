@@ -188,10 +188,14 @@ moejit_status bench_check(const mj_workload *workload, mj_stream stream, double 
     free(c.bias);
     MJ_TRY(status);
     *error = sqrt(c.error / c.norm);
-    const double bound = mj_gemm_error_bound(workload->shape);
-    if (!(*error <= bound))
+    return bench_check_error(*error, mj_gemm_error_bound(workload->shape));
+}
+
+moejit_status bench_check_error(double error, double bound)
+{
+    if (!(error <= bound))
         return mj_fail(MOEJIT_ERR_DRIVER,
-                       "the output is wrong: its error of %.2e is over the bound of %.0e", *error,
+                       "the output is wrong: its error of %.2e is over the bound of %.1e", error,
                        bound);
     return MOEJIT_OK;
 }

@@ -1,39 +1,43 @@
+/* `moejit run` on the GPU. */
 #include "run.h"
 
-#include "formats/types.h"
 #include "ops/context.h"
 #include "tune/timing.h"
-
-#include <string.h>
 
 enum { TIMED_LAUNCHES = 10 };
 
 typedef struct call {
     moejit_plan *plan;
-    moejit_sort_args sort;
-    moejit_gemm_args gemm; /* if its tokens are set */
+    moejit_layer_args args;
 } call;
 
-moejit_status run_device_block(run *r, const void *from, uint64_t bytes, void **block)
+moejit_status run_device_block(run *r, const void *from, uint64_t bytes, void *block)
 {
     MJ_TRY(moejit_malloc(r->context, bytes, block));
-    mj_buffer_append(&r->device_blocks, block, sizeof *block);
-    return from ? moejit_copy(r->context, *block, from, bytes) : MOEJIT_OK;
+    mj_buffer_append(&r->device_blocks, block, sizeof(void *));
+    return from ? moejit_copy(r->context, *(void **)block, from, bytes) : MOEJIT_OK;
+}
+
+/* Replaces a pointer to the host's memory, if it is set, by one to a copy. */
+static moejit_status upload(run *r, void *pointer, uint64_t bytes)
+{
+    const void *from = *(const void **)pointer;
+    return from ? run_device_block(r, from, bytes, pointer) : MOEJIT_OK;
 }
 
 static moejit_status enqueue(void *data, size_t index, mj_stream stream)
 {
     call *c = data;
     (void)index;
-    c->sort.stream = c->gemm.stream = stream;
-    return c->gemm.tokens ? moejit_gemm(c->plan, &c->gemm) : moejit_sort(c->plan, &c->sort);
+    c->args.stream = stream;
+    return moejit_layer(c->plan, &c->args);
 }
 
-/* The first call is a host's first use, which compiles and tunes. */
 static moejit_status call_and_time(const run *r, call *c, double *microseconds)
 {
     mj_timer timer;
     mj_graph_exec graph = NULL;
+    MJ_TRY(moejit_plan_warm(c->plan, r->tokens, NULL));
     moejit_status status = mj_timer_open(&timer, &r->context->device);
     if (status == MOEJIT_OK)
         status = enqueue(c, 0, timer.stream);
@@ -48,57 +52,43 @@ static moejit_status call_and_time(const run *r, call *c, double *microseconds)
     return status;
 }
 
-moejit_status run_sort_on_gpu(run *r, double *microseconds)
+static moejit_status load_linear(run *r, run_linear l)
 {
-    const moejit_gemm_desc *desc = &r->layer.projections[0].desc;
-    const uint64_t rows = (uint64_t)r->tokens * desc->top_k,
-                   public_bytes = 4 * (desc->experts + 1 + rows);
-    void *ids, *sorted;
-    MJ_TRY(run_device_block(r, r->ids, 4 * rows, &ids));
-    MJ_TRY(run_device_block(r, NULL, r->sorted_bytes, &r->device_sorted));
-    call c = {r->plans[r->layer.count], .sort = {.struct_size = sizeof c.sort,
-                                                 .tokens = r->tokens,
-                                                 .ids = ids,
-                                                 .sorted = r->device_sorted,
-                                                 .sorted_bytes = r->sorted_bytes}};
-    MJ_TRY(call_and_time(r, &c, microseconds));
-    MJ_TRY(run_host_block(r, public_bytes, &sorted));
-    MJ_TRY(moejit_copy(r->context, sorted, r->device_sorted, public_bytes));
-    if (memcmp(sorted, r->sorted, public_bytes) != 0)
-        return mj_fail(MOEJIT_ERR_DRIVER, "the GPU's sort differs from the reference's");
-    return MOEJIT_OK;
-}
-
-moejit_status run_gemm_on_gpu(run *r, uint32_t index, const moejit_gemm_args *host, void *output,
-                              double *microseconds)
-{
-    const struct cli_projection *p = &r->layer.projections[index];
-    const moejit_gemm_desc *d = &p->desc;
-    const uint64_t rows = (uint64_t)r->tokens * d->top_k, size = mj_type_bytes(d->input_type);
-    const uint64_t input_rows = d->input_rows == MOEJIT_ROWS_ROUTE ? rows : r->tokens;
+    moejit_tensor bias;
     moejit_load_args load = {.struct_size = sizeof load,
-                             .layer = r->layer_index,
-                             .projection = p->which,
-                             .packed_bytes = d->experts * moejit_matrix_bytes(&d->weights),
+                             .part = {r->layer},
+                             .projection = l.projection,
+                             .matrix = l.matrix,
+                             .packed_bytes = l.experts * moejit_matrix_bytes(l.matrix),
                              .context = r->context};
     MJ_TRY(run_device_block(r, NULL, load.packed_bytes, &load.packed));
     MJ_TRY(moejit_checkpoint_load(r->checkpoint, &load));
+    MJ_TRY(moejit_checkpoint_bias(r->checkpoint, r->layer, l.projection, &bias));
+    *l.args = (moejit_linear_args){load.packed, .bias = bias.data};
+    return upload(r, &l.args->bias, (uint64_t)l.experts * l.matrix->n * mj_type_bytes(bias.type));
+}
 
-    call c = {r->plans[index],
-              .gemm = {.struct_size = sizeof c.gemm,
-                       .tokens = r->tokens,
-                       .weights = load.packed,
-                       .sorted = r->device_sorted,
-                       .workspace_bytes = moejit_plan_workspace_bytes(r->plans[index], r->tokens)}};
-    moejit_gemm_args *a = &c.gemm;
-    MJ_TRY(run_device_block(r, host->input, input_rows * d->weights.k * size, (void **)&a->input));
-    MJ_TRY(run_device_block(r, host->bias,
-                            (uint64_t)d->experts * d->weights.n * mj_type_bytes(d->bias_type),
-                            (void **)&a->bias));
-    MJ_TRY(run_device_block(r, host->router_weights, 4 * rows * d->router_weights,
-                            (void **)&a->router_weights));
-    MJ_TRY(run_device_block(r, NULL, rows * d->weights.n * size, &a->output));
+moejit_status run_on_gpu(run *r, float *output, double *microseconds)
+{
+    const moejit_layer_desc *d = &r->desc;
+    const uint64_t count = (uint64_t)r->tokens * r->hidden, bytes = count * mj_type_bytes(d->type);
+    call c = {r->plan, r->args};
+    moejit_layer_args *a = &c.args;
+    void *result;
+    for (int i = 0; i < MJ_MLPS * MJ_LINEARS; i++)
+        if (run_linear_of(r, i, a).matrix->n)
+            MJ_TRY(load_linear(r, run_linear_of(r, i, a)));
+    MJ_TRY(upload(r, &a->input, bytes));
+    MJ_TRY(upload(r, &a->ids, 4ul * r->tokens * d->top_k));
+    MJ_TRY(upload(r, &a->weights, 4ul * r->tokens * d->top_k));
+    MJ_TRY(upload(r, &a->logits, 4ul * r->tokens * d->experts));
+    MJ_TRY(upload(r, &a->correction, 4ul * d->experts));
+    MJ_TRY(upload(r, &a->shared_logits, 4ul * r->tokens));
+    a->workspace_bytes = moejit_plan_workspace_bytes(r->plan, r->tokens);
     MJ_TRY(run_device_block(r, NULL, a->workspace_bytes, &a->workspace));
+    MJ_TRY(run_device_block(r, NULL, bytes, &a->output));
     MJ_TRY(call_and_time(r, &c, microseconds));
-    return moejit_copy(r->context, output, a->output, rows * d->weights.n * size);
+    MJ_TRY(run_host_block(r, bytes, &result));
+    MJ_TRY(moejit_copy(r->context, result, a->output, bytes));
+    return moejit_convert(output, MOEJIT_TYPE_F32, result, d->type, count);
 }

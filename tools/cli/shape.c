@@ -132,40 +132,16 @@ moejit_status cli_first_layer(const moejit_checkpoint *checkpoint, uint32_t *lay
                    info.layers);
 }
 
-static moejit_status add_projection(const moejit_checkpoint *checkpoint, uint32_t index,
-                                    uint32_t which, uint32_t dtype, cli_layer *layer)
+moejit_status cli_layer_desc(const moejit_checkpoint *checkpoint, moejit_part_of_layer part,
+                             uint32_t dtype, const char *config, moejit_layer_desc *desc)
 {
-    static const char *const names[] = {"gate+up", "down", "gate", "up"};
-    const moejit_checkpoint_info info = cli_checkpoint_info(checkpoint);
-    struct cli_projection *p = &layer->projections[layer->count];
-    *p = (struct cli_projection){names[which],
-                                 which,
-                                 {.struct_size = sizeof p->desc,
-                                  .experts = info.experts,
-                                  .top_k = info.top_k,
-                                  .input_type = (uint32_t)mj_or(dtype, info.activation_type)}};
-    MJ_TRY(moejit_checkpoint_matrix(checkpoint, index, which, &p->desc.weights));
-    MJ_TRY(moejit_checkpoint_bias(checkpoint, index, which, &p->bias));
-    p->desc.bias_type = p->bias.type;
-    if (which == MOEJIT_DOWN)
-        make_down(&p->desc);
-    layer->count++;
+    moejit_router_tensors tensors = {.struct_size = sizeof tensors};
+    desc->struct_size = sizeof *desc;
+    MJ_TRY(moejit_checkpoint_layer(checkpoint, &part, desc));
+    MJ_TRY(moejit_checkpoint_router(checkpoint, part.layer, &tensors));
+    if (!tensors.weight.data)
+        desc->router = (moejit_router){0};
+    desc->type = (uint32_t)mj_or(dtype, desc->type);
+    desc->routed.gate.config = desc->routed.up.config = desc->routed.down.config = config;
     return MOEJIT_OK;
-}
-
-moejit_status cli_layer_of(const moejit_checkpoint *checkpoint, uint32_t index, uint32_t dtype,
-                           cli_layer *layer)
-{
-    layer->count = 0;
-    const moejit_status together = add_projection(checkpoint, index, MOEJIT_GATE_UP, dtype, layer);
-    if (together == MOEJIT_ERR_UNSUPPORTED) {
-        char reason[1024] = "";
-        mj_append(reason, sizeof reason, "%s", moejit_last_error());
-        if (add_projection(checkpoint, index, MOEJIT_GATE, dtype, layer) ||
-            add_projection(checkpoint, index, MOEJIT_UP, dtype, layer))
-            return mj_fail(together, "%s", reason);
-    } else {
-        MJ_TRY(together);
-    }
-    return add_projection(checkpoint, index, MOEJIT_DOWN, dtype, layer);
 }

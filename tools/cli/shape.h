@@ -44,20 +44,10 @@ moejit_status cli_shape_desc(const cli_shape *shape, moejit_gemm_desc *desc);
 
 moejit_sort_desc cli_sort_desc(const moejit_gemm_desc *gemm);
 
-/* Gate and up, together if they can be, and then down. */
-typedef struct cli_layer {
-    uint32_t count;
-    struct cli_projection {
-        const char *name;
-        uint32_t which;
-        moejit_gemm_desc desc;
-        moejit_tensor bias;
-    } projections[3];
-} cli_layer;
-
-/* A `dtype` of none is the model's own. */
-moejit_status cli_layer_of(const moejit_checkpoint *checkpoint, uint32_t index, uint32_t dtype,
-                           cli_layer *layer);
+/* A layer as the command runs it: with no router if the checkpoint lacks its weights. A `dtype` of
+ * none is the model's own. */
+moejit_status cli_layer_desc(const moejit_checkpoint *checkpoint, moejit_part_of_layer part,
+                             uint32_t dtype, const char *config, moejit_layer_desc *desc);
 
 moejit_checkpoint_info cli_checkpoint_info(const moejit_checkpoint *checkpoint);
 

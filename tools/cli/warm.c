@@ -15,20 +15,35 @@ typedef struct warm {
     moejit_checkpoint *checkpoint;
     moejit_context *context;
     uint32_t desc_count, plan_count;
-    moejit_gemm_desc descs[MAX_PLANS];
-    moejit_plan *plans[MAX_PLANS + 1];
+    moejit_gemm_desc gemm;
+    moejit_layer_desc descs[MAX_PLANS];
+    moejit_plan *plans[MAX_PLANS];
 } warm;
 
-static moejit_status add_desc(warm *w, moejit_gemm_desc desc)
+static bool same_mlp(const moejit_mlp *a, const moejit_mlp *b)
 {
+    const moejit_linear *first[] = {&a->gate, &a->up, &a->down},
+                        *second[] = {&b->gate, &b->up, &b->down};
+    for (size_t i = 0; i < MJ_COUNT(first); i++)
+        if (memcmp(&first[i]->weights, &second[i]->weights, sizeof a->up.weights) != 0 ||
+            first[i]->bias_type != second[i]->bias_type)
+            return false;
+    return true;
+}
+
+static moejit_status add_layer(warm *w, uint32_t index)
+{
+    moejit_layer_desc desc;
+    MJ_TRY(cli_layer_desc(w->checkpoint, (moejit_part_of_layer){index},
+                          cli_float_type("dtype", w->shape.dtype), w->shape.config, &desc));
     desc.max_tokens = w->max_tokens;
-    desc.config = w->shape.config;
-    for (const moejit_gemm_desc *d = w->descs; d < w->descs + w->desc_count; d++)
-        if (!memcmp(&d->weights, &desc.weights, sizeof desc.weights) &&
-            d->bias_type == desc.bias_type && d->input_rows == desc.input_rows)
+    for (const moejit_layer_desc *d = w->descs; d < w->descs + w->desc_count; d++)
+        if (same_mlp(&d->routed, &desc.routed) && same_mlp(&d->shared, &desc.shared) &&
+            d->router.scoring == desc.router.scoring &&
+            d->router.correction == desc.router.correction)
             return MOEJIT_OK;
     if (w->desc_count == MAX_PLANS)
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "the checkpoint has over %d different GEMMs",
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "the checkpoint has over %d different layers",
                        MAX_PLANS);
     w->descs[w->desc_count++] = desc;
     return MOEJIT_OK;
@@ -37,30 +52,26 @@ static moejit_status add_desc(warm *w, moejit_gemm_desc desc)
 static moejit_status collect_descs(warm *w)
 {
     uint32_t index;
-    if (!w->path) {
-        moejit_gemm_desc desc;
-        MJ_TRY(cli_shape_desc(&w->shape, &desc));
-        return add_desc(w, desc);
-    }
-    const uint32_t dtype = cli_float_type("dtype", w->shape.dtype);
+    if (!w->path)
+        return cli_shape_desc(&w->shape, &w->gemm);
     MJ_TRY(moejit_checkpoint_open(w->path, &w->checkpoint));
     MJ_TRY(cli_first_layer(w->checkpoint, &index));
-    for (; index < cli_checkpoint_info(w->checkpoint).layers; index++) {
-        cli_layer layer = {0};
+    for (; index < cli_checkpoint_info(w->checkpoint).layers; index++)
         if (moejit_checkpoint_has_experts(w->checkpoint, index))
-            MJ_TRY(cli_layer_of(w->checkpoint, index, dtype, &layer));
-        for (uint32_t i = 0; i < layer.count; i++)
-            MJ_TRY(add_desc(w, layer.projections[i].desc));
-    }
+            MJ_TRY(add_layer(w, index));
     return MOEJIT_OK;
 }
 
 static moejit_status make_plans(warm *w)
 {
     for (; w->plan_count < w->desc_count; w->plan_count++)
-        MJ_TRY(moejit_gemm_plan(w->context, &w->descs[w->plan_count], &w->plans[w->plan_count]));
-    const moejit_sort_desc sort = cli_sort_desc(&w->descs[0]);
-    if (w->descs[0].grouping == MOEJIT_GROUPING_SORTED)
+        MJ_TRY(moejit_layer_plan(w->context, &w->descs[w->plan_count], &w->plans[w->plan_count]));
+    if (w->path)
+        return MOEJIT_OK;
+    const moejit_sort_desc sort = cli_sort_desc(&w->gemm);
+    w->gemm.max_tokens = w->max_tokens;
+    MJ_TRY(moejit_gemm_plan(w->context, &w->gemm, &w->plans[w->plan_count++]));
+    if (w->gemm.grouping == MOEJIT_GROUPING_SORTED)
         MJ_TRY(moejit_sort_plan(w->context, &sort, &w->plans[w->plan_count++]));
     return MOEJIT_OK;
 }
@@ -122,11 +133,11 @@ moejit_status cli_warm(int argc, char **argv)
         {"jobs", "J", "compile threads (default: all CPUs)", .number = &w.jobs},
         {0},
     };
-    const cli_command command = {
-        "warm (CHECKPOINT | --format F --experts E --n N --k K) [FLAGS]",
-        "Compiles the kernels of every bucket into the cache, and on a GPU tunes them.\n"
-        "Fails unless all are on disk afterwards.",
-        flags, &w.path};
+    const cli_command command = {"warm (CHECKPOINT | --format F --experts E --n N --k K) [FLAGS]",
+                                 "Compiles every kernel of a checkpoint's MoE layers, or of one "
+                                 "GEMM, into the cache, and on a\nGPU tunes them. "
+                                 "Fails unless all are on disk afterwards.",
+                                 flags, &w.path};
     cli_parse(&command, argc, argv);
     if (!w.path == !cli_shape_given(&w.shape))
         cli_usage_error("give either a checkpoint or a shape");

@@ -73,6 +73,8 @@ template <int BOX> class StagedOutput
     DEV void store(Epilogue<ROWS> &epilogue, Sums<ROWS> &sums)
     {
         const Tile &tile = epilogue.tile;
+        if (epilogue.strip >= STRIPS)
+            return;
         epilogue.begin();
         UNROLLED_FOR (int row = 0; row < ROWS; row += BOX) {
             if (row >= tile.rows)
@@ -105,8 +107,13 @@ template <int BOX> class StagedOutput
 // Straight from registers.
 template <> class StagedOutput<0>
 {
+    const Maxima maxima;
+
   public:
-    DEV StagedOutput(const Maps &, Shared &, int) {}
-    static DEV void store(Epilogue<ROWS> &epilogue, Sums<ROWS> &sums) { epilogue.store(sums); }
+    DEV StagedOutput(const Maps &, Shared &shared, int warp) : maxima{shared.optional, warp} {}
+    DEV void store(Epilogue<ROWS> &epilogue, Sums<ROWS> &sums) const
+    {
+        epilogue.store(sums, maxima);
+    }
     static DEV void drain() {}
 };

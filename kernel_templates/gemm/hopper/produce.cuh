@@ -20,12 +20,17 @@ DEV void load_boxes(Ring &ring, const Maps &maps, const Tile &tile, int chunk, i
             const int slot = i + int(blockIdx.x % SHARE) * BOX_STRIPS;
             const int feature = (tile.strip + slot) * STRIP,
                       k = chunk * CHUNK / (BITS == 4 ? 2 : 1);
-            load_box<SHARE>(ring.shared.weights[ring.stage] +
-                                Weights::staged_at<TILE_STRIPS, STAGE_CHUNKS>(slot, index),
-                            maps.weights,
-                            Source::TRANSPOSED ? Corner{feature, k, matrix}
-                                               : Corner{k, feature, matrix},
-                            ring.full());
+            char *to = ring.shared.weights[ring.stage] +
+                       Weights::staged_at<TILE_STRIPS, STAGE_CHUNKS>(slot, index);
+            if constexpr (GATING ==
+                          Gating::halves) // 16 rows of the gate and 16 of up, strip by strip
+                load_box<SHARE>(to, maps.weights, Corner<5>{k, 0, 0, tile.strip + slot, matrix},
+                                ring.full());
+            else
+                load_box<SHARE>(to, maps.weights,
+                                Source::TRANSPOSED ? Corner<3>{feature, k, matrix}
+                                                   : Corner<3>{k, feature, matrix},
+                                ring.full());
         }
     }
     const int first = int(tile.row_in_matrix(maps.gemm, tile.first));
@@ -33,7 +38,7 @@ DEV void load_boxes(Ring &ring, const Maps &maps, const Tile &tile, int chunk, i
     UNROLLED_FOR (int row = 0; INPUT_BOX && row < ROWS; row += INPUT_BOX)
         if (row < tile.rows)
             load_box(ring.shared.rows[ring.stage] + index * Rows::CHUNK_BYTES + 128 * row,
-                     maps.input, {chunk * CHUNK, first + row, matrix}, ring.full());
+                     maps.input, Corner<3>{chunk * CHUNK, first + row, matrix}, ring.full());
 }
 
 // All that the copy engine moves. The first thread's arrival also publishes the tile that it wrote.

@@ -19,6 +19,7 @@ static_assert(!(SCALE_SUMS && HAS_OFFSET), "wgmma is not given the rows' sums");
 constexpr int WEIGHT_BOX = MJ_WEIGHT_BOX, INPUT_BOX = MJ_INPUT_BOX, OUTPUT_BOX = MJ_OUTPUT_BOX;
 constexpr int OUTPUT_SLOTS = MJ_OUTPUT_SLOTS; // boxes that a warp may have on their way out
 
+using Maxima = RowMaxima<ROWS, TILE_STRIPS>; // in place of staged output
 using Maps = mj_mapped_params;
 using Rows = StagedRows<ROWS, 128>;
 using Scaling = RowScales<ROWS, 128>;
@@ -36,7 +37,7 @@ struct Shared {
     Barrier full[STAGES], empty[STAGES];
 
     static constexpr int SLOT_BYTES = OUTPUT_BOX * 2 * STRIP, STRIP_SUMS = 4 * ROWS * STRIP;
-    static constexpr int PARTS_AT = TILE_STRIPS * OUTPUT_SLOTS * SLOT_BYTES;
+    static constexpr int PARTS_AT = TILE_STRIPS * OUTPUT_SLOTS * SLOT_BYTES + Maxima::SIZE;
     static constexpr int SCALES_AT = PARTS_AT + TILE_STRIPS / SPLIT * (SPLIT - 1) * STRIP_SUMS;
     static_assert(SCALES_AT + STAGES * STAGE_CHUNKS * Scaling::CHUNK_BYTES == MJ_OPTIONAL_BYTES);
 

@@ -1,0 +1,150 @@
+/* A whole Mixture-of-Experts layer. With w the weight of each of a token's experts:
+ *
+ *     expert(x) = down(activation(gate(x), up(x)))
+ *     output    = sum of w * expert(input), slot by slot, + the shared expert's
+ *
+ * docs/layer.md has each architecture's settings, and how to shard a layer. */
+#ifndef MOEJIT_LAYER_H
+#define MOEJIT_LAYER_H
+
+#include <moejit/format.h>
+#include <moejit/router.h>
+#include <moejit/scales.h>
+
+typedef enum moejit_function {
+    MOEJIT_SILU = 0, /* SwiGLU, if there is a gate */
+    MOEJIT_GELU = 1, /* with erf; GeGLU, if there is a gate */
+    MOEJIT_GELU_TANH = 2,
+    MOEJIT_RELU = 3,
+    MOEJIT_RELU_SQUARED = 4,
+    /* g * sigmoid(alpha * g) * (u + beta), for g = min(gate, limit) and u = up within +-limit. */
+    MOEJIT_CLAMPED_SWIGLU = 5,
+    MOEJIT_EXPRESSION = 6,
+} moejit_function;
+
+#define MOEJIT_EXPRESSION_SIZE 512
+
+/* With a gate, the first five give function(gate) * up. */
+typedef struct moejit_activation {
+    uint32_t function; /* a moejit_function */
+    /* For CLAMPED_SWIGLU and EXPRESSION. By default alpha is 1, and there is no limit. */
+    float alpha, beta, limit;
+    /* One line of CUDA C++ that yields a float, from the floats `gate` and `up`, or with no gate
+     * from `x`. It may use `alpha`, `beta`, `limit`, sigmoid() and NVRTC's built-in functions. It
+     * is compiled into the kernel as it is: THIS IS TRUSTED CODE, which can read and write all of
+     * the GPU's memory. If NVRTC refuses it, the first run or warm call returns NVRTC's message. */
+    const char *expression;
+} moejit_activation;
+
+/* Where the gate's rows, and its biases, are. Packed weights that hold CONCATENATED rows must have
+ * been packed `interleaved`; their biases stay concatenated. */
+typedef enum moejit_gating {
+    MOEJIT_GATING_CONCATENATED = 0, /* the first half of `up` */
+    MOEJIT_GATING_INTERLEAVED = 1,  /* the even rows of `up` */
+    MOEJIT_GATING_SEPARATE = 2,     /* `gate`, which may differ in format, and costs a launch */
+    MOEJIT_GATING_NONE = 3,
+} moejit_gating;
+
+/* One GEMM. The fields that it shares with moejit_gemm_desc mean the same. */
+typedef struct moejit_linear {
+    moejit_matrix weights;
+    moejit_scaling weight_scaling;
+    uint32_t weight_alignment;
+    uint32_t bias_type;
+    /* e4m3 or i8, to quantize its input first, by ROW, 1X128, 1X32, or a TENSOR scale that each run
+     * gives. Gate and up must agree. */
+    uint32_t input_type, input_recipe;
+    uint32_t fast_accumulation;
+    uint32_t reserved[3];
+    const char *config;
+} moejit_linear;
+
+typedef struct moejit_mlp {
+    uint32_t gating; /* a moejit_gating */
+    uint32_t reserved;
+    moejit_linear gate, up, down;
+} moejit_mlp;
+
+typedef struct moejit_layer_desc {
+    uint32_t struct_size;
+    uint32_t experts;    /* whose weights are here */
+    uint32_t top_k;      /* default 1 */
+    uint32_t max_tokens; /* bounds runs and what a warm call covers; default: no bound */
+    uint32_t type;       /* of the input and the output: bf16 (the default), f16 or f32 */
+    uint32_t alignment;  /* of their pointers and strides; default: what dense rows have */
+    moejit_mlp routed;
+    moejit_mlp shared; /* one more expert, which every token has; absent if it is all zeros */
+    moejit_activation activation;
+
+    moejit_router router; /* if it has a scoring, runs pass logits in place of ids and weights */
+    uint32_t id_type;     /* i32 (the default), u32 or i64 */
+    uint32_t
+        weights_input;    /* 1 computes expert(w * input) in place of w * expert(input): Llama-4 */
+    uint32_t shared_gate; /* 1 multiplies the shared expert by the sigmoid of a logit */
+    uint32_t unreduced;   /* 1 leaves each slot's term in a row of its own */
+
+    /* For expert parallelism. Ids and logits name so many experts, and `expert_map` says which are
+     * here. The others add nothing. */
+    uint32_t global_experts;
+    /* 1 if the host has dealt out the tokens: input and output are [experts, tokens, hidden], of
+     * which each expert's first `counts[e]` rows are real. There is then no routing, and no sum. */
+    uint32_t capacity;
+    uint32_t max_multiprocessors; /* no kernel runs more blocks at once; default: no bound */
+    uint32_t batch_invariant; /* 1 gives a token the same bits in any batch, whatever was tuned */
+    /* 1 lets the first kernel start before the stream's previous one ends, on sm_90 and later. It
+     * waits for that end before it touches memory. */
+    uint32_t dependent_launch;
+    uint32_t reserved;
+    uint64_t max_workspace_bytes; /* longer batches run in chunks; default: 32768 tokens a chunk */
+} moejit_layer_desc;
+
+/* As in moejit_gemm_args. */
+typedef struct moejit_linear_args {
+    const void *weights;
+    uint64_t weight_stride, expert_stride;
+    moejit_scales weight_scales;
+    const void *bias;
+    uint64_t bias_stride;
+    const float *input_scale; /* for the recipe TENSOR; that of `up` serves the gate too */
+} moejit_linear_args;
+
+typedef struct moejit_mlp_args {
+    moejit_linear_args gate, up, down;
+} moejit_mlp_args;
+
+/* All pointers are device memory that must outlive the work. Every stride defaults to dense. */
+typedef struct moejit_layer_args {
+    uint32_t struct_size;
+    uint32_t tokens;   /* 0 is valid and launches nothing */
+    const void *input; /* [tokens, hidden] */
+    uint64_t input_stride;
+    void
+        *output; /* [tokens, hidden], or unreduced [tokens * top_k, hidden]; apart from the input */
+    uint64_t output_stride;
+    moejit_mlp_args routed, shared;
+
+    const void *ids; /* [tokens, top_k]; one that names no expert adds nothing */
+    uint64_t ids_stride;
+    const float *weights; /* [tokens, top_k], dense */
+    const void *logits;   /* or [tokens, experts], with the router's `correction` */
+    uint64_t logits_stride;
+    const float *correction;
+    const void *shared_logits; /* for shared_gate: [tokens], of the router's logits_type */
+    uint64_t shared_logits_stride;
+    const int32_t *expert_map; /* [global_experts]: each one's index here, or -1 */
+    const int32_t *counts;     /* for capacity: [experts] */
+
+    void *workspace;          /* aligned to 16 bytes; may hold garbage */
+    uint64_t workspace_bytes; /* at least moejit_plan_workspace_bytes() */
+    void *stream;             /* a CUstream or cudaStream_t */
+} moejit_layer_args;
+
+/* Copies the descriptor, and compiles nothing yet. The plan must not outlive the context. */
+MOEJIT_API moejit_status moejit_layer_plan(moejit_context *context, const moejit_layer_desc *desc,
+                                           moejit_plan **plan);
+
+/* Enqueues the layer. Its first run of a size compiles and tunes, as moejit_gemm() does. A run that
+ * is refused for its arguments enqueues nothing. */
+MOEJIT_API moejit_status moejit_layer(moejit_plan *plan, const moejit_layer_args *args);
+
+#endif

@@ -1,0 +1,16 @@
+// The last step of a layer. A thread has MJ_RUN features of one token.
+#include "moe/combine.cuh"
+#include "ptx/chain.cuh"
+
+extern "C" __global__ void __launch_bounds__(MJ_THREADS)
+    MJ_KERNEL(const __grid_constant__ mj_combine_params p)
+{
+    constexpr u32 RUNS = MJ_N / MJ_RUN;
+    join_chain();
+    for (u64 block = blockIdx.x; block < p.blocks; block += gridDim.x) {
+        const u64 index = block * MJ_THREADS + threadIdx.x;
+        if (index / RUNS < p.tokens)
+            combine<Type::MJ_TYPE, MJ_RUN>(p.ids, p.terms, index / RUNS,
+                                           int(index % RUNS) * MJ_RUN);
+    }
+}

@@ -1,0 +1,21 @@
+/* A layer's activation: checked, and spelled out for the epilogue. */
+#pragma once
+
+#include "jit/spec.h"
+
+#include <moejit/layer.h>
+
+typedef struct mj_activation {
+    uint32_t function;
+    float alpha, beta, limit;
+    char expression[MOEJIT_EXPRESSION_SIZE]; /* of the built-in functions too */
+} mj_activation;
+
+moejit_status mj_activation_init(mj_activation *activation, const moejit_activation *given,
+                                 bool gated);
+
+/* One that is all zeros defines none. */
+void mj_define_activation(mj_spec *spec, const mj_activation *activation);
+
+/* A float as the compiler reads it back. */
+void mj_define_float(mj_spec *spec, const char *name, float value);

@@ -1,0 +1,208 @@
+#include "kernels/layer.h"
+
+#include "kernels/quantize.h"
+
+#include <string.h>
+
+const char *mj_linear_name(int mlp, int linear)
+{
+    static const char *const names[MJ_MLPS][MJ_LINEARS] = {
+        {"routed.gate", "routed.up", "routed.down"}, {"shared.gate", "shared.up", "shared.down"}};
+    return names[mlp][linear];
+}
+
+moejit_status mj_blame(moejit_status status, int mlp, int linear)
+{
+    return status == MOEJIT_OK
+               ? status
+               : mj_fail(status, "%s: %s", mj_linear_name(mlp, linear), moejit_last_error());
+}
+
+uint64_t mj_linear_rows(const mj_layer_shape *s, int mlp, int linear, uint32_t tokens)
+{
+    if (mlp == MJ_SHARED)
+        return tokens;
+    return (uint64_t)tokens * (s->desc.capacity    ? s->desc.experts
+                               : linear == MJ_DOWN ? s->desc.top_k
+                                                   : 1);
+}
+
+moejit_gemm_desc mj_linear_desc(const mj_layer_shape *s, int mlp, int linear)
+{
+    const moejit_layer_desc *d = &s->desc;
+    const moejit_linear *l = mj_linear_of(s, mlp, linear);
+    const bool routed = mj_is_routed(s, mlp), down = linear == MJ_DOWN;
+    const bool to_caller = down && mlp == MJ_ROUTED && (d->unreduced || d->capacity);
+    return (moejit_gemm_desc){
+        .struct_size = sizeof(moejit_gemm_desc),
+        .experts = mlp == MJ_ROUTED ? d->experts : 1,
+        .weights = l->weights,
+        .top_k = routed ? d->top_k : 1,
+        .input_type = (uint32_t)mj_or(l->input_type, d->type),
+        .output_type = d->type,
+        .bias_type = l->bias_type,
+        .router_weights = routed && down != d->weights_input,
+        .grouping = routed             ? MOEJIT_GROUPING_SORTED
+                    : mlp == MJ_ROUTED ? MOEJIT_GROUPING_CAPACITY
+                                       : MOEJIT_GROUPING_BATCHED,
+        .input_rows = routed && !down ? MOEJIT_ROWS_TOKEN : MOEJIT_ROWS_POSITION,
+        .output_rows = routed && down ? MOEJIT_ROWS_ROUTE : MOEJIT_ROWS_POSITION,
+        .input_alignment = down || l->input_type ? 16 : d->alignment,
+        .output_alignment = to_caller ? d->alignment : 16,
+        .weight_alignment = l->weight_alignment,
+        .config = l->config,
+        .input_scaling = {l->input_recipe},
+        .weight_scaling = l->weight_scaling,
+        .fast_accumulation = l->fast_accumulation};
+}
+
+moejit_quantize_desc mj_linear_quantizer(const mj_layer_shape *s, int mlp, int linear)
+{
+    const moejit_linear *l = mj_linear_of(s, mlp, linear);
+    return (moejit_quantize_desc){sizeof(moejit_quantize_desc),
+                                  l->weights.k,
+                                  s->desc.type,
+                                  l->input_type,
+                                  l->input_recipe,
+                                  .given_scale = l->input_recipe == MOEJIT_RECIPE_TENSOR,
+                                  .input_alignment = linear == MJ_DOWN ? 16 : s->desc.alignment,
+                                  .output_alignment = 16};
+}
+
+static moejit_status check_linear(const mj_layer_shape *s, int mlp, int linear, uint32_t n,
+                                  uint32_t k)
+{
+    const moejit_linear *l = mj_linear_of(s, mlp, linear);
+    if (!mj_has_linear(s, mlp, linear))
+        return l->weights.n
+                   ? mj_fail(MOEJIT_ERR_INVALID, "it has weights, but the gating is not SEPARATE")
+                   : MOEJIT_OK;
+    if (l->weights.n != n || l->weights.k != k)
+        return mj_fail(
+            MOEJIT_ERR_INVALID,
+            "its weights are %u by %u, but with this gating and routed.down they must be %u by %u",
+            l->weights.n, l->weights.k, n, k);
+    if (!mj_all_zero(l->reserved, sizeof l->reserved))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "its reserved fields are not zero");
+    if (!l->input_type != !l->input_recipe)
+        return mj_fail(
+            MOEJIT_ERR_INVALID,
+            "input_type is %u and input_recipe is %u; set both to quantize its input, or neither",
+            l->input_type, l->input_recipe);
+    mj_quantize_shape quantizer;
+    const moejit_quantize_desc quantize = mj_linear_quantizer(s, mlp, linear);
+    if (l->input_type)
+        MJ_TRY(mj_quantize_shape_init(&quantizer, &quantize));
+
+    const bool wanted = linear == MJ_UP &&
+                        mj_mlp_of(s, mlp)->gating == MOEJIT_GATING_CONCATENATED &&
+                        mj_is_packed(l->weights.layout);
+    if (l->weights.interleaved != wanted)
+        return mj_fail(MOEJIT_ERR_INVALID,
+                       "weights.interleaved is %u; pack with it set exactly where gate and up are "
+                       "CONCATENATED",
+                       l->weights.interleaved);
+    mj_gemm_shape gemm;
+    const moejit_gemm_desc desc = mj_linear_desc(s, mlp, linear);
+    return mj_gemm_shape_init(&gemm, &desc);
+}
+
+static moejit_status check_mlp(mj_layer_shape *s, int mlp)
+{
+    const moejit_mlp *m = mj_mlp_of(s, mlp);
+    const uint32_t width = s->widths[mlp] = m->down.weights.k;
+    if (m->gating > MOEJIT_GATING_NONE || m->reserved || !width)
+        return mj_fail(MOEJIT_ERR_INVALID,
+                       "the %s MLP has the gating %u, reserved %u and a down of k = %u; they must "
+                       "be a moejit_gating, 0, and above 0",
+                       mlp == MJ_ROUTED ? "routed" : "shared", m->gating, m->reserved, width);
+    if ((m->gating == MOEJIT_GATING_NONE) != (s->desc.routed.gating == MOEJIT_GATING_NONE))
+        return mj_fail(
+            MOEJIT_ERR_UNSUPPORTED,
+            "the routed and shared experts have one activation, so both have a gate or neither");
+    if (m->gating == MOEJIT_GATING_SEPARATE &&
+        (m->gate.input_type != m->up.input_type || m->gate.input_recipe != m->up.input_recipe))
+        return mj_blame(
+            mj_fail(MOEJIT_ERR_UNSUPPORTED, "its input must be quantized as that of up is"), mlp,
+            MJ_GATE);
+    MJ_TRY(mj_blame(check_linear(s, mlp, MJ_DOWN, s->hidden, width), mlp, MJ_DOWN));
+    MJ_TRY(mj_blame(check_linear(s, mlp, MJ_GATE, width, s->hidden), mlp, MJ_GATE));
+    return mj_blame(check_linear(s, mlp, MJ_UP,
+                                 m->gating <= MOEJIT_GATING_INTERLEAVED ? 2 * width : width,
+                                 s->hidden),
+                    mlp, MJ_UP);
+}
+
+static moejit_status check_options(const moejit_layer_desc *d, bool has_shared)
+{
+#define FLAG(name) MJ_TRY(mj_check_flag(d->name, #name))
+    FLAG(weights_input);
+    FLAG(shared_gate);
+    FLAG(unreduced);
+    FLAG(capacity);
+    FLAG(batch_invariant);
+    FLAG(dependent_launch);
+    if (d->reserved || (d->shared_gate && !has_shared))
+        return mj_fail(MOEJIT_ERR_INVALID,
+                       "reserved is not 0, or shared_gate is set with no shared expert");
+    if (has_shared && (d->unreduced || d->capacity))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "with %s there is no sum to add a shared expert to",
+                       d->capacity ? "capacity" : "unreduced");
+    if (d->capacity && (d->top_k > 1 || d->router.scoring || d->id_type || d->weights_input ||
+                        d->unreduced || d->global_experts))
+        return mj_fail(MOEJIT_ERR_INVALID,
+                       "with capacity the host has routed, so top_k, router, id_type, "
+                       "weights_input, unreduced and global_experts have no use");
+    if (d->global_experts > MOEJIT_MAX_EXPERTS)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "global_experts is %u, over %d", d->global_experts,
+                       MOEJIT_MAX_EXPERTS);
+    return MOEJIT_OK;
+}
+
+static moejit_status resolve_routing(mj_layer_shape *s)
+{
+    moejit_layer_desc *d = &s->desc;
+    moejit_sort_desc sort;
+    MJ_TRY(mj_sort_desc_init(&sort,
+                             &(moejit_sort_desc){sizeof sort, d->experts, d->top_k, d->id_type}));
+    if (d->router.scoring && d->id_type)
+        return mj_fail(MOEJIT_ERR_INVALID,
+                       "id_type is set, but with a router there are no ids to read");
+    d->top_k = sort.top_k;
+    d->id_type = sort.id_type;
+    if (d->router.scoring) {
+        const moejit_route_desc route = {
+            sizeof route, (uint32_t)mj_or(d->global_experts, d->experts), d->top_k, d->router};
+        MJ_TRY(mj_route_desc_init(&s->route, &route));
+    } else if (memcmp(&d->router, &(moejit_router){.logits_type = d->router.logits_type},
+                      sizeof d->router) != 0) { /* NOLINT(bugprone-suspicious-memory-comparison) */
+        return mj_fail(MOEJIT_ERR_INVALID, "the router has options, but no scoring");
+    }
+    return mj_resolve_float(&d->router.logits_type, MOEJIT_TYPE_F32, "logits_type");
+}
+
+moejit_status mj_layer_shape_init(mj_layer_shape *s, const moejit_layer_desc *desc)
+{
+    moejit_layer_desc *d = &s->desc;
+    *s = (mj_layer_shape){0};
+    MJ_TRY(mj_read_struct(d, sizeof *d, desc, "moejit_layer_desc"));
+    const bool has_shared = d->shared.up.weights.n || d->shared.down.weights.n;
+    s->hidden = d->routed.down.weights.n;
+    MJ_TRY(check_options(d, has_shared));
+    MJ_TRY(resolve_routing(s));
+    MJ_TRY(mj_resolve_float(&d->type, MOEJIT_TYPE_BF16, "type"));
+    MJ_TRY(mj_resolve_alignment(&d->alignment, d->type, s->hidden, "alignment"));
+    MJ_TRY(check_mlp(s, MJ_ROUTED));
+    if (has_shared)
+        MJ_TRY(check_mlp(s, MJ_SHARED));
+    return mj_activation_init(&s->activation, &d->activation,
+                              d->routed.gating != MOEJIT_GATING_NONE);
+}
+
+double mj_layer_error_bound(const moejit_layer_desc *d)
+{
+    if (d->routed.up.input_type || d->routed.down.input_type || d->shared.up.input_type ||
+        d->shared.down.input_type)
+        return 6e-2;
+    return d->type == MOEJIT_TYPE_F32 ? 1e-4 : d->type == MOEJIT_TYPE_F16 ? 3e-3 : 1.5e-2;
+}

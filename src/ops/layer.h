@@ -1,0 +1,50 @@
+/* A layer's plan: the plans of its parts, and where its buffers lie. */
+#pragma once
+
+#include "kernels/layer.h"
+#include "ops/enqueue.h"
+
+/* One way to run an MLP, for token counts up to `last_tokens`. */
+typedef struct mj_variant {
+    uint32_t last_tokens;
+    bool unsorted;
+    bool quantizes; /* whether `up` quantizes the hidden rows itself */
+    moejit_plan *linears[MJ_LINEARS];
+} mj_variant;
+
+enum { MJ_MAX_VARIANTS = 3 };
+
+typedef struct mj_mlp_plan {
+    uint32_t variant_count;
+    mj_variant variants[MJ_MAX_VARIANTS];
+    moejit_plan *quantizers[MJ_LINEARS]; /* of the input of up, and of down */
+} mj_mlp_plan;
+
+/* The parts' plans belong to `base`. Those that the layer lacks are NULL. */
+typedef struct mj_layer_plan {
+    moejit_plan base;
+    mj_layer_shape shape;
+    moejit_plan *route, *sort, *combine;
+    mj_mlp_plan mlps[MJ_MLPS];
+} mj_layer_plan;
+
+extern const mj_op mj_layer_op;
+
+/* Offsets in the workspace, for one chunk. The two MLPs take turns with all that follows `shared`.
+ */
+typedef struct mj_layer_space {
+    uint64_t ids, weights, sorted, counters, routed, shared;
+    struct mj_mlp_space {
+        uint64_t codes[MJ_LINEARS], scales[MJ_LINEARS]; /* of quantized input */
+        uint64_t gate, hidden, gemm, gemm_bytes;
+    } mlps[MJ_MLPS];
+    uint64_t bytes;
+} mj_layer_space;
+
+mj_layer_space mj_layer_space_of(const mj_layer_plan *plan, uint32_t tokens);
+
+/* Between the rows of a buffer in the workspace. */
+static inline uint64_t mj_padded_row(uint64_t columns, uint32_t type)
+{
+    return mj_round_up(columns * mj_type_bytes(type), 16);
+}
