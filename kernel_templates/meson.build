@@ -16,6 +16,7 @@ templates = files(
   'gemm/activation.cuh',
   'gemm/activations.cuh',
   'gemm/ampere.cu',
+  'gemm/cluster_sum.cuh',
   'gemm/compare.cu',
   'gemm/compare.h',
   'gemm/epilogue.cuh',

@@ -1,5 +1,6 @@
 // The hopper family: persistent blocks, in which a producer warpgroup feeds a ring of stages and
 // consumer warpgroups run wgmma on them. A consumer warp owns a strip.
+#include "gemm/cluster_sum.cuh"
 #include "gemm/hopper/finish.cuh"
 #include "gemm/hopper/multiply.cuh"
 #include "gemm/hopper/produce.cuh"
@@ -28,7 +29,8 @@ DEV void consume(Ring ring, const Maps &maps, int warp)
         pin_sums<ROWS>(sums);
         with_width<ROWS, ROW_STEP>(
             tile.rows, [&](auto width) { multiply_tile<width.value>(sums, ring, reader); });
-        const bool has_total = SPLIT == 1 || reduce_in_cluster(sums, ring.shared, warp);
+        const bool has_total =
+            SPLIT == 1 || sum_in_cluster<SPLIT>(sums, ring.shared.inbox(warp), warp % SPLIT);
         if (has_total)
             output.store(epilogue, sums);
     }

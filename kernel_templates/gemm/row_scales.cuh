@@ -7,11 +7,9 @@
 template <int TILE_ROWS, int THREADS> struct RowScales {
     static constexpr bool ANY = InputScales::HAS_BLOCKS;
     static constexpr int BLOCKS = ANY ? larger(CHUNK / InputScales::BLOCK_K, 1) : 1; // in a chunk
-    // Reading them competes with wgmma for shared memory, so powers of two are staged as bf16.
-    static constexpr Type STAGED = InputScales::TYPE == Type::e8m0 ? Type::bf16 : Type::f32;
-    static constexpr int SIZE = BYTES<STAGED>, OCTETS = 8 / SIZE; // in one load
-    static constexpr int PADDED_ROWS = ceil_div(TILE_ROWS, 32) * 32;
-    static constexpr int CHUNK_BYTES = ANY ? SIZE * BLOCKS * PADDED_ROWS : 0;
+
+    static constexpr int PADDED_ROWS = ceil_div(TILE_ROWS, 16) * 16;
+    static constexpr int CHUNK_BYTES = ANY ? 4 * BLOCKS * PADDED_ROWS : 0;
     static constexpr int PASSES = ceil_div(BLOCKS * TILE_ROWS, THREADS);
 
     struct Loaded {
@@ -24,11 +22,10 @@ template <int TILE_ROWS, int THREADS> struct RowScales {
 
     DEV int row_of(int pass) const { return (pass * THREADS + thread) / BLOCKS; }
 
-    // A lane's two rows of several octets are adjacent.
+    // A lane's two rows of two octets are adjacent.
     static DEV int staged_at(int block, int octet, int row)
     {
-        const int load = octet / OCTETS * 4 + row / 2;
-        return SIZE * (block * PADDED_ROWS + octet % OCTETS * 2 + row % 2) + 16 * load;
+        return 4 * (block * PADDED_ROWS + octet % 2 * 2 + row % 2) + 16 * (octet / 2 * 4 + row / 2);
     }
 
     DEV RowScales(const Params &p, const Tile &tile)
@@ -51,9 +48,8 @@ template <int TILE_ROWS, int THREADS> struct RowScales {
     {
         UNROLLED_FOR (int pass = 0; ANY && pass < PASSES; pass++)
             if (const int row = row_of(pass); row < TILE_ROWS)
-                *reinterpret_cast<Stored<STAGED> *>(staged +
-                                                    staged_at(thread % BLOCKS, row / 8, row % 8)) =
-                    __float_as_uint(InputScales::value(loaded.bits[pass])) >> (32 - 8 * SIZE);
+                *reinterpret_cast<float *>(staged + staged_at(thread % BLOCKS, row / 8, row % 8)) =
+                    InputScales::value(loaded.bits[pass]);
     }
 
     static DEV RowTerms read(const char *staged, int span, int octet)
@@ -61,8 +57,8 @@ template <int TILE_ROWS, int THREADS> struct RowScales {
         if constexpr (!ANY)
             return {};
         const Words<4> four = *reinterpret_cast<const Words<4> *>(
-            staged + staged_at(span * BLOCKS / SPANS, octet / OCTETS * OCTETS, lane_id() % 4 * 2));
-        return {{widen<STAGED>(four.at, octet % OCTETS * 2),
-                 widen<STAGED>(four.at, octet % OCTETS * 2 + 1)}};
+            staged + staged_at(span * BLOCKS / SPANS, octet / 2 * 2, lane_id() % 4 * 2));
+        return {
+            {__uint_as_float(four.at[octet % 2 * 2]), __uint_as_float(four.at[octet % 2 * 2 + 1])}};
     }
 };

@@ -1,10 +1,12 @@
 // The skinny family, for a few rows per expert: many small blocks whose warps stream weights on
-// their own. SPLIT warps share a strip along K, and add up their sums in shared memory.
+// their own. SPLIT warps share a strip along K, and add up their sums in shared memory. Where
+// strips are few, so do the blocks of a CLUSTER.
+#include "gemm/cluster_sum.cuh"
 #include "gemm/epilogue.cuh"
 #include "gemm/multiply.cuh"
 #include "ptx/chain.cuh"
 
-constexpr int ROWS = MJ_ROWS, WARPS = MJ_WARPS, SPLIT = MJ_SPLIT;
+constexpr int ROWS = MJ_ROWS, WARPS = MJ_WARPS, SPLIT = MJ_SPLIT, CLUSTER = MJ_CLUSTER;
 constexpr int DEPTH = MJ_DEPTH; // chunks that a warp has in flight
 constexpr int TILE_STRIPS = WARPS / SPLIT;
 
@@ -128,11 +130,19 @@ DEV void run_block(const Params &p, u32 block)
     UNROLLED_FOR (int i = 0; i < DEPTH; i++)
         share.fetch_rows(rows, scaling, start, i);
     Epilogue<ROWS> epilogue(p, tile, strip);
+    if constexpr (CLUSTER > 1)
+        sync_cluster(); // the other blocks have started, so their inboxes exist
     Sums<ROWS> sums;
     share.multiply(sums, rows, scaling, start);
     if constexpr (SPLIT > 1)
         reduce_shares(sums, shared, warp);
-    if (warp % SPLIT == 0)
+    bool has_total = warp % SPLIT == 0;
+    if constexpr (CLUSTER > 1) {
+        auto *inboxes = reinterpret_cast<Words<4> *>(shared + WARPS);
+        has_total = sum_in_cluster<CLUSTER>(sums, inboxes + warp / SPLIT * (CLUSTER - 1) * 8 * ROWS,
+                                            0, has_total);
+    }
+    if (has_total)
         epilogue.store(sums, RowMaxima<ROWS, TILE_STRIPS>{});
 }
 

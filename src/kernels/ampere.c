@@ -84,7 +84,7 @@ const mj_family mj_ampere = {
     .file = "gemm/ampere.cu",
     .knobs = MJ_KNOB(rows) | MJ_KNOB(step) | MJ_KNOB(warps) | MJ_KNOB(depth) | MJ_KNOB(stages) |
              MJ_KNOB(blocks),
-    .has_mma = true,
+    .loop = MJ_LOOP_MMA,
     .declines = declines,
     .propose = propose,
     .configure = configure,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "jit/jit.h"
+#include "kernels/path.h"
 #include "tune/race.h"
 
 /* A step's grid follows from the run's rows: a block for each tile of rows and each column. */
@@ -34,7 +35,7 @@ enum { MJ_MAX_STEPS = 3 };
 typedef struct mj_candidate {
     char config[MOEJIT_CONFIG_SIZE];
     moejit_choice choice;
-    bool has_mma;              /* of a GEMM, whose path follows from this */
+    mj_loop loop;              /* of a GEMM, whose path follows from this */
     uint32_t step_count, main; /* `main` is the step that the config describes */
     mj_step steps[MJ_MAX_STEPS];
 } mj_candidate;

@@ -7,7 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const mj_family *const families[] = {&mj_skinny, &mj_hopper, &mj_ampere, &mj_generic};
+static const mj_family *const families[] = {&mj_skinny, &mj_hopper, &mj_ampere, &mj_generic,
+                                            &mj_widened};
 
 #define KNOB(name, define) {#name, define, offsetof(mj_config, name), MJ_KNOB(name)}
 static const struct knob {
@@ -15,9 +16,10 @@ static const struct knob {
     size_t offset;
     uint32_t bit;
 } knobs[] = {
-    KNOB(rows, "ROWS"),     KNOB(step, "STEP"),           KNOB(warps, "WARPS"),
-    KNOB(split, "SPLIT"),   KNOB(consumers, "CONSUMERS"), KNOB(depth, "DEPTH"),
-    KNOB(stages, "STAGES"), KNOB(share, "SHARE"),         KNOB(blocks, "BLOCKS"),
+    KNOB(rows, "ROWS"),     KNOB(step, "STEP"),       KNOB(warps, "WARPS"),
+    KNOB(split, "SPLIT"),   KNOB(cluster, "CLUSTER"), KNOB(consumers, "CONSUMERS"),
+    KNOB(depth, "DEPTH"),   KNOB(stages, "STAGES"),   KNOB(share, "SHARE"),
+    KNOB(blocks, "BLOCKS"),
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `k` is declared here

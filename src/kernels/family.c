@@ -36,6 +36,17 @@ moejit_status mj_check_scale_strips(const mj_problem *problem, uint32_t strips)
     return MOEJIT_OK;
 }
 
+/* Splitting changes the order of the sums, and gives each tile a cluster of its own. */
+uint32_t mj_most_cluster_split(const mj_problem *problem)
+{
+    const mj_gemm_shape *s = &problem->shape;
+    const mj_fusion *f = &s->fusion;
+    if (!problem->target->has_wgmma || s->desc.rows || f->invariant || f->most_blocks ||
+        f->unsorted || mj_scale_strips(s))
+        return 1;
+    return (uint32_t)mj_min(mj_ceil_div(s->desc.weights.k, MJ_K_UNIT) / s->desc.split_k, 8);
+}
+
 uint32_t mj_span(const mj_problem *problem)
 {
     const mj_gemm_path *path = &problem->path;

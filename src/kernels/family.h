@@ -11,7 +11,8 @@ typedef struct mj_problem {
     mj_gemm_shape shape;
     const mj_target *target;
     uint32_t disabled; /* a bit for each family that is switched off */
-                       /* For the family in hand, and the bucket. */
+
+    /* For the family in hand, and the bucket. */
     mj_gemm_path path;
     uint32_t k; /* of a tile, before a config splits it */
 } mj_problem;
@@ -30,6 +31,7 @@ typedef struct mj_config {
     uint32_t warps;     /* of a block */
     uint32_t split;     /* warps, or blocks of a cluster, that share a strip along K */
     uint32_t share;     /* blocks of a cluster that share one copy of the weights */
+    uint32_t cluster;   /* blocks that share a strip along K, beside those warps */
     uint32_t consumers; /* warpgroups */
     uint32_t depth;     /* chunks of K in a stage, or in flight in a warp */
     uint32_t stages;
@@ -53,7 +55,7 @@ static inline void mj_propose(mj_configs *configs, mj_config config)
 typedef struct mj_family {
     const char *name, *file;
     uint32_t knobs; /* of MJ_KNOB() */
-    bool has_mma;
+    mj_loop loop;
     /* Why it can't take the problem; NULL if it can. */
     const char *(*declines)(const mj_problem *problem);
     /* Adds the configs worth timing, its best guess first. Those that don't fit are dropped later.
@@ -65,7 +67,7 @@ typedef struct mj_family {
                                mj_step *step);
 } mj_family;
 
-extern const mj_family mj_skinny, mj_hopper, mj_ampere, mj_generic;
+extern const mj_family mj_skinny, mj_hopper, mj_widened, mj_ampere, mj_generic;
 
 /* Checks that a knob is a multiple of `multiple` from there up to `most`. */
 moejit_status mj_check_knob(const char *name, uint32_t value, uint32_t multiple, uint32_t most);
@@ -75,6 +77,9 @@ const char *mj_mma_declines(const mj_problem *problem);
 
 /* Checks that a tile of so many strips has whole blocks of a quantized output. */
 moejit_status mj_check_scale_strips(const mj_problem *problem, uint32_t strips);
+
+/* The most blocks of a cluster that may share K. */
+uint32_t mj_most_cluster_split(const mj_problem *problem);
 
 /* Whether the MMAs may keep one set of sums: any scales apply to the decoded weights. */
 bool mj_can_scale_fragments(const mj_problem *problem);
@@ -130,8 +135,8 @@ static inline uint32_t mj_unit_chunks(const mj_problem *problem)
 static inline uint32_t mj_row_scales_bytes(const mj_problem *problem, uint32_t rows)
 {
     const uint32_t block = mj_block_k(&problem->path.input);
-    const uint32_t size = mj_scales_type(&problem->path.input) == MOEJIT_TYPE_E8M0 ? 2 : 4;
-    return block ? size * mj_chunk_k(problem) / block * (uint32_t)mj_round_up(rows, 32) : 0;
+
+    return block ? 4 * mj_chunk_k(problem) / block * (uint32_t)mj_round_up(rows, 16) : 0;
 }
 
 static inline uint32_t mj_rows_chunk_bytes(const mj_problem *problem, uint32_t rows)

@@ -32,7 +32,7 @@ static mj_problem as_seen_by(const mj_family *family, const mj_problem *problem,
 {
     const moejit_gemm_desc *d = &problem->shape.desc;
     mj_problem seen = *problem;
-    seen.path = mj_gemm_path_of(&problem->shape, family->has_mma);
+    seen.path = mj_gemm_path_of(&problem->shape, family->loop);
     seen.k = (uint32_t)(d->rows ? mj_ceil_div(tokens, d->experts)
                                 : mj_ceil_div(d->weights.k, d->split_k));
     return seen;
@@ -87,7 +87,7 @@ static moejit_status build_steps(const mj_problem *problem, uint32_t tokens, mj_
                                  mj_candidate *candidate)
 {
     const mj_problem seen = as_seen_by(config->family, problem, tokens);
-    *candidate = (mj_candidate){.has_mma = config->family->has_mma};
+    *candidate = (mj_candidate){.loop = config->family->loop};
     mj_add_prepares(&seen, candidate);
     candidate->main = candidate->step_count++;
     MJ_TRY(build_main(&seen, load_of(problem, tokens), config, &candidate->steps[candidate->main]));
@@ -144,6 +144,8 @@ void mj_gemm_propose(const mj_problem *problem, uint32_t tokens, mj_proposals *p
     if (tiled != &mj_generic && (load.rows_per_expert >= tiled_tried || !problem->shape.packed ||
                                  problem->shape.fusion.most_blocks || !proposals->count))
         add_family(problem, tokens, tiled, proposals);
+    if (tiled == &mj_hopper)
+        add_family(problem, tokens, &mj_widened, proposals);
     if (load.rows_per_expert <= skinny_tried || skinny_tiles <= few_tiles || !proposals->count)
         add_family(problem, tokens, &mj_skinny, proposals);
     if (!proposals->count)

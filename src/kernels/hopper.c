@@ -47,7 +47,9 @@ static uint32_t consumer_registers(const mj_problem *problem, const mj_config *c
 
 int mj_hopper_spare_registers(const mj_problem *problem, const mj_config *c)
 {
-    const uint32_t others = mj_hopper_is_direct(problem) ? 28 : mj_is_narrow(problem) ? 64 : 56;
+    const uint32_t others = mj_hopper_is_direct(problem)                      ? 28
+                            : mj_is_narrow(problem) || !problem->shape.packed ? 64
+                                                                              : 56;
     return (int)consumer_registers(problem, c) - (int)(c->rows + others);
 }
 
@@ -98,15 +100,6 @@ static moejit_status choose_tile(const mj_problem *problem, mj_load load, mj_con
     return MOEJIT_OK;
 }
 
-/* Splitting changes the order of the sums, and gives each tile a cluster of its own. */
-uint32_t mj_hopper_most_split(const mj_problem *problem)
-{
-    const mj_gemm_shape *s = &problem->shape;
-    if (s->desc.rows || s->fusion.invariant || s->fusion.most_blocks || mj_scale_strips(s))
-        return 1;
-    return (uint32_t)mj_min(mj_ceil_div(s->desc.weights.k, MJ_K_UNIT) / s->desc.split_k, 8);
-}
-
 static moejit_status choose_cluster(const mj_problem *problem, mj_config *c)
 {
     mj_choose(&c->split, 1);
@@ -114,7 +107,7 @@ static moejit_status choose_cluster(const mj_problem *problem, mj_config *c)
     const bool may_share =
         !problem->shape.packed && c->split == 1 && !problem->shape.fusion.most_blocks;
     MJ_TRY(mj_check_knob("share", c->share, 1, may_share ? 2 : 1));
-    MJ_TRY(mj_check_knob("split", c->split, 1, mj_hopper_most_split(problem)));
+    MJ_TRY(mj_check_knob("split", c->split, 1, mj_most_cluster_split(problem)));
     if (4 * c->consumers % c->split)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "split is %u; it must divide the %u consumer warps",
                        c->split, 4 * c->consumers);
@@ -206,12 +199,31 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
     return MOEJIT_OK;
 }
 
+static const char *widened_declines(const mj_problem *problem)
+{
+    return mj_may_widen(&problem->shape) ? declines(problem) : "it is for MXFP8 operands in place";
+}
+
+#define KNOBS                                                                                      \
+    (MJ_KNOB(rows) | MJ_KNOB(step) | MJ_KNOB(split) | MJ_KNOB(share) | MJ_KNOB(consumers) |        \
+     MJ_KNOB(depth) | MJ_KNOB(stages) | MJ_KNOB(blocks))
+
+/* The same loop on bf16 MMAs, which at large sizes beat FP8 ones whose sums are scaled every 32. */
+const mj_family mj_widened = {
+    .name = "widened",
+    .file = "gemm/hopper.cu",
+    .knobs = KNOBS,
+    .loop = MJ_LOOP_WIDE_MMA,
+    .declines = widened_declines,
+    .propose = mj_widened_propose,
+    .configure = configure,
+};
+
 const mj_family mj_hopper = {
     .name = "hopper",
     .file = "gemm/hopper.cu",
-    .knobs = MJ_KNOB(rows) | MJ_KNOB(step) | MJ_KNOB(split) | MJ_KNOB(share) | MJ_KNOB(consumers) |
-             MJ_KNOB(depth) | MJ_KNOB(stages) | MJ_KNOB(blocks),
-    .has_mma = true,
+    .knobs = KNOBS,
+    .loop = MJ_LOOP_MMA,
     .declines = declines,
     .propose = mj_hopper_propose,
     .configure = configure,

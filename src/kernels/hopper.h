@@ -24,6 +24,5 @@ bool mj_hopper_fits(const mj_problem *problem, const mj_config *config);
 /* The step between MMA widths that a tile of so many rows has by default. */
 uint32_t mj_hopper_step(const mj_problem *problem, uint32_t rows);
 
-uint32_t mj_hopper_most_split(const mj_problem *problem);
-
+void mj_widened_propose(const mj_problem *problem, mj_load load, mj_configs *configs);
 void mj_hopper_propose(const mj_problem *problem, mj_load load, mj_configs *configs);

@@ -121,7 +121,7 @@ static int by_clocks(const void *a, const void *b)
 /* The two best heights for one way of arranging blocks. */
 static size_t rank_heights(const mj_problem *problem, mj_load load, mj_config c, ranked best[2])
 {
-    static const uint32_t heights[] = {16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 192};
+    static const uint32_t heights[] = {16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192};
     ranked all[MJ_COUNT(heights)];
     size_t count = 0;
     for (size_t i = 0; i < MJ_COUNT(heights); i++) {
@@ -148,7 +148,7 @@ static bool is_possible(const mj_problem *problem, mj_load load, const mj_config
     if (way->share > 1 && (load.rows_per_expert < 256 || shape->fusion.most_blocks))
         return false;
     if (way->split > 1 &&
-        way->split > mj_min(mj_hopper_most_split(problem), mj_chunks(problem) / 2))
+        way->split > mj_min(mj_most_cluster_split(problem), mj_chunks(problem) / 2))
         return false;
     return 4 * way->consumers >= mj_scale_strips(shape);
 }
@@ -175,6 +175,18 @@ static void propose_in_place(const mj_problem *problem, mj_load load, mj_configs
         mj_propose(configs, all[i].config);
     if (!configs->count)
         mj_propose(configs, (mj_config){0});
+}
+
+/* It pays for a copy of the input, and for decoding each weight once a tile. */
+void mj_widened_propose(const mj_problem *problem, mj_load load, mj_configs *configs)
+{
+    ranked best[2];
+    if (load.rows_per_expert < 512 || problem->shape.layout.n < 1024)
+        return;
+    const size_t count = rank_heights(
+        problem, load, (mj_config){.consumers = 2, .blocks = 1, .split = 1, .share = 1}, best);
+    for (size_t i = 0; i < count; i++)
+        mj_propose(configs, best[i].config);
 }
 
 void mj_hopper_propose(const mj_problem *problem, mj_load load, mj_configs *configs)

@@ -179,7 +179,7 @@ moejit_status mj_gemm_launch(const mj_gemm_shape *shape, const mj_candidate *can
 {
     const run r = {shape,          queue, args, params, mj_workspace_of(shape, args->tokens),
                    args->workspace};
-    const mj_gemm_path path = mj_gemm_path_of(shape, candidate->has_mma);
+    const mj_gemm_path path = mj_gemm_path_of(shape, candidate->loop);
     const mj_step *main = &candidate->steps[candidate->main];
     mj_mapped_params p;
     p.gemm = *params;

@@ -190,6 +190,7 @@ moejit_status mj_layer_shape_init(mj_layer_shape *s, const moejit_layer_desc *de
     s->hidden = d->routed.down.weights.n;
     MJ_TRY(check_options(d, has_shared));
     MJ_TRY(resolve_routing(s));
+    d->unreduced |= d->top_k == 1 && !has_shared && !d->capacity; /* there is nothing to add up */
     MJ_TRY(mj_resolve_float(&d->type, MOEJIT_TYPE_BF16, "type"));
     MJ_TRY(mj_resolve_alignment(&d->alignment, d->type, s->hidden, "alignment"));
     MJ_TRY(check_mlp(s, MJ_ROUTED));

@@ -32,9 +32,16 @@ static void prepare(mj_operand *o, bool widen)
     o->by_column = false;
 }
 
-mj_gemm_path mj_gemm_path_of(const mj_gemm_shape *s, bool has_mma)
+bool mj_may_widen(const mj_gemm_shape *s)
 {
-    const bool widen = widens_input(s, has_mma);
+    return !s->packed && !widens_input(s, true) && mj_scales_type(&s->input) == MOEJIT_TYPE_E8M0 &&
+           mj_scales_type(&s->weights) == MOEJIT_TYPE_E8M0;
+}
+
+mj_gemm_path mj_gemm_path_of(const mj_gemm_shape *s, mj_loop loop)
+{
+    const bool has_mma = loop != MJ_LOOP_SCALAR,
+               widen = loop == MJ_LOOP_WIDE_MMA || widens_input(s, has_mma);
     mj_gemm_path path = {s->weights, s->input, s->output, .prepares_weights = s->desc.rows};
     const uint32_t input = widen ? MOEJIT_TYPE_BF16 : s->input.type;
     path.mma_type = input == MOEJIT_TYPE_F32 ? MOEJIT_TYPE_BF16 : input;
@@ -67,7 +74,8 @@ static uint64_t place(mj_workspace *w, uint64_t bytes)
 mj_workspace mj_workspace_of(const mj_gemm_shape *s, uint32_t tokens)
 {
     const moejit_gemm_desc *d = &s->desc;
-    const mj_gemm_path path = mj_gemm_path_of(s, true); /* which needs the most */
+    const mj_gemm_path path = mj_gemm_path_of(
+        s, mj_may_widen(s) ? MJ_LOOP_WIDE_MMA : MJ_LOOP_MMA); /* which needs the most */
     const uint64_t rows = mj_min(mj_rows_of(d, tokens), MOEJIT_MAX_ROUTES),
                    k = mj_prepared_k(s, tokens);
     mj_workspace w = {0};

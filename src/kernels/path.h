@@ -12,8 +12,13 @@ typedef struct mj_gemm_path {
     bool widens_weights; /* in registers, which changes the order of K */
 } mj_gemm_path;
 
-/* A main loop with no MMA reads any operand in place. */
-mj_gemm_path mj_gemm_path_of(const mj_gemm_shape *shape, bool has_mma);
+/* What a main loop multiplies with. A scalar one reads any operand in place. */
+typedef enum mj_loop { MJ_LOOP_SCALAR, MJ_LOOP_MMA, MJ_LOOP_WIDE_MMA } mj_loop;
+
+mj_gemm_path mj_gemm_path_of(const mj_gemm_shape *shape, mj_loop loop);
+
+/* Whether 8-bit MMAs could multiply these operands, and bf16 ones give the same products. */
+bool mj_may_widen(const mj_gemm_shape *shape);
 
 /* Whether the main loop writes f32 rows to the workspace, for another launch to add up. */
 static inline bool mj_has_partials(const mj_gemm_shape *shape)

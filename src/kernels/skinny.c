@@ -1,7 +1,7 @@
 #include "kernels/family.h"
 
 /* About what a large GPU holds. A constant, so that defaults don't depend on the card. */
-enum { ENOUGH_WARPS = 3072 };
+enum { ENOUGH_WARPS = 3072, RESIDENT_WARPS = 1920 /* with staged weights */ };
 
 static const char *declines(const mj_problem *problem)
 {
@@ -60,6 +60,25 @@ static uint32_t resident_warps(const mj_problem *problem, const mj_config *c)
     return (uint32_t)mj_max(1, mj_min(by_registers, by_shared));
 }
 
+/* With fewer tiles than multiprocessors, or little more, clusters spread K over all of them. */
+static void propose_clusters(const mj_problem *problem, mj_load load, mj_configs *configs)
+{
+    const uint64_t tiles = (uint64_t)problem->shape.layout.strips * load.active_experts;
+    if (problem->shape.packed || load.rows_per_expert > 16)
+        return;
+    for (uint32_t cluster = 2; cluster <= mj_most_cluster_split(problem); cluster *= 2) {
+        const uint64_t blocks = tiles * cluster, chunks = mj_ceil_div(mj_chunks(problem), cluster);
+        if (blocks < 64 || blocks > 400 || chunks < 4)
+            continue;
+        const uint64_t most = mj_min(16, RESIDENT_WARPS / blocks), depth = chunks > most ? 2 : 1;
+        const uint64_t rounds = mj_ceil_div(chunks, depth);
+        mj_propose(configs,
+                   (mj_config){.split = (uint32_t)mj_ceil_div(rounds, mj_ceil_div(rounds, most)),
+                               .cluster = cluster,
+                               .depth = (uint32_t)depth});
+    }
+}
+
 static void propose(const mj_problem *problem, mj_load load, mj_configs *configs)
 {
     const uint32_t depth = usual_depth(problem), split = usual_split(problem, load);
@@ -77,6 +96,7 @@ static void propose(const mj_problem *problem, mj_load load, mj_configs *configs
         mj_propose(configs, (mj_config){.split = split * 2, .depth = depth / 2});
     if (depth == 1 && has_rounds_left)
         mj_propose(configs, (mj_config){.depth = 2});
+    propose_clusters(problem, load, configs);
 }
 
 static moejit_status configure(const mj_problem *problem, mj_load load, mj_config *c, mj_step *step)
@@ -93,10 +113,16 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
     MJ_TRY(mj_check_knob("warps", c->warps, c->split, 32));
     mj_choose(&c->blocks, mj_max(1, resident_warps(problem, c) / c->warps));
 
+    mj_choose(&c->cluster, 1);
+    MJ_TRY(mj_check_knob("cluster", c->cluster, 1, mj_most_cluster_split(problem)));
+
+    const uint32_t strips = c->warps / c->split,
+                   inboxes = strips * (c->cluster - 1) * c->rows * 4 * MJ_STRIP;
     step->spec.threads = 32 * c->warps;
-    step->spec.shared_bytes = c->warps * c->depth * slot_bytes(problem, c->rows);
-    step->grid =
-        (mj_grid){.tile_rows = c->rows, .columns = mj_columns(problem, c->warps / c->split)};
+    step->spec.shared_bytes = c->warps * c->depth * slot_bytes(problem, c->rows) + inboxes;
+    step->cluster = c->cluster;
+    step->grid = (mj_grid){
+        .tile_rows = c->rows, .columns = mj_columns(problem, strips), .k_parts = c->cluster};
     /* The MMA's own sums lose low bits over a long K, which f32 can't afford. */
     const moejit_gemm_desc *d = &problem->shape.desc;
     mj_define_arithmetic(&step->spec, problem->path.mma_type,
@@ -109,8 +135,9 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
 const mj_family mj_skinny = {
     .name = "skinny",
     .file = "gemm/skinny.cu",
-    .knobs = MJ_KNOB(rows) | MJ_KNOB(warps) | MJ_KNOB(split) | MJ_KNOB(depth) | MJ_KNOB(blocks),
-    .has_mma = true,
+    .knobs = MJ_KNOB(rows) | MJ_KNOB(warps) | MJ_KNOB(split) | MJ_KNOB(cluster) | MJ_KNOB(depth) |
+             MJ_KNOB(blocks),
+    .loop = MJ_LOOP_MMA,
     .declines = declines,
     .propose = propose,
     .configure = configure,

@@ -28,7 +28,8 @@ typedef struct trial {
 
 moejit_status mj_trial_helpers(const mj_problem *problem, uint32_t tokens, mj_candidate helpers[2])
 {
-    const char *type = moejit_type_name(mj_gemm_path_of(&problem->shape, false).output.type);
+    const char *type =
+        moejit_type_name(mj_gemm_path_of(&problem->shape, MJ_LOOP_SCALAR).output.type);
     helpers[1] = (mj_candidate){
         .step_count = 1,
         .steps = {{.spec = {.file = "gemm/compare.cu", .threads = COMPARE_THREADS}}}};
@@ -46,7 +47,8 @@ static moejit_status launch(const trial *t, size_t index, uint64_t tile_step)
     mj_gemm_params params;
     MJ_TRY(mj_gemm_params_init(t->workload.shape, &args, &params));
     mj_queue queue = mj_queue_of(&t->workload.context->jit, t->timer.stream);
-    queue.most_blocks = t->candidate->has_mma ? t->workload.shape->fusion.most_blocks : 0;
+    queue.most_blocks =
+        t->candidate->loop != MJ_LOOP_SCALAR ? t->workload.shape->fusion.most_blocks : 0;
     params.tile_step = (int32_t)tile_step;
     params.links = t->workload.links;
     return mj_gemm_launch(t->workload.shape, t->candidate, &args, &params, &queue);

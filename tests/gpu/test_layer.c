@@ -129,6 +129,7 @@ static const layer_case cases[] = {
     {"unsorted and unreduced", "int4-g64", 16, 2, 2, 64, 64, {.unreduced = 1}, .invalid_ids = true},
     {"unsorted, in FP8", "e4m3", 16, 2, 2, 128, 128, {.routed = {BOTH(FP8(1X128, 128X128))}}},
     {"unsorted, with an expert map", "int4-g64", 15, 4, 2, 64, 64, {.global_experts = 32}},
+    {"one expert a token", "int4-g64", 4, 1, 9, 64, 64, .invalid_ids = true},
     {"invalid ids", "int4-g64", 4, 3, 9, 64, 64, {.id_type = I64}, .invalid_ids = true},
     {"unreduced",
      "int4-g64",

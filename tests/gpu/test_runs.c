@@ -47,7 +47,7 @@ static void scramble(const void *device, size_t words, uint64_t *seed)
 /* The buffers' guards are the assertion: a stray access fails the copy that follows. */
 static void run_on_nonsense(const gemm_case *c, uint64_t *seed)
 {
-    char configs[4][MOEJIT_CONFIG_SIZE];
+    char configs[5][MOEJIT_CONFIG_SIZE];
     gemm_data data;
     make_data(c, &data);
     for (size_t i = configs_of_case(c, false, configs); i-- > 0;) {

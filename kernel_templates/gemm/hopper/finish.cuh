@@ -1,31 +1,7 @@
-// What the hopper family does with a tile's sums besides the epilogue: adding up a cluster's parts
-// of K, and storing through shared memory.
+// The hopper family's ways of storing a tile: through shared memory, or straight from registers.
 #pragma once
 
 #include "gemm/hopper/ring.cuh"
-
-// Each strip's parts go to one block, which adds them to its own in a fixed order. Returns whether
-// this warp has the total.
-DEV bool reduce_in_cluster(Sums<ROWS> &sums, Shared &shared, int warp)
-{
-    const u32 owner = warp % SPLIT, other = (cluster_rank() + SPLIT - owner) % SPLIT;
-    UNROLLED_FOR (int i = 0; i < ROWS / 4 && other != 0; i++) {
-        const float *four = sums.of(i % 2, i / 2);
-        store_in(owner, shared.part(warp, int(other) - 1)[32 * i + lane_id()],
-                 narrow<Type::f32>({four[0], four[1], four[2], four[3]}));
-    }
-    sync_cluster(); // every part has arrived
-    if (other != 0)
-        return false;
-    ROLLED_FOR (int part = 0; part < SPLIT - 1; part++) {
-        UNROLLED_FOR (int i = 0; i < ROWS / 4; i++) {
-            const Words<4> four = shared.part(warp, part)[32 * i + lane_id()];
-            UNROLLED_FOR (int j = 0; j < 4; j++)
-                sums.of(i % 2, i / 2)[j] += __uint_as_float(four.at[j]);
-        }
-    }
-    return true;
-}
 
 // A warp's 16-bit output, a box of rows at a time. Whole boxes of rows that are in order leave by
 // tensor copies, which go on while the warp starts its next tile.

@@ -47,10 +47,10 @@ struct Shared {
     }
 
     // Another block's sums for a strip that this one finishes.
-    DEV Words<4> *part(int warp, int other)
+    DEV Words<4> *inbox(int warp)
     {
         return reinterpret_cast<Words<4> *>(optional + PARTS_AT +
-                                            (warp / SPLIT * (SPLIT - 1) + other) * STRIP_SUMS);
+                                            warp / SPLIT * (SPLIT - 1) * STRIP_SUMS);
     }
 
     DEV char *scales(int stage, int index)
@@ -58,11 +58,6 @@ struct Shared {
         return optional + SCALES_AT + (stage * STAGE_CHUNKS + index) * Scaling::CHUNK_BYTES;
     }
 };
-
-DEV u32 cluster_rank()
-{
-    return blockIdx.x % CLUSTER;
-}
 
 struct Ring {
     Shared &shared;
