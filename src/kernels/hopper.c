@@ -132,6 +132,12 @@ static void choose_input_boxes(const mj_problem *problem, const mj_config *c, mj
     mj_define(&step->spec, "INPUT_BOX", step->input.lines);
 }
 
+/* Whether three stages leave little room for output. */
+static bool is_tight(const mj_config *c)
+{
+    return c->rows > 144 && c->depth > 1;
+}
+
 /* The rows of the boxes in which output is staged; 0 if it is stored from registers. */
 static uint32_t output_box(const mj_problem *problem, const mj_config *c)
 {
@@ -139,7 +145,7 @@ static uint32_t output_box(const mj_problem *problem, const mj_config *c)
     const bool staged = !problem->shape.packed && !problem->shape.fusion.gating &&
                         moejit_type_bits(o->type) == 16 && !o->by_column && o->alignment == 16 &&
                         problem->shape.layout.n % 8 == 0;
-    return staged ? mj_alignment_of(c->rows, 32) : 0;
+    return staged ? mj_alignment_of(c->rows, is_tight(c) ? 16 : 32) : 0;
 }
 
 /* Staged output is sure of half a tile, and then takes what the ring leaves. */
@@ -152,12 +158,17 @@ static moejit_status share_out_memory(const mj_problem *problem, mj_config *c, m
     const uint32_t parts_bytes = mj_scale_strips(&problem->shape)
                                      ? strips * c->rows * 4
                                      : strips / c->split * (c->split - 1) * c->rows * 4 * MJ_STRIP;
-    uint32_t slots =
-        box ? (uint32_t)mj_max(mj_min(c->rows / 2, c->rows > 128 ? 32 : 64) / box, 1) : 0;
+    uint32_t slots = box ? (uint32_t)mj_max(mj_min(c->rows / 2, is_tight(c)     ? 16
+                                                                : c->rows > 128 ? 32
+                                                                                : 64) /
+                                                box,
+                                            1)
+                         : 0;
+    const bool is_light = c->rows <= (mj_has_short_spans(problem) && c->consumers == 1 ? 64 : 32);
     const mj_ring ring = {strips, TILE_AND_BARRIER_BYTES, 16 + parts_bytes + slots * slot_bytes,
-                          problem->shape.packed                           ? MOST_DEPTH
-                          : c->rows <= 32 && mj_hopper_is_direct(problem) ? 2
-                                                                          : 1,
+                          problem->shape.packed                      ? MOST_DEPTH
+                          : is_light && mj_hopper_is_direct(problem) ? 2
+                                                                     : 1,
                           MOST_STAGES};
     MJ_TRY(mj_configure_ring(problem, c, ring, step));
     for (; slots < boxes &&

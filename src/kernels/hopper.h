@@ -11,6 +11,12 @@ static inline bool mj_hopper_is_direct(const mj_problem *problem)
            !path->weights.by_column;
 }
 
+/* Whether every 8-bit MMA's sums must be scaled apart. More warps then hide more latency. */
+static inline bool mj_has_short_spans(const mj_problem *problem)
+{
+    return mj_is_narrow(problem) && mj_span(problem) == 32;
+}
+
 static inline bool mj_has_even_groups(const mj_problem *problem)
 {
     const moejit_gemm_desc *d = &problem->shape.desc;

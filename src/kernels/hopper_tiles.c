@@ -42,7 +42,8 @@ enum {
     CLUSTER_CLOCKS = 1000,
     L2_BYTES_A_CLOCK = 54,
     DRAM_BYTES_A_CLOCK = 1750,
-    TRIED = 6
+    TRIED = 6,
+    TRIED_FOR_SHORT_SPANS = 10
 };
 
 typedef struct ranked {
@@ -121,10 +122,13 @@ static int by_clocks(const void *a, const void *b)
 /* The two best heights for one way of arranging blocks. */
 static size_t rank_heights(const mj_problem *problem, mj_load load, mj_config c, ranked best[2])
 {
-    static const uint32_t heights[] = {16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192};
+    static const uint32_t heights[] = {16, 24,  32,  40,  48,  56,  64, 80,
+                                       96, 112, 128, 144, 160, 176, 192};
     ranked all[MJ_COUNT(heights)];
     size_t count = 0;
     for (size_t i = 0; i < MJ_COUNT(heights); i++) {
+        if (heights[i] % 16 && !mj_has_short_spans(problem))
+            continue;
         c.rows = heights[i];
         c.step = mj_hopper_step(problem, c.rows);
         if (!mj_hopper_fits(problem, &c) || (c.blocks > 1 && c.rows > 64) ||
@@ -145,6 +149,8 @@ static size_t rank_heights(const mj_problem *problem, mj_load load, mj_config c,
 static bool is_possible(const mj_problem *problem, mj_load load, const mj_config *way)
 {
     const mj_gemm_shape *shape = &problem->shape;
+    if (way->consumers == 3 && !mj_has_short_spans(problem))
+        return false;
     if (way->share > 1 && (load.rows_per_expert < 256 || shape->fusion.most_blocks))
         return false;
     if (way->split > 1 &&
@@ -164,6 +170,8 @@ static void propose_in_place(const mj_problem *problem, mj_load load, mj_configs
         {.consumers = 1, .blocks = 1, .split = 4, .share = 1},
         {.consumers = 2, .blocks = 1, .split = 2, .share = 1},
         {.consumers = 2, .blocks = 1, .split = 4, .share = 1},
+        {.consumers = 3, .blocks = 1, .split = 1, .share = 1},
+
     };
     ranked all[2 * MJ_COUNT(ways)];
     size_t count = 0;
@@ -171,7 +179,9 @@ static void propose_in_place(const mj_problem *problem, mj_load load, mj_configs
         if (is_possible(problem, load, way))
             count += rank_heights(problem, load, *way, all + count);
     qsort(all, count, sizeof *all, by_clocks);
-    for (size_t i = 0; i < mj_min(count, TRIED) && all[i].clocks < 1.3 * all[0].clocks; i++)
+    const bool rough = mj_has_short_spans(problem); /* which the model fits less well */
+    count = mj_min(count, rough ? TRIED_FOR_SHORT_SPANS : TRIED);
+    for (size_t i = 0; i < count && all[i].clocks < (rough ? 1.6 : 1.3) * all[0].clocks; i++)
         mj_propose(configs, all[i].config);
     if (!configs->count)
         mj_propose(configs, (mj_config){0});
@@ -185,8 +195,12 @@ void mj_widened_propose(const mj_problem *problem, mj_load load, mj_configs *con
         return;
     const size_t count = rank_heights(
         problem, load, (mj_config){.consumers = 2, .blocks = 1, .split = 1, .share = 1}, best);
-    for (size_t i = 0; i < count; i++)
-        mj_propose(configs, best[i].config);
+    for (size_t i = 0; i < count; i++) {
+        mj_config c = best[i].config;
+        c.depth = 2;
+        for (c.share = 1; c.share <= 2; c.share++)
+            mj_propose(configs, c);
+    }
 }
 
 void mj_hopper_propose(const mj_problem *problem, mj_load load, mj_configs *configs)
