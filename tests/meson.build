@@ -39,6 +39,7 @@ foreach path : [
   'formats/test_types',
   'jit/test_compile',
   'ops/test_arguments',
+  'ops/test_layer_plans',
   'ops/test_support',
   'reference/test_reference',
   'util/test_hash',

@@ -178,7 +178,7 @@ class Folders(CheckpointTest):
             "run", self.folder, "--tokens", 2, env=FAKE | {"MOEJIT_MODE": "default"}
         )
         self.assertIn("gate+up: mxfp4, 80 x 224", output)
-        self.assertEqual(output.count("against the reference"), 2)
+        self.assertEqual(output.count("against the reference"), 1)
 
     @unittest.skipIf(os.environ.get("SANITIZE", "none") != "none", "sanitizers hold on to memory")
     def test_loading_holds_a_few_experts_and_not_the_model(self):
@@ -236,6 +236,27 @@ class Folders(CheckpointTest):
         for mention, edit in edits.items():
             self.write_vector("gptq4_v1_sym", gptq(), edit)
             self.assertIn(mention, self.read(GATE_UP, fails=True))
+
+
+class Blocks(CheckpointTest):
+    def test_run_takes_each_architectures_whole_block(self):
+        """The vectors hold the blocks' own tensors, and their settings."""
+        blocks = {
+            "mixtral": ("mixtral", {}, "softmax, normalized\nactivation: SiLU"),
+            "qwen3_moe": ("qwen3_unnormalized", {"norm_topk_prob": False}, "softmax\n"),
+            "deepseek_v3": ("deepseek_v3", {}, "sigmoid, normalized(.|\n)*shared down"),
+            "gpt_oss": ("gptoss", {}, "normalized\nactivation: clamped SwiGLU"),
+            "llama4_text": ("llama4", {}, "sigmoid, on the input(.|\n)*shared down"),
+        }
+        for model_type, (name, settings, expected) in blocks.items():
+            with self.subTest(model_type):
+                own, given = vector(f"moe_{name}")
+                tensors = {f"model.layers.0.{key}": own[key] for key in own if "." in key}
+                keys = given.keys() & {"n_group", "topk_group", "routed_scaling_factor"}
+                config = settings | {key: given[key] for key in keys}
+                config |= {"num_experts": given["experts"], "num_experts_per_tok": given["top_k"]}
+                self.write(tensors, given["k"], given["n"], model_type=model_type, **config)
+                self.assertRegex(self.moejit("run", self.folder, "--device", "cpu"), expected)
 
 
 class Demo(CheckpointTest):

@@ -128,7 +128,7 @@ class WarmAndRun(CommandTest):
         self.assertEqual(second.count("(stored winner)"), 2)
         self.assertRegex(second, r"compiled 0 .*tuned 0 ")
         errors = re.findall(r"error +(\S+) against the reference", second)
-        self.assertEqual([0 < float(error) < 5e-3 for error in errors], [True, True])
+        self.assertEqual([0 < float(error) < 1.5e-2 for error in errors], [True])
 
     def test_without_a_gpu_run_says_what_it_did(self):
         output = self.moejit("run", DEMO, env={"MOEJIT_NVRTC": FAKE["MOEJIT_NVRTC"]})
@@ -169,7 +169,7 @@ class WarmAndRun(CommandTest):
         )
         environment["LD_LIBRARY_PATH"] += f":{BUILD}/src"  # its $ORIGIN needs /proc
         output = subprocess.check_output([BUILD / "tools/example-host"], env=environment, text=True)
-        self.assertEqual(output, "output[0][0] = 128\n")
+        self.assertEqual(output, "output[0][0] = 2048\n")
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ class Libraries(CommandTest):
             flags = output("pkg-config", *static, "--cflags", "--libs", "moejit", env=where)
             flags = flags.replace("-lmoejit", "-l:libmoejit.a") if static else flags
             output("cc", ROOT / "tools/examples/host.c", *FLAGS, *flags.split(), "-o", host)
-            self.assertEqual(output(host, env=running), "output[0][0] = 128\n")
+            self.assertEqual(output(host, env=running), "output[0][0] = 2048\n")
 
 
 if __name__ == "__main__":

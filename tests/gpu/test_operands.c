@@ -128,7 +128,7 @@ static const gemm_case small_cases[] = {
     {"split both ways", "int4-g64", 2, 2, 9, 40, 576, ROUTE_INVALID, .options = {.split_k = 2, .bias_type = F32, .config = "hopper,rows=16,split=2"}, .runs = 20},
     {"shared weights", "e4m3", 3, 1, 60, 136, 256, ROUTE_BY_SIZES, {41, 5, 14}, {OFFSETS, SCALED(E4M3, 1X128, 128X128), .config = "hopper,rows=16,share=2,stages=2"}, IN_PLACE},
     {"shared weights, gathered", "bf16", 2, 2, 20, 40, 192, ROUTE_INVALID, .options = {.config = "hopper,rows=16,share=2,consumers=2"}, .column_major = true},
-    {"three consumers", "e4m3", 1, 1, 30, 392, 160, .options = {BATCHED, SCALED(E4M3, 1X32, 32X32), .config = "hopper,rows=24,consumers=3"}, IN_PLACE},
+    {"three consumers", "e4m3", 1, 1, 43, 392, 160, .options = {BATCHED, SCALED(E4M3, 1X32, 32X32), .config = "hopper,rows=40,consumers=3"}, IN_PLACE},
     {"a wide tile", "bf16", 1, 1, 100, 40, 256, .options = {BATCHED, .config = "hopper,rows=128,consumers=1,stages=3"}, IN_PLACE},
     {"scatter-add by token", "int4-g64", 4, 3, 11, 37, 128, ROUTE_INVALID, .options = {DOWN, .scatter_add = I32}, .runs = 20},
     {"scatter-add by index", "bf16", 4, 1, 40, 40, 256, RAGGED, {SIZES, .scatter_add = I64, .split_k = 2, .bias_type = F32}, IN_PLACE, .destinations = 9, .padding = 16, .runs = 20},

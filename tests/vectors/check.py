@@ -35,8 +35,11 @@ def check(runner, vector, device, dtype, config):
             return done.stderr
         got, expected = (read_safetensors(path)[0]["y"] for path in (out.name, vector))
     bounds = LAYER_BOUNDS if vector.stem.startswith("moe_") else BOUNDS
+    # The bound follows the narrower of the activations and the output, and 8 bits have bf16's.
+    narrow = device == "gpu" and vector.stem.startswith("mxfp8_grouped")
     error = relative_error(floats(got), floats(expected))
-    return None if got[1] == expected[1] and error <= bounds[dtype] else f"error {error:.2e}"
+    bound = bounds["bf16" if narrow else dtype]
+    return None if got[1] == expected[1] and error <= bound else f"error {error:.2e}"
 
 
 def main(runner, where):

@@ -133,7 +133,11 @@ static moejit_status make_batch(measurement *m, uint32_t tokens)
         ids[i] = (int32_t)(((uint32_t)ids[i - routes] + d->top_k) % d->experts);
     MJ_TRY(mj_copy_now(m->timer.device, (void *)m->args.ids, ids, 4 * all_ids, m->timer.stream));
     MJ_TRY(fill(m, m->args.input, d->type, tokens * row));
-    return fill(m, m->args.weights, MOEJIT_TYPE_F32, 4 * routes);
+    uint64_t seed = routes;
+    for (uint64_t i = 0; i < routes; i++) /* positive, as the experts are copies and could cancel */
+        ((float *)m->host)[i] = (float)mj_uniform(&seed, 0.1, 1);
+    return mj_copy_now(m->timer.device, (void *)m->args.weights, m->host, 4 * routes,
+                       m->timer.stream);
 }
 
 /* Sampled tokens, each as a batch of its own on the generic family: the CPU would take minutes. */

@@ -1,0 +1,94 @@
+/* What a layer refuses, and how it keeps to a workspace. No kernel runs. */
+#include "support/layer_case.h"
+#include "support/shorthand.h"
+
+#define INVALID MOEJIT_ERR_INVALID
+#define UNSUPPORTED MOEJIT_ERR_UNSUPPORTED
+
+static moejit_context *context;
+
+static moejit_layer_desc usual(moejit_layer_desc options)
+{
+    return desc_of_layer(&(layer_case){"", "int4-g64", 8, 2, 0, 128, 64, options});
+}
+
+static const struct refusal {
+    const char *mention;
+    moejit_status status;
+    moejit_layer_desc options;
+} refusals[] = {
+    {"no shared expert", INVALID, {.shared_gate = 1}},
+    {"with capacity the host has routed", INVALID, {.capacity = 1}},
+    {"no ids to read", INVALID, {.router = {MOEJIT_SCORING_SOFTMAX}, .id_type = I64}},
+    {"no scoring", INVALID, {.router.normalize = 1}},
+    {"not its softmax", UNSUPPORTED, {.router = {MOEJIT_SCORING_SOFTMAX, .correction = 1}}},
+    {"must divide the 8 experts", INVALID, {.router = {MOEJIT_SCORING_SIGMOID, .groups = 3}}},
+    {"routed.down: input_type", INVALID, {.routed.down.input_type = E4M3}},
+    {"routed.gate: it has weights", INVALID, {.routed.gate.weights.n = 64}},
+    {"one token needs", UNSUPPORTED, {.max_workspace_bytes = 100}},
+    {"expression", INVALID, {.activation = {MOEJIT_EXPRESSION}}},
+};
+
+static void is_refused(void **state)
+{
+    const struct refusal *r = *state;
+    const moejit_layer_desc desc = usual(r->options);
+    moejit_plan *plan;
+    assert_refused(moejit_layer_plan(context, &desc, &plan), r->status, r->mention);
+}
+
+static void weights_that_do_not_match_are_named(void **state)
+{
+    (void)state;
+    moejit_layer_desc desc = usual((moejit_layer_desc){0});
+    moejit_plan *plan;
+    desc.routed.up.weights.interleaved = 0;
+    assert_refused(moejit_layer_plan(context, &desc, &plan), INVALID,
+                   "routed.up: weights.interleaved");
+    desc.routed.up.weights.n = 64;
+    assert_refused(moejit_layer_plan(context, &desc, &plan), INVALID, "must be 128 by 128");
+}
+
+static void long_batches_keep_to_the_cap_in_whole_buckets(void **state)
+{
+    (void)state;
+    const moejit_layer_desc desc = usual((moejit_layer_desc){.max_workspace_bytes = 1 << 20});
+    moejit_part_info part = {.struct_size = sizeof part};
+    moejit_plan *plan;
+    assert_ok(moejit_layer_plan(context, &desc, &plan));
+    assert_ok(moejit_plan_part(plan, 0, &part));
+    assert_int_equal(part.chunk_tokens, 1024);
+    assert_in_range(moejit_plan_workspace_bytes(plan, 1000000), 1 << 19, 1 << 20);
+    moejit_plan_destroy(plan);
+}
+
+static void a_bad_expression_gives_the_compilers_message(void **state)
+{
+    (void)state;
+    const moejit_layer_desc desc = usual((moejit_layer_desc){
+        .activation = {MOEJIT_EXPRESSION, .expression = "gate * no_such_name"}});
+    moejit_plan *plan;
+    assert_ok(moejit_layer_plan(context, &desc, &plan));
+    const moejit_status status = moejit_compile(
+        &(moejit_compile_args){sizeof(moejit_compile_args), 1, &plan, &(uint32_t){1}, 1});
+    moejit_plan_destroy(plan);
+    if (status == MOEJIT_ERR_NO_COMPILER)
+        skip();
+    assert_refused(status, MOEJIT_ERR_COMPILE, "\"no_such_name\" is undefined");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(weights_that_do_not_match_are_named),
+        cmocka_unit_test(long_batches_keep_to_the_cap_in_whole_buckets),
+        cmocka_unit_test(a_bad_expression_gives_the_compilers_message)};
+    if (moejit_context_create(&(moejit_context_options){sizeof(moejit_context_options),
+                                                        MOEJIT_NO_DEVICE, "sm_90", .cache_dir = ""},
+                              &context))
+        return 1;
+    const int failed =
+        run_table(is_refused, refusals, NULL, NULL) + cmocka_run_group_tests(tests, NULL, NULL);
+    moejit_context_destroy(context);
+    return failed != 0;
+}
