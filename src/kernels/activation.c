@@ -13,8 +13,8 @@ static const char *const expressions[] = {
     [MOEJIT_GELU_TANH] = "gate * sigmoid(1.59576912f * gate * (1 + 0.044715f * gate * gate)) * up",
     [MOEJIT_RELU] = "at_least(gate, 0) * up",
     [MOEJIT_RELU_SQUARED] = "at_least(gate, 0) * at_least(gate, 0) * up",
-    [MOEJIT_CLAMPED_SWIGLU] = "at_most(gate, limit) * sigmoid(alpha * at_most(gate, limit)) * "
-                              "(at_least(at_most(up, limit), -limit) + beta)",
+    [MOEJIT_CLAMPED_SWIGLU] = ("at_most(gate, limit) * sigmoid(alpha * at_most(gate, limit)) * "
+                               "(at_least(at_most(up, limit), -limit) + beta)"),
 };
 
 static moejit_status check_expression(const char *text)

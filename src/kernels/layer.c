@@ -11,13 +11,6 @@ const char *mj_linear_name(int mlp, int linear)
     return names[mlp][linear];
 }
 
-moejit_status mj_blame(moejit_status status, int mlp, int linear)
-{
-    return status == MOEJIT_OK
-               ? status
-               : mj_fail(status, "%s: %s", mj_linear_name(mlp, linear), moejit_last_error());
-}
-
 uint64_t mj_linear_rows(const mj_layer_shape *s, int mlp, int linear, uint32_t tokens)
 {
     if (mlp == MJ_SHARED)
@@ -174,8 +167,8 @@ static moejit_status resolve_routing(mj_layer_shape *s)
         const moejit_route_desc route = {
             sizeof route, (uint32_t)mj_or(d->global_experts, d->experts), d->top_k, d->router};
         MJ_TRY(mj_route_desc_init(&s->route, &route));
-    } else if (memcmp(&d->router, &(moejit_router){.logits_type = d->router.logits_type},
-                      sizeof d->router) != 0) { /* NOLINT(bugprone-suspicious-memory-comparison) */
+    } else if (d->router.normalize || d->router.factor != 0 || d->router.correction ||
+               d->router.groups || d->router.top_groups || d->router.reserved) {
         return mj_fail(MOEJIT_ERR_INVALID, "the router has options, but no scoring");
     }
     return mj_resolve_float(&d->router.logits_type, MOEJIT_TYPE_F32, "logits_type");

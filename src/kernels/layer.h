@@ -47,7 +47,12 @@ static inline bool mj_is_routed(const mj_layer_shape *shape, int mlp)
 const char *mj_linear_name(int mlp, int linear);
 
 /* Puts a linear's name before the message of a failure. */
-moejit_status mj_blame(moejit_status status, int mlp, int linear);
+static inline moejit_status mj_blame(moejit_status status, int mlp, int linear)
+{
+    return status == MOEJIT_OK
+               ? status
+               : mj_fail(status, "%s: %s", mj_linear_name(mlp, linear), moejit_last_error());
+}
 
 /* The rows of an MLP's input, or of its hidden numbers. */
 uint64_t mj_linear_rows(const mj_layer_shape *shape, int mlp, int linear, uint32_t tokens);
@@ -61,7 +66,7 @@ moejit_gemm_args mj_linear_args(const moejit_layer_args *args, int mlp, int line
 const moejit_linear_args *mj_given_linear(const moejit_layer_args *args, int mlp, int linear);
 
 /* Checks all but the workspace and what a GEMM checks itself, and fills in the strides. */
-moejit_status mj_layer_args_init(const mj_layer_shape *shape, moejit_layer_args *resolved,
+moejit_status mj_layer_args_init(const mj_layer_shape *s, moejit_layer_args *a,
                                  const moejit_layer_args *args);
 
 /* The caller's ids; or, with a router, those that it wrote to `chosen`. */

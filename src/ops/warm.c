@@ -11,10 +11,11 @@ typedef moejit_status visit_fn(void *data, moejit_plan *plan, uint32_t bucket);
 static moejit_status each_bucket(moejit_plan *plan, uint32_t tokens, visit_fn *visit, void *data)
 {
     const mj_plan_part whole = {.plan = plan, .first = 1, .last = UINT32_MAX};
-    const mj_plan_part *parts = plan->part_count ? plan->parts : &whole;
+
     const uint64_t most = mj_min(mj_or(tokens, UINT32_MAX), mj_or(plan->chunk_tokens, UINT32_MAX));
     const uint64_t fewest = tokens > most ? most / 2 : tokens; /* chunks are of even sizes */
-    for (const mj_plan_part *part = parts; part < parts + mj_or(plan->part_count, 1); part++) {
+    for (uint32_t index = 0; index == 0 || index < plan->part_count; index++) {
+        const mj_plan_part *part = plan->part_count ? &plan->parts[index] : &whole;
         const uint32_t first = (uint32_t)mj_max(fewest, part->first),
                        last = (uint32_t)mj_min(most, part->last);
         const mj_buckets *buckets = &part->plan->buckets;

@@ -1,6 +1,7 @@
 /* A layer from the other references, with f32 between them. Rows go by route throughout. */
 #include "kernels/layer.h"
 #include "kernels/quantize.h"
+#include "util/buffer.h"
 
 #include <moejit/reference.h>
 
@@ -13,15 +14,19 @@ typedef struct layer {
     int32_t *experts; /* of each route: an index here, or -1 */
     const float *weights;
     void *sorted;
-    size_t block_count;
-    void *blocks[32];
+    mj_buffer blocks; /* of pointers to free */
 } layer;
 
 static moejit_status allocate(layer *l, uint64_t bytes, void *pointer)
 {
-    void *block = l->blocks[l->block_count++] = calloc(bytes + 1, 1);
+    void *block = calloc(bytes + 1, 1);
+    mj_buffer_append(&l->blocks, &block, sizeof block);
+    if (!block || l->blocks.failed) {
+        free(block);
+        return mj_no_memory();
+    }
     *(void **)pointer = block;
-    return block ? MOEJIT_OK : mj_no_memory();
+    return MOEJIT_OK;
 }
 
 static moejit_status route_and_sort(layer *l)
@@ -91,8 +96,8 @@ static moejit_status multiply(layer *l, int mlp, int linear, const float *input,
     if (quantized)
         MJ_TRY(quantize_input(l, mlp, linear, &args));
     MJ_TRY(allocate(l, 4 * mj_linear_rows(&l->shape, mlp, MJ_DOWN, args.tokens) * desc.weights.n,
-                    output));
-    args.output = *output;
+                    &args.output));
+    *output = args.output;
     return moejit_reference_gemm(&desc, &args);
 }
 
@@ -156,7 +161,7 @@ static moejit_status run_mlp(layer *l, int mlp, const float *input, float **prod
     const uint32_t gating = mj_mlp_of(&l->shape, mlp)->gating;
     const size_t width = l->shape.widths[mlp],
                  rows = mj_linear_rows(&l->shape, mlp, MJ_DOWN, l->args.tokens);
-    float *gate = NULL, *up, *hidden;
+    float *gate = NULL, *up = NULL, *hidden = NULL;
     if (gating == MOEJIT_GATING_SEPARATE)
         MJ_TRY(mj_blame(multiply(l, mlp, MJ_GATE, input, &gate), mlp, MJ_GATE));
     MJ_TRY(mj_blame(multiply(l, mlp, MJ_UP, input, &up), mlp, MJ_UP));
@@ -233,7 +238,8 @@ moejit_status moejit_reference_layer(const moejit_layer_desc *desc, const moejit
         return mj_fail(MOEJIT_ERR_UNSUPPORTED,
                        "the reference can't run an activation that is a CUDA expression");
     const moejit_status status = l.args.tokens ? run(&l) : MOEJIT_OK;
-    for (size_t i = 0; i < l.block_count; i++)
-        free(l.blocks[i]);
+    for (size_t i = 0; i < l.blocks.size / sizeof(void *); i++)
+        free(((void **)l.blocks.data)[i]);
+    mj_buffer_free(&l.blocks);
     return status;
 }

@@ -14,7 +14,7 @@ static double code_at(const mj_view *v, size_t row, size_t k)
 
 static uint32_t blocks_in(const mj_view *v)
 {
-    return (uint32_t)mj_ceil_div(v->k, mj_block_k(v->operand));
+    return (uint32_t)mj_ceil_div(v->k, mj_recipes[v->operand->recipe].block_k);
 }
 
 static double block_scale(const mj_view *v, size_t row, size_t k)

@@ -42,8 +42,8 @@ static void route_token(const moejit_route_desc *d, const mj_route_params *p, si
 {
     const moejit_router *r = &d->router;
     const char *logits = p->logits + token * p->logits_stride;
-    double keys[MOEJIT_MAX_EXPERTS], scores[MOEJIT_MAX_EXPERTS], largest = -INFINITY, all = 0,
-                                                                 chosen = 1e-20;
+    double keys[MOEJIT_MAX_EXPERTS] = {0}, scores[MOEJIT_MAX_EXPERTS] = {0};
+    double largest = -INFINITY, all = 0, chosen = 1e-20;
     bool open[MOEJIT_MAX_EXPERTS];
     for (uint32_t i = 0; i < d->experts; i++)
         largest = fmax(largest, mj_load_number(logits, r->logits_type, i));

@@ -5,7 +5,6 @@ Each call's operands and result go into a vector, which run_vector then runs.
 """
 
 import itertools
-
 import subprocess
 import sys
 import tempfile

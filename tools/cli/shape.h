@@ -40,7 +40,7 @@ typedef struct cli_shape {
 bool cli_shape_given(const cli_shape *shape);
 
 /* Exits with 2 if a flag is missing or misspelled. */
-moejit_status cli_shape_desc(const cli_shape *shape, moejit_gemm_desc *desc);
+moejit_status cli_shape_desc(const cli_shape *given, moejit_gemm_desc *desc);
 
 moejit_sort_desc cli_sort_desc(const moejit_gemm_desc *gemm);
 
