@@ -1,0 +1,5 @@
+sources += files(
+  'device.c',
+  'driver.c',
+  'nvrtc.c',
+)

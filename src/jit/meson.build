@@ -1,0 +1,9 @@
+sources += files(
+  'cache.c',
+  'compile.c',
+  'entry.c',
+  'jit.c',
+  'launch.c',
+  'target.c',
+  'templates.c',
+)

@@ -1,0 +1,9 @@
+sources += files(
+  'decode.c',
+  'gemm.c',
+  'layer.c',
+  'operand.c',
+  'quantize.c',
+  'route.c',
+  'sort.c',
+)

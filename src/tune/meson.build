@@ -1,0 +1,6 @@
+sources += files(
+  'buckets.c',
+  'race.c',
+  'timing.c',
+  'winners.c',
+)

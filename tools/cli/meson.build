@@ -1,0 +1,17 @@
+cli_sources = files(
+  'bench.c',
+  'bench_cell.c',
+  'bench_check.c',
+  'bench_costs.c',
+  'bench_layer.c',
+  'context.c',
+  'dump.c',
+  'flags.c',
+  'info.c',
+  'main.c',
+  'run.c',
+  'run_gpu.c',
+  'run_host.c',
+  'shape.c',
+  'warm.c',
+)
