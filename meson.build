@@ -31,6 +31,9 @@ subdir('src')
 if get_option('tools') and get_option('checkpoint')
   subdir('tools')
 endif
+if get_option('python')
+  subdir('src/python')
+endif
 if get_option('tests') and get_option('tools') and get_option('checkpoint')
   subdir('tests')
 endif
