@@ -1,0 +1,92 @@
+"""A small folder for each quantization method, in the form that folder.c reads."""
+
+import json
+import math
+import sys
+from pathlib import Path
+
+BLOCK = "model.layers.0.mlp"
+SIZES = {"BF16": 2, "F16": 2, "F32": 4, "I32": 4}
+
+
+def module(stem=f"{BLOCK}.experts.0", names=("gate_proj", "up_proj", "down_proj"), **tensors):
+    return {f"{stem}.{name}.{key}": tensor for name in names for key, tensor in tensors.items()}
+
+
+def compressed(**weights):
+    groups = {"a": {"targets": [r"re:.*(?:experts\.\d+|x)\.[a-z]+_proj$"], "weights": weights}}
+    groups["b"] = {"targets": ["Linear"], "weights": {"num_bits": 8}}
+    return {"quant_method": "compressed-tensors", "config_groups": groups, "format": "dense"}
+
+
+def write(name, tensors, quantization=None, side=("", ""), encoding="utf-8", **settings):
+    config = {"model_type": "qwen3_moe", "num_hidden_layers": 1, "num_experts": 1}
+    config |= {"num_experts_per_tok": 1, "hidden_size": 32, "intermediate_size": 32}
+    config |= {"quantization_config": quantization} | settings
+    header = {}
+    for key, (dtype, *shape) in tensors.items():
+        size = math.prod(shape) * SIZES.get(dtype, 1)
+        header[key] = {"dtype": dtype, "shape": shape, "data_offsets": [0, size]}
+    index = {"weight_map": {"w": "shard.safetensors"}} if any(side) else ""
+    files = [part and json.dumps(part, separators=",:") for part in (config, *side, index, header)]
+    rest = [text.encode() for text in files[1:]]
+    Path(sys.argv[1], name).write_bytes(b"\f".join([files[0].encode(encoding), *rest]))
+
+
+plain, scales = ("BF16", 32, 32), ("F16", 2, 32)
+fp4 = {"weight": ("U8", 32, 16), "weight_scale": ("F8_E4M3", 32, 2), "weight_scale_2": ("F32",)}
+fp8 = {"weight": ("F8_E4M3", 32, 32)}
+gptq = module(qweight=("I32", 4, 32), scales=scales, qzeros=("I32", 2, 4), g_idx=("I32", 32))
+options = {"bits": 4, "group_size": 16, "sym": False}
+
+write("mixtral", module(names=("w1", "w2", "w3"), weight=plain), encoding="utf-16")
+write(
+    "shared",
+    module(weight=plain)
+    | module(f"{BLOCK}.shared_expert", weight=plain)
+    | module(BLOCK, ("gate", "shared_expert_gate"), weight=("F32", 1, 32)),
+    encoding="utf-8-sig",
+    model_type="deepseek_v3",
+    hidden_act="gelu",
+    dtype="float16",
+    norm_topk_prob="True",
+    routed_scaling_factor="2.5",
+    n_group=1,
+    other=math.nan,
+)
+stacked = {"gate_up_proj": ("F16", 1, 32, 64), "down_proj": ("F16", 1, 32, 32)}
+write("stacked", {f"{BLOCK}.experts.{key}": tensor for key, tensor in stacked.items()})
+stacked = {"gate_up_proj_blocks": ("U8", 1, 64, 1, 16), "gate_up_proj_scales": ("U8", 1, 64, 1)}
+stacked |= {"gate_up_proj_bias": ("BF16", 1, 64), "down_proj": ("BF16", 1, 32, 32)}
+write(
+    "gpt-oss",
+    {f"{BLOCK}.experts.{key}": tensor for key, tensor in stacked.items()},
+    {"quant_method": "mxfp4"},
+    model_type="gpt_oss",
+    swiglu_limit=7.0,
+)
+write(
+    "compressed-int",
+    module(weight_packed=("I32", 32, 4), weight_scale=("BF16", 32, 2), weight_g_idx=("I32", 32)),
+    compressed(num_bits=4, group_size=16, strategy="group", actorder="group", symmetric=True),
+)
+write("compressed-fp4", module(**fp4), compressed(num_bits=4, group_size=16, type="float"))
+write(
+    "compressed-fp8",
+    module(**fp8, weight_scale=("F32", 2, 2)),
+    compressed(type="float", strategy="block", block_structure=[16, 16]),
+)
+write("gptq", gptq, {"quant_method": "gptq", "dynamic": {"-:x": {}, "+:.*_proj": options}})
+write("gptq-side", gptq, side=(options | {"desc_act": True, "format": "gptq_v2"}, ""))
+write(
+    "awq",
+    module(qweight=("I32", 32, 4), scales=scales, qzeros=("I32", 2, 4)),
+    {"quant_method": "awq", "group_size": 16, "version": "gemm", "zero_point": True},
+)
+write(
+    "fp8",
+    module(**fp8, weight_scale_inv=("F8_E8M0", 1, 1)),
+    {"quant_method": "fp8", "weight_block_size": [32, 32], "scale_fmt": "ue8m0"},
+)
+layers = {"quantized_layers": {BLOCK: {"quant_algo": "NVFP4"}}, "quant_algo": "FP8"}
+write("modelopt", module(**fp4), side=("", {"quantization": layers}))
