@@ -78,16 +78,21 @@ template <Outer OUTER_SCALE, Type T, int ROWS, int COLUMNS, bool IS_SWIZZLED> st
                                       (OUTER == Outer::row ? 4ul * row : 0));
     }
 
-    // Loading and widening are apart, so that a caller need not wait for the load. Past the end of
-    // K this repeats the last scale, since whatever lies there could be NaN.
-    DEV u32 bits(u32 row, u32 k) const
+    // Past the end of K this repeats the last scale, since whatever lies there could be NaN.
+    DEV const char *address(u32 row, u32 k) const
     {
         const u32 column = smaller(k / BLOCK_K - first_column, columns - 1);
         const u64 at =
             SWIZZLED
                 ? smaller(origin + mj_swizzled_at(row - first_row, column, columns), all.bytes - 1)
                 : origin + row / BLOCK_ROWS * all.row_stride + column * all.block_stride;
-        return HAS_BLOCKS ? whole_word(*reinterpret_cast<const Stored<T> *>(all.blocks + at)) : 0;
+        return all.blocks + at;
+    }
+
+    // Loading and widening are apart, so that a caller need not wait for the load.
+    DEV u32 bits(u32 row, u32 k) const
+    {
+        return HAS_BLOCKS ? whole_word(*reinterpret_cast<const Stored<T> *>(address(row, k))) : 0;
     }
 
     static DEV float value(u32 bits) { return HAS_BLOCKS ? widen<T>(&bits, 0) : 1; }

@@ -70,8 +70,9 @@ template <int WIDTH> DEV void multiply_tile(Sums<ROWS> &sums, Ring &ring)
         UNROLLED_FOR (int i = 0; i < STAGE_CHUNKS; i++) {
             if (!ring.tile.has_chunk<STAGE_CHUNKS>(ring.first_chunk(round), i))
                 break;
-            multiply_chunk<WIDTH / 8>(sums,
-                                      ring.reader.read(stage.weights, ring.first_chunk(round), i),
+            const Chunk chunk = ring.reader.read(stage.weights, i);
+            ring.reader.load_ahead(ring.first_chunk(round), i);
+            multiply_chunk<WIDTH / 8>(sums, chunk,
                                       {stage.rows + i * Rows::CHUNK_BYTES, stage.scales(i)});
         }
     }

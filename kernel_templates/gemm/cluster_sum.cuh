@@ -1,29 +1,40 @@
-// Adding up one strip's sums, where the blocks of a cluster each had a part of K.
+// Adding up a strip's sums, where the PARTS blocks of a cluster each had a part of K.
 #pragma once
 
 #include "gemm/weights.cuh"
-#include "ptx/cluster.cuh"
+#include "ptx/barrier.cuh"
 
-// The parts go to `inbox` in the block `owner`, which adds them to its own in a fixed order. Every
-// warp calls it, `with` sums or not. Returns whether this warp has a total.
-template <int PARTS, int ROWS>
-DEV bool sum_in_cluster(Sums<ROWS> &sums, Words<4> *inbox, u32 owner, bool with = true)
-{
-    const u32 other = (blockIdx.x + PARTS - owner) % PARTS;
-    UNROLLED_FOR (int i = 0; i < ROWS / 4 && other != 0 && with; i++) {
-        const float *four = sums.of(i % 2, i / 2);
-        store_in(owner, inbox[(other - 1) * 8 * ROWS + 32 * i + lane_id()],
-                 narrow<Type::f32>({four[0], four[1], four[2], four[3]}));
+template <int PARTS, int ROWS> struct ClusterSum {
+    // What the block that finishes a strip gets from the others.
+    static constexpr int INBOX_BYTES = (PARTS - 1) * 4 * ROWS * STRIP;
+
+    // One thread calls it before the cluster meets, in a block that finishes so many strips.
+    static DEV void expect(Barrier &landed, int strips)
+    {
+        landed.init(1);
+        landed.arrive_expecting(strips * INBOX_BYTES);
     }
-    sync_cluster(); // every part has arrived
-    if (other != 0 || !with)
-        return false;
-    ROLLED_FOR (int part = 0; part < PARTS - 1; part++) {
-        UNROLLED_FOR (int i = 0; i < ROWS / 4; i++) {
-            const Words<4> four = inbox[part * 8 * ROWS + 32 * i + lane_id()];
-            UNROLLED_FOR (int j = 0; j < 4; j++)
-                sums.of(i % 2, i / 2)[j] += __uint_as_float(four.at[j]);
+
+    // The block `owner` adds the parts to its own in a fixed order. Returns whether this is it.
+    static DEV bool add(Sums<ROWS> &sums, char *inbox, Barrier &landed, u32 owner)
+    {
+        Words<4> *own = reinterpret_cast<Words<4> *>(inbox) + lane_id();
+        if (const u32 other = (blockIdx.x + PARTS - owner) % PARTS; other != 0) {
+            UNROLLED_FOR (int i = 0; i < ROWS / 4; i++) {
+                const float *four = sums.of(i % 2, i / 2);
+                send_to(owner, own[(other - 1) * 8 * ROWS + 32 * i],
+                        narrow<Type::f32>({four[0], four[1], four[2], four[3]}), landed);
+            }
+            return false;
         }
+        landed.wait(0);
+        ROLLED_FOR (int part = 0; part < PARTS - 1; part++) {
+            UNROLLED_FOR (int i = 0; i < ROWS / 4; i++) {
+                const Words<4> four = own[part * 8 * ROWS + 32 * i];
+                UNROLLED_FOR (int j = 0; j < 4; j++)
+                    sums.of(i % 2, i / 2)[j] += __uint_as_float(four.at[j]);
+            }
+        }
+        return true;
     }
-    return true;
-}
+};

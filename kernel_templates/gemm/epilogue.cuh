@@ -44,16 +44,16 @@ template <int WIDTH> class Epilogue
     const Params &p;
     int destinations[HELD];
     float router_weights[HELD], row_scales[HELD];
-    float factors[4], biases[4];
+    float factors[4], biases[4], input_factor;
 
     DEV void load_features()
     {
-        const float shared = ROW_SCALES ? 1 : InputScales::outer(p.input_scales, tile.expert, 0);
+        input_factor = ROW_SCALES ? 1 : InputScales::outer(p.input_scales, tile.expert, 0);
         UNROLLED_FOR (int i = 0; i < 4; i++) {
             const int feature =
                 Weights::row(SCALE_WARPS > 0 ? smaller(strip, STRIPS - 1) : strip, i);
             const int bias_at = MJ_BIAS_IN_HALVES ? feature % 2 * (N / 2) + feature / 2 : feature;
-            factors[i] = Weights::factor(p, tile.expert, feature) * shared;
+            factors[i] = Weights::factor(p, tile.expert, feature);
             if constexpr (BIAS != Type::none)
                 biases[i] = slice_of(tile) > 0
                                 ? 0
@@ -77,7 +77,9 @@ template <int WIDTH> class Epilogue
         if constexpr (GATING != Gating::halves)
             first += (PACKED ? lane_id() / 4 * 4 : make_adjacent(values)) * LANE_OUTPUTS / 4;
         UNROLLED_FOR (int i = 0; i < LANE_OUTPUTS; i++) {
-            if constexpr (LANE_OUTPUTS == 2)
+            if constexpr (GATING == Gating::halves)
+                out[i] = activate(values[i], values[2 + i]);
+            else if constexpr (GATING == Gating::pairs)
                 out[i] = activate(values[2 * i], values[2 * i + 1]);
             else if constexpr (GATING == Gating::apart)
                 out[i] = activate(gate_at(p, row, first + i), values[i]);
@@ -162,6 +164,8 @@ template <int WIDTH> class Epilogue
     {
         if constexpr (!EARLY)
             load_features();
+        UNROLLED_FOR (float &factor : factors) // only now, as it waits for their loads
+            factor *= input_factor;
     }
 
     // The output row for row `row` of an octet; negative if there is none.

@@ -1,6 +1,6 @@
 // The hopper family: persistent blocks, in which a producer warpgroup feeds a ring of stages and
 // consumer warpgroups run wgmma on them. A consumer warp owns a strip.
-#include "gemm/cluster_sum.cuh"
+
 #include "gemm/hopper/finish.cuh"
 #include "gemm/hopper/multiply.cuh"
 #include "gemm/hopper/produce.cuh"
@@ -29,8 +29,8 @@ DEV void consume(Ring ring, const Maps &maps, int warp)
         pin_sums<ROWS>(sums);
         with_width<ROWS, ROW_STEP>(
             tile.rows, [&](auto width) { multiply_tile<width.value>(sums, ring, reader); });
-        const bool has_total =
-            SPLIT == 1 || sum_in_cluster<SPLIT>(sums, ring.shared.inbox(warp), warp % SPLIT);
+        const bool has_total = SPLIT == 1 || Parts::add(sums, ring.shared.inbox(warp),
+                                                        ring.shared.parts_landed, warp % SPLIT);
         if (has_total)
             output.store(epilogue, sums);
     }
@@ -39,37 +39,39 @@ DEV void consume(Ring ring, const Maps &maps, int warp)
         sync_cluster(); // no other block will still arrive on this one's barriers
 }
 
-DEV void set_up(Shared &shared, const Maps &maps)
+// A warp makes barriers one at a time, so the consumers share them out.
+DEV void make_barriers(Shared &shared, int warp)
 {
-    if (threadIdx.x < STAGES) {
-        shared.full[threadIdx.x].init(ARRIVALS);
-        shared.empty[threadIdx.x].init(SHARE * TILE_STRIPS);
+    if (lane_id() == 0) {
+        for (int stage = warp; stage < STAGES; stage += TILE_STRIPS) {
+            shared.full[stage].init(ARRIVALS);
+            shared.empty[stage].init(SHARE * TILE_STRIPS);
+        }
+        if (SPLIT > 1 && warp == TILE_STRIPS - 1)
+            Parts::expect(shared.parts_landed, TILE_STRIPS / SPLIT);
         fence_async_proxy();
     }
-    if (WEIGHT_BOX && threadIdx.x == 32)
-        prefetch_map(maps.weights);
-    if (INPUT_BOX && threadIdx.x == 64)
-        prefetch_map(maps.input);
-    if constexpr (CLUSTER > 1)
-        sync_cluster(); // the other blocks have started, and their barriers exist
-    else
-        __syncthreads(); // the barriers exist
+    __syncwarp();
 }
 
 extern "C" __global__ void __launch_bounds__(MJ_THREADS, MJ_BLOCKS)
     MJ_KERNEL(const __grid_constant__ Maps maps)
 {
     Shared &shared = shared_memory<Shared>();
-    set_up(shared, maps);
-    join_chain();
-
     const int warp = warp_id();
     if (warp >= TILE_STRIPS) {
+        if (warp == TILE_STRIPS + 3)
+            prefetch_maps(maps);
         if constexpr (MJ_CONSUMER_REGISTERS != 0)
             shrink_registers<MJ_PRODUCER_REGISTERS>();
-        if (warp < TILE_STRIPS + PRODUCERS / 32)
-            produce({shared}, maps);
+        join_chain();
+        produce({shared}, maps, warp < TILE_STRIPS + PRODUCERS / 32);
     } else {
+        make_barriers(shared, warp);
+        join_chain();
+        meet();
+        if constexpr (CLUSTER > 1)
+            await_cluster();
         if constexpr (MJ_CONSUMER_REGISTERS != 0)
             grow_registers<MJ_CONSUMER_REGISTERS>();
         consume({shared}, maps, warp);

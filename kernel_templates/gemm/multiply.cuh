@@ -59,13 +59,13 @@ DEV void multiply_run(Sums<WIDTH> &sums, DecodedRun &weights, const Chunk &chunk
         if (SCALE_SUMS && HAS_OFFSET)
             multiply_step(span.rows, ones, rows, step);
         if (SCALE_SUMS && (step + 1) % SPAN_STEPS == 0) {
-            RowTerms terms =
-                with_strip_scale(input.terms(step / SPAN_STEPS, octet), chunk, step / SPAN_STEPS);
+            RowTerms terms = input.terms(step / SPAN_STEPS, octet);
             terms.sums[0] = float(span.rows[0]);
             terms.sums[1] = float(span.rows[1]);
             UNROLLED_FOR (int slice = 0; slice < 2; slice++)
                 accumulate(sums.of(slice, octet), span.slices[slice], chunk, slice,
-                           step / SPAN_STEPS, terms);
+                           step / SPAN_STEPS,
+                           with_slice_scale(terms, chunk, slice, step / SPAN_STEPS));
             span = {};
         }
     }

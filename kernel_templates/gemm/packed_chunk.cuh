@@ -7,7 +7,7 @@ constexpr Type SCALE = Type::MJ_SCALE, ZERO_TYPE = Type::MJ_ZERO_TYPE;
 constexpr Zero ZERO = Zero::MJ_ZERO;
 constexpr bool HAS_SUPER = SCALE == Type::u8 || SCALE == Type::i8;
 constexpr bool HAS_OFFSET = ZERO == Zero::fraction || ZERO == Zero::offset;
-constexpr bool STRIP_SHARES_SCALES = false;
+constexpr int SHARING_FEATURES = 1;
 
 // A narrow MMA's chunk is two of the layout's. The input's scales may cut its spans finer.
 constexpr int HALVES = CHUNK / MJ_CHUNK, STORED_SPANS = CHUNK / smaller(MJ_STORED_SPAN, CHUNK);

@@ -23,6 +23,8 @@ template <int TILE_ROWS, int ROW_STEP, int TILE_STRIPS> class GroupScheduler
     // persistent block from always drawing the tallest.
     static DEV Tile cut(int expert, Range range, u32 index)
     {
+        if (range.count <= TILE_ROWS) // which spares short launches three divisions
+            return {expert, range.first, range.count, int(index) * TILE_STRIPS};
         const u32 tiles = ceil_div(range.count, TILE_ROWS), column = index / tiles;
         const u32 steps = ceil_div(range.count, ROW_STEP), each = steps / tiles,
                   extra = steps % tiles;

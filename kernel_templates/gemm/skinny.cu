@@ -25,6 +25,14 @@ union WarpShared {
     float sums[ROWS][32];
 };
 
+using Parts = ClusterSum<CLUSTER, ROWS>;
+
+// What a block of a cluster has after its warps' memory.
+struct Inboxes {
+    char strips[TILE_STRIPS][larger(Parts::INBOX_BYTES, 16)];
+    Barrier landed;
+};
+
 // One warp's share of a strip: DEPTH chunks out of every SPLIT * DEPTH.
 template <class Source> struct Share {
     WarpShared &shared;
@@ -119,6 +127,13 @@ DEV void run_block(const Params &p, u32 block)
     const int warp = int(threadIdx.x / 32), strip = tile.strip + warp / SPLIT;
     const bool real = STRIPS % TILE_STRIPS == 0 || strip < STRIPS;
     const int start = real ? tile.begin() + warp % SPLIT * DEPTH : tile.end();
+    Inboxes &inboxes = *reinterpret_cast<Inboxes *>(shared + WARPS);
+    if constexpr (CLUSTER > 1) {
+        if (threadIdx.x == 0)
+            Parts::expect(inboxes.landed, TILE_STRIPS);
+        __syncwarp();
+        greet_cluster();
+    }
     Share<Weights> share = {shared[warp], tile, {p, tile, strip}};
     UNROLLED_FOR (int i = 0; i < DEPTH; i++)
         share.fetch_weights(start, i);
@@ -131,17 +146,14 @@ DEV void run_block(const Params &p, u32 block)
         share.fetch_rows(rows, scaling, start, i);
     Epilogue<ROWS> epilogue(p, tile, strip);
     if constexpr (CLUSTER > 1)
-        sync_cluster(); // the other blocks have started, so their inboxes exist
+        await_cluster(); // the other blocks have started, so their inboxes exist
     Sums<ROWS> sums;
     share.multiply(sums, rows, scaling, start);
     if constexpr (SPLIT > 1)
         reduce_shares(sums, shared, warp);
     bool has_total = warp % SPLIT == 0;
-    if constexpr (CLUSTER > 1) {
-        auto *inboxes = reinterpret_cast<Words<4> *>(shared + WARPS);
-        has_total = sum_in_cluster<CLUSTER>(sums, inboxes + warp / SPLIT * (CLUSTER - 1) * 8 * ROWS,
-                                            0, has_total);
-    }
+    if constexpr (CLUSTER > 1)
+        has_total = has_total && Parts::add(sums, inboxes.strips[warp / SPLIT], inboxes.landed, 0);
     if (has_total)
         epilogue.store(sums, RowMaxima<ROWS, TILE_STRIPS>{});
 }

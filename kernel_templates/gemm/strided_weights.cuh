@@ -4,8 +4,13 @@
 using WeightMatrix = Strided<MJ_WEIGHT_MATRIX>;
 using WeightScales = Scales<MJ_WEIGHT_SCALES>;
 
-constexpr bool HAS_OFFSET = false,
-               STRIP_SHARES_SCALES = WeightScales::BLOCK_ROWS >= STRIP && GATING != Gating::halves;
+constexpr bool HAS_OFFSET = false;
+
+// So many of a lane's four features have one scale: all, those of a slice, or each its own.
+constexpr int SHARING_FEATURES = WeightScales::BLOCK_ROWS < STRIP ? 1
+                                 : GATING != Gating::halves       ? 4
+                                 : N % STRIP == 0                 ? 2
+                                                                  : 1;
 
 // Codes narrower than the MMA's type are widened in registers. A lane then has 16 adjacent columns
 // of a chunk, under one scale, and the prepare step puts the input in that order.
@@ -46,7 +51,7 @@ struct Weights {
 
     // Lane 4g + t has the scales of its four features for quarter t of the chunk.
     struct Beside {
-        u32 bits[STRIP_SHARES_SCALES ? 1 : 4];
+        u32 bits[4 / SHARING_FEATURES];
     };
 
     const WeightMatrix matrix;
@@ -63,19 +68,26 @@ struct Weights {
     static DEV int feature_of(int i, int lane) { return i % 2 * 16 + i / 2 * 8 + lane; }
     static DEV int feature(int i) { return feature_of(i, lane_id() / 4); }
 
-    // With halves, a strip is 16 rows of the gate and then the same 16 of up.
-    static constexpr int RUN = GATING == Gating::halves ? STRIP / 2 : STRIP,
-                         RUN_ROWS = N * RUN / STRIP;
+    // With halves, a strip has 8 rows of the gate and the same 8 of up, twice. So a slice has one.
+    static constexpr int HALVES = GATING == Gating::halves ? 2 : 1;
+    static constexpr int HALF_ROWS = N / HALVES, RUN = STRIP / HALVES;
+
+    static DEV constexpr int half_of(int feature) { return feature / 8 % HALVES; }
+    static DEV constexpr int in_half(int feature)
+    {
+        return feature / (8 * HALVES) * 8 + feature % 8;
+    }
 
     static DEV bool exists(int strip, int feature)
     {
-        return RUN_ROWS % RUN == 0 || strip * RUN + feature % RUN < RUN_ROWS;
+        return HALF_ROWS % RUN == 0 || strip * RUN + in_half(feature) < HALF_ROWS;
     }
 
     // Past the last row, that row again.
     static DEV int row_of(int strip, int feature)
     {
-        return feature / RUN * RUN_ROWS + smaller(strip * RUN + feature % RUN, RUN_ROWS - 1);
+        return half_of(feature) * HALF_ROWS +
+               smaller(strip * RUN + in_half(feature), HALF_ROWS - 1);
     }
 
     static DEV int row(int strip, int i) { return row_of(strip, feature(i)); }
@@ -97,6 +109,12 @@ struct Weights {
         return line * LINE_BYTES + 16 * (piece ^ (WIDENED ? 0 : line * PIECES / 8 % PIECES));
     }
 
+    // How far the source of a staged line is from that of the first.
+    static DEV constexpr int lines_to(int line)
+    {
+        return TRANSPOSED ? line : half_of(line) * HALF_ROWS + in_half(line);
+    }
+
     // Columns past K read as zero. Features past N hold garbage, in sums that are never stored.
     DEV void copy_chunk(char *staged, int k) const
     {
@@ -107,12 +125,11 @@ struct Weights {
             const char *from = held(matrix.address(row_of(strip, feature), column));
             UNROLLED_FOR (int line = 0; line < CHUNK_BYTES / LINE_BYTES; line += 32 / PIECES) {
                 const bool real = K % CHUNK == 0 || column + (TRANSPOSED ? line : 0) < K;
-                if (!TRANSPOSED && line == RUN)
-                    from += (RUN_ROWS - RUN) * matrix.stride;
+
                 if (exists(strip, feature + (TRANSPOSED ? 0 : line)))
                     copy_async<true>(staged + piece_at(first_line + line, piece),
                                      real ? from : matrix.data, real);
-                from += 32 / PIECES * matrix.stride;
+                from += (lines_to(line + 32 / PIECES) - lines_to(line)) * i64(matrix.stride);
             }
         } else {
             const int feature = row_of(strip, lane_id());
@@ -135,9 +152,26 @@ struct Weights {
         const int k =
             tile.column(chunk) + (WeightScales::BLOCK_K < CHUNK ? lane_id() % 4 * CHUNK / 4 : 0);
         Beside out;
-        UNROLLED_FOR (int i = 0; i < (STRIP_SHARES_SCALES ? 1 : 4); i++)
-            out.bits[i] = scales.bits(STRIP_SHARES_SCALES ? row_of(strip, 0) : row(strip, i), k);
+        UNROLLED_FOR (int i = 0; i < 4; i += SHARING_FEATURES)
+            out.bits[i / SHARING_FEATURES] = scales.bits(
+                SHARING_FEATURES > 1 ? row_of(strip, feature_of(i, 0)) : row(strip, i), k);
         return out;
+    }
+
+    // A thread takes a sector of one strip's scales, or of one row's where each has its own.
+    template <int SLOTS, int THREADS>
+    static DEV void prefetch_scales(const Params &p, const Tile &tile)
+    {
+        constexpr int LINES = WeightScales::BLOCK_ROWS >= STRIP ? 4 * SLOTS : STRIP * SLOTS;
+        constexpr int SECTOR_K = 32 / larger(BYTES<WeightScales::TYPE>, 1) * WeightScales::BLOCK_K;
+        const WeightScales scales = scales_of<WeightScales, false>(p, tile.expert);
+        UNROLLED_FOR (int base = 0; WeightScales::HAS_BLOCKS && base < LINES; base += THREADS) {
+            const int i = base + int(threadIdx.x % THREADS),
+                      feature = i % LINES * (SLOTS * STRIP / LINES);
+            const int strip = smaller(tile.strip + feature / STRIP, STRIPS - 1);
+            prefetch(scales.address(row_of(strip, feature % STRIP),
+                                    tile.column(tile.begin()) + i / LINES * SECTOR_K));
+        }
     }
 
     static DEV void attach(Chunk &chunk, const Beside &beside)
@@ -146,11 +180,11 @@ struct Weights {
         UNROLLED_FOR (int i = 0; i < 4 * SPANS; i++) {
             const int span = i / 4, feature = i % 4;
             float &scale = chunk.scales[span][feature];
-            if (STRIP_SHARES_SCALES && feature > 0) {
-                scale = chunk.scales[span][0];
+            if (feature % SHARING_FEATURES) {
+                scale = chunk.scales[span][feature - 1];
                 continue;
             }
-            scale = WeightScales::value(beside.bits[STRIP_SHARES_SCALES ? 0 : feature]);
+            scale = WeightScales::value(beside.bits[feature / SHARING_FEATURES]);
             if constexpr (BY_SPAN)
                 scale = __shfl_sync(ALL_LANES, scale, lane_id() / 4 * 4 + span);
         }

@@ -9,7 +9,8 @@
 //       staged_at<SLOTS, COUNT>      where one lies, in a stage of COUNT chunks of SLOTS strips
 //       copy<SLOTS, COUNT>(...)      global to shared memory, by one warp
 //       load_beside(tile, chunk)     global memory to registers, for scales that are not staged
-//       read(staged, index)          shared memory to registers
+//       prefetch_scales<SLOTS, THREADS>  brings a tile's nearer, as consumers want them at once
+//       read(staged, index)           shared memory to registers
 //       attach(chunk, beside)        joins the two
 #pragma once
 
@@ -47,14 +48,19 @@ template <int SLOTS, int COUNT> struct WeightReader {
     }
 
     // Without CODES, only the chunk's scales.
-    template <bool CODES = true> DEV Chunk read(const char *stage, int first, int index)
+    template <bool CODES = true> DEV Chunk read(const char *stage, int index) const
     {
         Chunk chunk;
         if constexpr (CODES)
             chunk = Weights::read(stage + Weights::staged_at<SLOTS, COUNT>(slot, index), index);
         Weights::attach(chunk, ahead[index]);
-        ahead[index] = weights.load_beside(tile, first + COUNT + index);
         return chunk;
+    }
+
+    // Follows read(), for the same chunk of the next stage.
+    DEV void load_ahead(int first, int index)
+    {
+        ahead[index] = weights.load_beside(tile, first + COUNT + index);
     }
 };
 
@@ -64,11 +70,11 @@ struct RowTerms {
     float sums[2] = {}; // of the activations, for formats with an offset
 };
 
-// A scale that all of a strip's features share joins the rows' scales, once for both slices.
-DEV RowTerms with_strip_scale(RowTerms rows, const Chunk &chunk, int span)
+// A scale that all of a slice's features share joins the rows' scales.
+DEV RowTerms with_slice_scale(RowTerms rows, const Chunk &chunk, int slice, int span)
 {
-    UNROLLED_FOR (int i = 0; STRIP_SHARES_SCALES && i < 2; i++)
-        rows.scales[i] *= chunk.group(span, 0).scale;
+    UNROLLED_FOR (int i = 0; SHARING_FEATURES > 1 && i < 2; i++)
+        rows.scales[i] *= chunk.group(span, 2 * slice).scale;
     return rows;
 }
 
@@ -79,7 +85,7 @@ DEV void accumulate(float *totals, const MmaSum *sums, const Chunk &chunk, int s
     UNROLLED_FOR (int i = 0; i < 4; i++) {
         const Group its = chunk.group(span, 2 * slice + i / 2);
         const float scale =
-            STRIP_SHARES_SCALES ? rows.scales[i % 2] : its.scale * rows.scales[i % 2];
+            SHARING_FEATURES > 1 ? rows.scales[i % 2] : its.scale * rows.scales[i % 2];
         totals[i] = __fmaf_rn(scale, float(sums[i]), totals[i]);
         if constexpr (HAS_OFFSET)
             totals[i] = __fmaf_rn(its.offset, rows.sums[i % 2], totals[i]);

@@ -64,6 +64,16 @@ DEV void copy_bulk(char *to, const char *from, int bytes, Barrier &landed)
         : "memory");
 }
 
+// Writes to the twin of `own` in a block of the cluster, and counts the bytes on its barrier.
+DEV void send_to(u32 rank, Words<4> &own, const Words<4> &w, Barrier &landed)
+{
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], "
+                 "{%1, %2, %3, %4}, [%5];" ::"r"(cluster_address(&own, rank)),
+                 "r"(w.at[0]), "r"(w.at[1]), "r"(w.at[2]), "r"(w.at[3]),
+                 "r"(cluster_address(&landed, rank))
+                 : "memory");
+}
+
 // Orders ordinary shared-memory writes before reads by wgmma and the copy engine.
 DEV void fence_async_proxy()
 {

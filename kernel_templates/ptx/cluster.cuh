@@ -13,12 +13,17 @@ DEV u32 cluster_address(const void *own, u32 rank)
     return address;
 }
 
-DEV void store_in(u32 rank, Words<4> &own, const Words<4> &w)
+// The two halves of a meeting, after which every block of the cluster has started. It publishes
+// new barriers and nothing else, so unlike sync_cluster() it waits for no loads or stores.
+DEV void greet_cluster()
 {
-    asm volatile(
-        "st.shared::cluster.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(cluster_address(&own, rank)),
-        "r"(w.at[0]), "r"(w.at[1]), "r"(w.at[2]), "r"(w.at[3])
-        : "memory");
+    asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed.aligned;" ::
+                     : "memory");
+}
+
+DEV void await_cluster()
+{
+    asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
 }
 
 // Waits for every thread of the cluster that has not ended, and sees what they wrote before.

@@ -42,6 +42,11 @@ template <int COUNT> DEV Words<COUNT> load_once(const char *from)
     return w;
 }
 
+DEV void prefetch(const char *address)
+{
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
 // Starts copying 16 bytes to shared memory. Unless `valid`, it reads nothing and writes zeros.
 // AHEAD has L2 fetch 256 bytes at a time, for rows that are read in short runs.
 template <bool AHEAD = false> DEV void copy_async(char *to, const char *from, bool valid = true)

@@ -83,13 +83,13 @@ static view plain_view(mj_box box, const mj_operand *operand, mj_extent extent, 
         {m->stride, mj_or(m->expert_stride, m->stride)}};
 }
 
-/* Each strip of a box has 16 rows of the first half, and then the same of the second. */
+/* A box has 8 rows of the first half, then the same of the second, and so on. */
 static view in_halves(view v)
 {
-    const uint32_t each = MJ_STRIP / 2;
+    const uint32_t each = 8;
     const uint64_t half = v.sides[1] / 2, row = v.strides[0];
     return (view){5,
-                  {v.box[0], each, 2, v.box[1] / MJ_STRIP, 1},
+                  {v.box[0], each, 2, v.box[1] / (2 * each), 1},
                   {v.sides[0], each, 2, half / each, v.sides[2]},
                   {row, half * row, each * row, v.strides[1]}};
 }

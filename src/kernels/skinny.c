@@ -117,7 +117,8 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
     MJ_TRY(mj_check_knob("cluster", c->cluster, 1, mj_most_cluster_split(problem)));
 
     const uint32_t strips = c->warps / c->split,
-                   inboxes = strips * (c->cluster - 1) * c->rows * 4 * MJ_STRIP;
+                   inboxes =
+                       c->cluster > 1 ? strips * (c->cluster - 1) * c->rows * 4 * MJ_STRIP + 16 : 0;
     step->spec.threads = 32 * c->warps;
     step->spec.shared_bytes = c->warps * c->depth * slot_bytes(problem, c->rows) + inboxes;
     step->cluster = c->cluster;

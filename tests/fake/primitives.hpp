@@ -118,11 +118,6 @@ inline void store_transposed(char *row, const Words<4> &own)
         reinterpret_cast<Words<4> *>(row)->at[t] = transposed_word(lane_id() % 8, t, at);
 }
 
-inline void store_in(u32 rank, Words<4> &own, const Words<4> &words)
-{
-    *static_cast<Words<4> *>(fake_in_block(&own, rank)) = words;
-}
-
 template <int COUNT> void sync_first_threads()
 {
     fake_sync_first(COUNT);
@@ -142,6 +137,11 @@ inline float fast_tanh(float x)
 }
 
 inline void sync_cluster()
+{
+    fake_sync_cluster();
+}
+
+inline void greet_cluster()
 {
     fake_sync_cluster();
 }
@@ -187,6 +187,12 @@ inline void copy_bulk(char *to, const char *from, int bytes, Barrier &landed)
     require_aligned(to, from, bytes);
     __builtin_memcpy(to, from, bytes);
     landed.update(0, -bytes);
+}
+
+inline void send_to(u32 rank, Words<4> &own, const Words<4> &words, Barrier &landed)
+{
+    *static_cast<Words<4> *>(fake_in_block(&own, rank)) = words;
+    landed.in(rank).update(0, -16);
 }
 
 template <int RANK> struct Corner {
@@ -271,6 +277,8 @@ template <int WIDTH, bool ADD, class Sum> void wgmma(Sum *sums, SharedTile a, Sh
 // With everything done in order, these have nothing to do.
 inline void fence_async_proxy() {}
 inline void join_chain() {}
+inline void await_cluster() {}
+inline void prefetch(const char *) {}
 inline void commit_stores() {}
 template <int PENDING> void await_stores() {}
 template <class Map> void prefetch_map(const Map &) {}

@@ -89,15 +89,18 @@ template <int WIDTH> struct Runs {
             steps[run].template start<WIDTH, false>(unscaled[run % IN_FLIGHT], of);
     }
 
-    DEV RowTerms terms(int span, int octet) const
+    DEV RowTerms terms(int run, int octet) const
     {
-        return with_strip_scale(Scaling::read(of.scales, span, octet), of.chunk, span);
+        return with_slice_scale(Scaling::read(of.scales, run / 2, octet), of.chunk, run % 2,
+                                run / 2);
     }
 
-    DEV void hold_terms(int span)
+    DEV void hold_terms(int run)
     {
+        if (run % 2 == 1 && SHARING_FEATURES != 2) // those of the first slice serve
+            return;
         UNROLLED_FOR (int octet = 0; octet < HELD; octet++)
-            held[octet] = terms(span, octet);
+            held[octet] = terms(run, octet);
         UNROLLED_FOR (int i = 0; i < 2 * HELD; i++)
             pin(held[i / 2].scales[i % 2]);
     }
@@ -118,13 +121,14 @@ template <int WIDTH> struct Runs {
         const int slice = run % 2, span = run / 2;
         UNROLLED_FOR (int octet = 0; octet < OCTETS; octet++)
             accumulate(sums.of(slice, octet), unscaled[run % IN_FLIGHT] + 4 * octet, of.chunk,
-                       slice, span, octet < HELD ? held[octet] : terms(span, octet));
+                       slice, span, octet < HELD ? held[octet] : terms(run, octet));
         UNROLLED_FOR (int i = 0; i < WIDTH / 2; i++)
             pin(sums.slices[slice][i]); // these are done before later MMAs reuse the registers
     }
 };
 
-template <int WIDTH> DEV void multiply_then_scale(Sums<ROWS> &sums, const Operands &of)
+template <int WIDTH, class Work>
+DEV void multiply_then_scale(Sums<ROWS> &sums, const Operands &of, Work meanwhile)
 {
     Runs<WIDTH> runs(of);
     UNROLLED_FOR (int run = 0; run < runs.IN_FLIGHT; run++) {
@@ -132,9 +136,11 @@ template <int WIDTH> DEV void multiply_then_scale(Sums<ROWS> &sums, const Operan
         runs.start(run);
     }
     UNROLLED_FOR (int run = 0; run < runs.COUNT; run++) {
+        __syncwarp(); // or ptxas puts what follows between the MMAs, and holds them up
         runs.decode(run + runs.IN_FLIGHT);
-        if (run % 2 == 0)
-            runs.hold_terms(run / 2);
+        runs.hold_terms(run);
+        if (run == 1)
+            meanwhile();
         runs.await(run);
         runs.scale(sums, run);
         runs.start(run + runs.IN_FLIGHT);
@@ -162,13 +168,16 @@ DEV void multiply_stage(Sums<ROWS> &sums, const Ring &ring, Reader &reader, int 
     UNROLLED_FOR (int i = 0; i < STAGE_CHUNKS; i++) {
         if (!reader.tile.has_chunk<STAGE_CHUNKS>(first, i))
             break;
-        const Operands of = {reader.read<!DIRECT>(weights, first, i),
+        const Operands of = {reader.read<!DIRECT>(weights, i),
                              direct + Weights::staged_at<TILE_STRIPS, STAGE_CHUNKS>(0, i),
                              rows + i * Rows::CHUNK_BYTES, ring.shared.scales(ring.stage, i)};
-        if constexpr (SCALE_SUMS)
-            multiply_then_scale<WIDTH>(sums, of);
-        else
+        const auto load_ahead = [&] { reader.load_ahead(first, i); };
+        if constexpr (SCALE_SUMS) {
+            multiply_then_scale<WIDTH>(sums, of, load_ahead);
+        } else {
+            load_ahead();
             multiply_scaled<WIDTH>(sums, of);
+        }
     }
 }
 

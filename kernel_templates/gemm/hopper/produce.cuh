@@ -22,10 +22,9 @@ DEV void load_boxes(Ring &ring, const Maps &maps, const Tile &tile, int chunk, i
                       k = chunk * CHUNK / (BITS == 4 ? 2 : 1);
             char *to = ring.shared.weights[ring.stage] +
                        Weights::staged_at<TILE_STRIPS, STAGE_CHUNKS>(slot, index);
-            if constexpr (GATING ==
-                          Gating::halves) // 16 rows of the gate and 16 of up, strip by strip
-                load_box<SHARE>(to, maps.weights, Corner<5>{k, 0, 0, tile.strip + slot, matrix},
-                                ring.full());
+            if constexpr (GATING == Gating::halves) // 8 rows of each in turn
+                load_box<SHARE>(to, maps.weights,
+                                Corner<5>{k, 0, 0, 2 * (tile.strip + slot), matrix}, ring.full());
             else
                 load_box<SHARE>(to, maps.weights,
                                 Source::TRANSPOSED ? Corner<3>{feature, k, matrix}
@@ -70,6 +69,7 @@ DEV void copy_bulk_stage(Ring &ring, const Maps &maps, const Tile &tile, int fir
 
 DEV void produce_tile(Ring &ring, const Maps &maps, const Tile &tile)
 {
+    Weights::prefetch_scales<TILE_STRIPS, PRODUCERS>(maps.gemm, tile);
     const Rows rows(maps.gemm, tile);
     const Scaling scaling(maps.gemm, tile);
     Scaling::Loaded scales[STAGE_CHUNKS];
@@ -107,21 +107,18 @@ DEV Tile own_rows(Tile tile)
     return tile;
 }
 
-DEV void produce(Ring ring, const Maps &maps)
+DEV void prefetch_maps(const Maps &maps)
 {
-    const Scheduler<SHARE * ROWS, SHARE * ROW_STEP, TILE_STRIPS> scheduler{maps.gemm};
-    for (u32 index = blockIdx.x / SHARE;; index += gridDim.x / SHARE) {
-        const Tile whole = scheduler.tile(index), tile = SHARE > 1 ? own_rows(whole) : whole;
-        if (whole.rows == 0 && !whole.is_padding())
-            break;
-        if (whole.rows > 0 && whole.is_zero())
-            clear_tile<TILE_STRIPS, PRODUCERS>(maps.gemm, tile);
-        else if (whole.rows > 0)
-            produce_tile(ring, maps, tile);
-        if (SPLIT > 1) // such a cluster has one tile
-            break;
-    }
+    if (WEIGHT_BOX && lane_id() == 0)
+        prefetch_map(maps.weights);
+    if (INPUT_BOX && lane_id() == 0)
+        prefetch_map(maps.input);
+    if (MJ_OUTPUT_MAPPED && lane_id() == 0)
+        prefetch_map(maps.output);
+}
 
+DEV void dismiss_consumers(Ring &ring)
+{
     ring.empty().wait(ring.parity ^ 1);
     if (threadIdx.x % 128 == 0) {
         ring.shared.tiles[ring.stage].rows = NO_MORE;
@@ -131,4 +128,31 @@ DEV void produce(Ring ring, const Maps &maps)
         ring.full().arrive();
     commit_copies();
     await_copies<0>();
+}
+
+// Warps that are not `needed` only meet the others.
+DEV void produce(Ring ring, const Maps &maps, bool needed)
+{
+    const Scheduler<SHARE * ROWS, SHARE * ROW_STEP, TILE_STRIPS> scheduler{maps.gemm};
+    const u32 first = blockIdx.x / SHARE;
+    ROLLED_FOR (u32 index = first;; index += gridDim.x / SHARE) {
+        const Tile whole = scheduler.tile(index), tile = SHARE > 1 ? own_rows(whole) : whole;
+        if (index == first) {
+            meet();
+            if constexpr (SHARE > 1)
+                await_cluster(); // its copies count on the other blocks' barriers
+        }
+        if (!needed || (whole.rows == 0 && !whole.is_padding()))
+            break;
+        if (whole.rows > 0 && whole.is_zero())
+            clear_tile<TILE_STRIPS, PRODUCERS>(maps.gemm, tile);
+        else if (whole.rows > 0)
+            produce_tile(ring, maps, tile);
+        if (SPLIT > 1) // such a cluster has one tile
+            break;
+    }
+    if (needed)
+        dismiss_consumers(ring);
+    if constexpr (SPLIT > 1)
+        await_cluster();
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gemm/activations.cuh"
+#include "gemm/cluster_sum.cuh"
 #include "gemm/epilogue.cuh"
 #include "gemm/row_scales.cuh"
 #include "ptx/tma.cuh"
@@ -20,6 +21,7 @@ constexpr int WEIGHT_BOX = MJ_WEIGHT_BOX, INPUT_BOX = MJ_INPUT_BOX, OUTPUT_BOX =
 constexpr int OUTPUT_SLOTS = MJ_OUTPUT_SLOTS; // boxes that a warp may have on their way out
 
 using Maxima = RowMaxima<ROWS, TILE_STRIPS>; // in place of staged output
+using Parts = ClusterSum<SPLIT, ROWS>;
 using Maps = mj_mapped_params;
 using Rows = StagedRows<ROWS, 128>;
 using Scaling = RowScales<ROWS, 128>;
@@ -32,13 +34,14 @@ constexpr int ARRIVALS = 1 + (INPUT_BOX ? 0 : 128) + (Scaling::ANY ? 128 : 0);
 struct Shared {
     char rows[STAGES][STAGE_CHUNKS * Rows::CHUNK_BYTES];
     char weights[STAGES][TILE_STRIPS * Weights::stage_bytes(STAGE_CHUNKS)];
-    char optional[MJ_OPTIONAL_BYTES + 16];
+    char optional[MJ_OPTIONAL_BYTES + 8];
+    Barrier parts_landed;
     Tile tiles[STAGES]; // which tile a stage begins, so that consumers never wait on the scheduler
     Barrier full[STAGES], empty[STAGES];
 
-    static constexpr int SLOT_BYTES = OUTPUT_BOX * 2 * STRIP, STRIP_SUMS = 4 * ROWS * STRIP;
+    static constexpr int SLOT_BYTES = OUTPUT_BOX * 2 * STRIP;
     static constexpr int PARTS_AT = TILE_STRIPS * OUTPUT_SLOTS * SLOT_BYTES + Maxima::SIZE;
-    static constexpr int SCALES_AT = PARTS_AT + TILE_STRIPS / SPLIT * (SPLIT - 1) * STRIP_SUMS;
+    static constexpr int SCALES_AT = PARTS_AT + TILE_STRIPS / SPLIT * Parts::INBOX_BYTES;
     static_assert(SCALES_AT + STAGES * STAGE_CHUNKS * Scaling::CHUNK_BYTES == MJ_OPTIONAL_BYTES);
 
     DEV char *output(int warp, int slot)
@@ -47,11 +50,7 @@ struct Shared {
     }
 
     // Another block's sums for a strip that this one finishes.
-    DEV Words<4> *inbox(int warp)
-    {
-        return reinterpret_cast<Words<4> *>(optional + PARTS_AT +
-                                            warp / SPLIT * (SPLIT - 1) * STRIP_SUMS);
-    }
+    DEV char *inbox(int warp) { return optional + PARTS_AT + warp / SPLIT * Parts::INBOX_BYTES; }
 
     DEV char *scales(int stage, int index)
     {
@@ -84,6 +83,14 @@ struct Ring {
             shared.empty[which].arrive();
     }
 };
+
+// Consumers make the barriers while producers find their first tile. Then every thread meets.
+DEV void meet()
+{
+    if constexpr (CLUSTER > 1)
+        greet_cluster();
+    sync_first_threads<MJ_THREADS>();
+}
 
 // The rows of a tile that sends the consumers home.
 constexpr int NO_MORE = -1;
