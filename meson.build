@@ -36,4 +36,5 @@ if get_option('python')
 endif
 if get_option('tests') and get_option('tools') and get_option('checkpoint')
   subdir('tests')
+  subdir('tests/faults')
 endif

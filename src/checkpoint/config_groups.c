@@ -1,6 +1,8 @@
 /* compressed-tensors' config: groups of targets, each with its own scheme. */
 #include "checkpoint/quantization.h"
 
+#include "checkpoint/pattern.h"
+
 #include <string.h>
 #include <strings.h>
 

@@ -20,7 +20,7 @@ enum {
     SPLIT_SUFFIX = sizeof "-00001-of-00002.gguf" - 1
 };
 
-/* Reading past the end sticks, and yields zeros. */
+/* Reading past the file's end, or the limit of a header, sticks and yields zeros. */
 typedef struct reader {
     mj_mapping file;
     size_t at;
@@ -40,7 +40,7 @@ typedef struct metadata {
 
 static const char *take(reader *r, uint64_t bytes)
 {
-    r->overran = r->overran || bytes > r->file.size - r->at;
+    r->overran = r->overran || bytes > mj_min(r->file.size, MJ_MAX_HEADER_BYTES) - r->at;
     if (r->overran)
         return NULL;
     r->at += bytes;
@@ -75,10 +75,11 @@ static moejit_status skip_values(reader *r, uint64_t type, uint64_t count, int d
         take(r, mj_min(count, r->file.size) * scalar_bytes(type));
         return MOEJIT_OK;
     }
-    if ((type != STRING && type != ARRAY) || depth > MAX_NESTING)
-        return mj_fail(MOEJIT_ERR_CORRUPT,
-                       "its metadata has a value of type %zu, or arrays nested over %d deep",
-                       (size_t)type, MAX_NESTING);
+    if (type != STRING && type != ARRAY)
+        return mj_fail(MOEJIT_ERR_CORRUPT, "its metadata has a value of type %zu", (size_t)type);
+    if (type == ARRAY && depth == MAX_NESTING)
+        return mj_fail(MOEJIT_ERR_CORRUPT, "its metadata nests deeper than the limit of %d levels",
+                       MAX_NESTING);
     for (uint64_t i = 0; i < count && !r->overran; i++) {
         if (type == STRING) {
             read_text(r);
@@ -186,6 +187,9 @@ static moejit_status read_tensors(reader *r, uint64_t count, mj_tensors *tensors
         stored.tensor.data = r->file.data + data_at + offset;
         MJ_TRY(mj_tensors_add(tensors, name.data, name.size, stored));
     }
+    if (r->overran && r->file.size > MJ_MAX_HEADER_BYTES)
+        return mj_fail(MOEJIT_ERR_CORRUPT, "its header is over the limit of %d bytes",
+                       MJ_MAX_HEADER_BYTES);
     return r->overran ? mj_fail(MOEJIT_ERR_CORRUPT, "it is truncated within its header")
                       : MOEJIT_OK;
 }
@@ -261,7 +265,7 @@ moejit_status mj_gguf_open(moejit_checkpoint *c, const char *path)
                        "Mixture-of-Experts model?",
                        path);
     if (m.experts > MOEJIT_MAX_EXPERTS || !m.top_k || m.top_k > m.experts ||
-        m.layers > MJ_MAX_LAYERS || !m.hidden || (m.hidden | intermediate) >> 23)
+        m.layers > MJ_MAX_LAYERS || !m.hidden || mj_max(m.hidden, intermediate) > 1 << 23)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED,
                        "%s: %zu layers of %zu experts, top %zu, hidden size %zu and width %zu are "
                        "out of range",

@@ -2,11 +2,14 @@
 
 #include "util/files.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-enum { MAX_JSON_BYTES = 256 << 20 }; /* the index of a trillion-weight model has about 20 MB */
+/* A parsed value takes up to about 300 bytes. A model of a trillion weights has 300,000 tensors,
+ * and a header spends 8 values on each. */
+enum { MAX_VALUES = 4000000, MAX_NESTING = 64 };
 
 /* Keys and values that matter are ASCII, so other characters may become '?'. */
 static void narrow_utf16(mj_buffer *text)
@@ -46,19 +49,50 @@ static void mend(mj_buffer *text)
     }
 }
 
+/* Bounds the parser's memory and stack, before it starts. */
+static moejit_status check_limits(const char *text, size_t size, const char *what)
+{
+    long values = 0, nesting = 0;
+    bool quoted = false;
+    for (size_t i = 0; i < size; i += text[i] == '\\' ? 2 : 1) {
+        quoted ^= text[i] == '"';
+        const bool opens = !quoted && (text[i] == '[' || text[i] == '{');
+        nesting += opens - (!quoted && (text[i] == ']' || text[i] == '}'));
+        values += opens || (!quoted && text[i] == ',');
+        if (nesting > MAX_NESTING)
+            return mj_fail(MOEJIT_ERR_CORRUPT, "%s nests deeper than the limit of %d levels", what,
+                           MAX_NESTING);
+        if (values > MAX_VALUES)
+            return mj_fail(MOEJIT_ERR_CORRUPT, "%s has more values than the limit of %d", what,
+                           MAX_VALUES);
+    }
+    return MOEJIT_OK;
+}
+
+moejit_status mj_json_parse(const char *text, size_t size, size_t flags, const char *what,
+                            json_t **root)
+{
+    json_error_t error;
+    MJ_TRY(check_limits(text, size, what));
+    errno = 0;
+    *root = json_loadb(text, size, flags, &error);
+    if (!*root && errno == ENOMEM) /* which Jansson reports as a fault of the text */
+        return mj_no_memory();
+    if (!*root)
+        return mj_fail(MOEJIT_ERR_CORRUPT, "%s is not valid JSON: line %d, column %d: %s", what,
+                       error.line, error.column, error.text);
+    return json_is_object(*root)
+               ? MOEJIT_OK
+               : mj_fail(MOEJIT_ERR_CORRUPT, "%s holds a list, not a JSON object", what);
+}
+
 moejit_status mj_json_read(const char *path, json_t **root)
 {
     mj_buffer text = {0};
-    json_error_t error;
-    moejit_status status = mj_read_file(path, MAX_JSON_BYTES, &text);
+    moejit_status status = mj_read_file(path, MJ_MAX_HEADER_BYTES, &text);
     if (status == MOEJIT_OK) {
         mend(&text);
-        *root = json_loadb(text.data, text.size, JSON_DECODE_INT_AS_REAL, &error);
-        if (!*root)
-            status = mj_fail(MOEJIT_ERR_CORRUPT, "%s is not valid JSON: line %d, column %d: %s",
-                             path, error.line, error.column, error.text);
-        else if (!json_is_object(*root))
-            status = mj_fail(MOEJIT_ERR_CORRUPT, "%s holds a list, not a JSON object", path);
+        status = mj_json_parse(text.data, text.size, JSON_DECODE_INT_AS_REAL, path, root);
     }
     mj_buffer_free(&text);
     return status;
@@ -104,8 +138,8 @@ moejit_status mj_json_integer(const json_t *object, const char *key, int64_t lea
 moejit_status mj_json_real(const json_t *object, const char *key, double *value)
 {
     const json_t *found = mj_json_get(object, key);
-    json_t *quoted =
-        json_is_string(found) ? json_loads(json_string_value(found), JSON_DECODE_ANY, NULL) : NULL;
+    const char *text = json_string_value(found);
+    json_t *quoted = text && !strpbrk(text, "[{") ? json_loads(text, JSON_DECODE_ANY, NULL) : NULL;
     const bool is_number = json_is_number(found) || json_is_number(quoted);
     *value = is_number ? json_number_value(quoted ? quoted : found) : *value;
     json_decref(quoted);

@@ -5,6 +5,14 @@
 
 #include <jansson.h>
 
+/* Of a JSON file, or of the header of any other. It is safetensors' own limit, and five times the
+ * index of a model of a trillion weights. */
+enum { MJ_MAX_HEADER_BYTES = 100000000 };
+
+/* Parses an object, with Jansson's flags. The caller drops `root`, even after a failure. */
+moejit_status mj_json_parse(const char *text, size_t size, size_t flags, const char *what,
+                            json_t **root);
+
 /* Reads an object. Takes UTF-8 or UTF-16 with a byte-order mark, and Python's NaN and Infinity. */
 moejit_status mj_json_read(const char *path, json_t **root);
 

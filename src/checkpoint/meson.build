@@ -13,6 +13,7 @@ checkpoint_sources = files(
   'json.c',
   'module.c',
   'options.c',
+  'pattern.c',
   'quantization.c',
   'safetensors.c',
   'tensors.c',

@@ -3,9 +3,6 @@
 
 #include "util/buffer.h"
 
-#include <regex.h>
-#include <string.h>
-
 moejit_status mj_refuse_unknown_keys(const json_t *object, const char *where, const char *known)
 {
     const char *key;
@@ -30,49 +27,6 @@ moejit_status mj_read_choice(const json_t *object, const char *key, const char *
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "\"%s\": \"%s\" is not supported; known: %s", key,
                        *choice, known);
     return MOEJIT_OK;
-}
-
-static void translate_pattern(const char *pattern, mj_buffer *posix)
-{
-    bool in_brackets = false;
-    mj_buffer_printf(posix, "^(");
-    for (const char *c = pattern; *c; c++) {
-        if (!strncmp(c, "\\d", 2)) {
-            mj_buffer_printf(posix, "%s", in_brackets ? "0-9" : "[0-9]");
-            c++;
-        } else if (*c == '\\' && c[1]) {
-            mj_buffer_append(posix, c++, 2);
-        } else {
-            mj_buffer_append(posix, c, 1);
-            in_brackets = *c == '[' || (in_brackets && *c != ']');
-            /* Neither capturing nor laziness changes whether a pattern matches. */
-            if (!strncmp(c, "(?:", 3))
-                c += 2;
-            else if (strchr("*+", *c) && c[1] == '?')
-                c++;
-        }
-    }
-    mj_buffer_printf(posix, ")");
-}
-
-moejit_status mj_pattern_matches(const char *pattern, const char *text, bool *matches)
-{
-    mj_buffer posix = {0};
-    regex_t regex;
-    translate_pattern(pattern, &posix);
-    moejit_status status = mj_buffer_status(&posix);
-    if (status == MOEJIT_OK &&
-        (strstr(posix.data, "(?") || regcomp(&regex, posix.data, REG_EXTENDED | REG_NOSUB)))
-        status = mj_fail(
-            MOEJIT_ERR_UNSUPPORTED,
-            "the pattern \"%s\" is not supported: it needs more than POSIX regular expressions",
-            pattern);
-    if (status == MOEJIT_OK) {
-        *matches = !regexec(&regex, text, 0, NULL, 0);
-        regfree(&regex);
-    }
-    mj_buffer_free(&posix);
-    return status;
 }
 
 moejit_status mj_read_block(const json_t *object, const char *key, mj_scheme *scheme)

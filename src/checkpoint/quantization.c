@@ -1,5 +1,6 @@
 #include "checkpoint/quantization.h"
 
+#include "checkpoint/pattern.h"
 #include "util/buffer.h"
 
 #include <stdio.h>

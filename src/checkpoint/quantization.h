@@ -30,8 +30,5 @@ moejit_status mj_refuse_unknown_keys(const json_t *object, const char *where, co
 moejit_status mj_read_choice(const json_t *object, const char *key, const char *known,
                              const char **choice);
 
-/* Python's re.match, for the patterns that POSIX has too. */
-moejit_status mj_pattern_matches(const char *pattern, const char *text, bool *matches);
-
 /* Reads [rows, columns] into the scheme's block, if the key is there. */
 moejit_status mj_read_block(const json_t *object, const char *key, mj_scheme *scheme);

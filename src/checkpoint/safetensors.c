@@ -8,8 +8,6 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MAX_HEADER_BYTES = 100000000 }; /* the format's own limit */
-
 static uint32_t type_named(const char *name)
 {
     static const char *const names[] = {
@@ -84,20 +82,21 @@ moejit_status mj_safetensors_read(mj_tensors *tensors, const char *path, json_t 
     uint64_t length;
     MJ_TRY(mj_tensors_map(tensors, path, &file));
     memcpy(&length, file.data, sizeof length);
-    if (length > file.size - sizeof length || length > MAX_HEADER_BYTES)
+    if (length > file.size - sizeof length || length > MJ_MAX_HEADER_BYTES)
         return mj_fail(MOEJIT_ERR_CORRUPT,
                        "%s is truncated, or not safetensors: its header claims %zu of its %zu "
                        "bytes (the limit is %d)",
-                       path, (size_t)length, file.size, MAX_HEADER_BYTES);
+                       path, (size_t)length, file.size, MJ_MAX_HEADER_BYTES);
 
-    json_error_t error;
-    json_t *header = json_loadb(file.data + sizeof length, length, JSON_REJECT_DUPLICATES, &error);
+    char what[PATH_MAX] = "";
+    mj_append(what, sizeof what, "the header of %s", path);
+    json_t *header = NULL;
     const size_t start = sizeof length + length;
-    const moejit_status status =
-        json_is_object(header)
-            ? read_header(tensors, path, header, (mj_mapping){file.data + start, file.size - start})
-            : mj_fail(MOEJIT_ERR_CORRUPT, "%s has a damaged header: %s", path,
-                      header ? "it is a list" : error.text);
+    moejit_status status =
+        mj_json_parse(file.data + sizeof length, length, JSON_REJECT_DUPLICATES, what, &header);
+    if (status == MOEJIT_OK)
+        status =
+            read_header(tensors, path, header, (mj_mapping){file.data + start, file.size - start});
     if (metadata)
         *metadata = json_incref(json_object_get(header, "__metadata__"));
     json_decref(header);
@@ -144,8 +143,12 @@ static moejit_status read_all(mj_tensors *tensors, const char *folder)
 {
     struct dirent **files = NULL;
     const int count = scandir(folder, &files, is_shard, alphasort);
+    if (count < 0)
+        return errno == ENOMEM
+                   ? mj_no_memory()
+                   : mj_fail(MOEJIT_ERR_IO, "cannot list %s: %s", folder, strerror(errno));
     moejit_status status =
-        count > 0 ? MOEJIT_OK : mj_fail(MOEJIT_ERR_IO, "%s has no .safetensors files", folder);
+        count ? MOEJIT_OK : mj_fail(MOEJIT_ERR_IO, "%s has no .safetensors files", folder);
     for (int i = 0; i < count; i++) {
         if (status == MOEJIT_OK)
             status = read_shard(tensors, folder, files[i]->d_name);

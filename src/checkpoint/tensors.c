@@ -10,6 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+enum { MAX_FILES = 10000, MAX_TENSORS = 4000000, MAX_NAME_BYTES = 500 };
+
 static mj_stored *first_of(const mj_tensors *tensors)
 {
     return (mj_stored *)tensors->stored.data;
@@ -38,6 +40,9 @@ static moejit_status map_open_file(int file, const char *path, mj_mapping *mappi
 moejit_status mj_tensors_map(mj_tensors *tensors, const char *path, mj_mapping *mapping)
 {
     static const char lfs[] = "version https://git-lfs";
+    if (tensors->mappings.size / sizeof *mapping == MAX_FILES)
+        return mj_fail(MOEJIT_ERR_CORRUPT, "the checkpoint has more files than the limit of %d",
+                       MAX_FILES);
     const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (file < 0)
         return mj_fail(MOEJIT_ERR_IO, "cannot open %s: %s", path, strerror(errno));
@@ -57,6 +62,13 @@ moejit_status mj_tensors_map(mj_tensors *tensors, const char *path, mj_mapping *
 
 moejit_status mj_tensors_add(mj_tensors *tensors, const char *name, size_t length, mj_stored stored)
 {
+    if (length > MAX_NAME_BYTES)
+        return mj_fail(MOEJIT_ERR_CORRUPT,
+                       "the name of tensor %.64s... is over the limit of %d bytes", name,
+                       MAX_NAME_BYTES);
+    if (count_of(tensors) == MAX_TENSORS)
+        return mj_fail(MOEJIT_ERR_CORRUPT, "the checkpoint has more tensors than the limit of %d",
+                       MAX_TENSORS);
     char *copy = strndup(name, length);
     stored.tensor.name = copy;
     if (copy)
@@ -116,7 +128,7 @@ const mj_stored *mj_tensors_end(const mj_tensors *tensors)
 
 const mj_stored *mj_tensors_find(const mj_tensors *tensors, const char *format, ...)
 {
-    char name[512];
+    char name[MAX_NAME_BYTES + 2]; /* one that is cut short matches none */
     va_list args;
     va_start(args, format);
     vsnprintf(name, sizeof name, format, args);

@@ -7,6 +7,7 @@ from pathlib import Path
 
 BLOCK = "model.layers.0.mlp"
 SIZES = {"BF16": 2, "F16": 2, "F32": 4, "I32": 4}
+VALUES = {"nbits": 4, "group_size": 16}  # the word at byte 64 * i is i
 
 
 def module(stem=f"{BLOCK}.experts.0", names=("gate_proj", "up_proj", "down_proj"), **tensors):
@@ -26,7 +27,8 @@ def write(name, tensors, quantization=None, side=("", ""), encoding="utf-8", **s
     header = {}
     for key, (dtype, *shape) in tensors.items():
         size = math.prod(shape) * SIZES.get(dtype, 1)
-        header[key] = {"dtype": dtype, "shape": shape, "data_offsets": [0, size]}
+        start = 64 * VALUES.get(key.rpartition(".")[2], 0)
+        header[key] = {"dtype": dtype, "shape": shape, "data_offsets": [start, start + size]}
     index = {"weight_map": {"w": "shard.safetensors"}} if any(side) else ""
     files = [part and json.dumps(part, separators=",:") for part in (config, *side, index, header)]
     rest = [text.encode() for text in files[1:]]
@@ -90,3 +92,5 @@ write(
 )
 layers = {"quantized_layers": {BLOCK: {"quant_algo": "NVFP4"}}, "quant_algo": "FP8"}
 write("modelopt", module(**fp4), side=("", {"quantization": layers}))
+hqq = {"W_q": ("U8", 32, 16), "scale": ("F16", 64, 1), "zero": ("F16", 64, 1)}
+write("hqq", module(**hqq, nbits=("I32",), group_size=("I32",)), {"quant_method": "hqq"})
