@@ -25,16 +25,26 @@ private_includes = include_directories('include', 'src', 'kernel_templates')
 system_deps = [cc.find_library('m'), cc.find_library('dl'), dependency('threads')]
 python = find_program('python3')
 
+# A project that takes moejit as a subproject gets no tests, and needs no Jansson unless it wants
+# the checkpoint library.
+jansson = dependency(
+  get_option('checkpoint') ? 'jansson' : '',
+  version: '>= 2.13',
+  required: get_option('checkpoint') and not meson.is_subproject(),
+)
+has_checkpoint = jansson.found()
+has_tools = has_checkpoint and get_option('tools')
+
 subdir('include')
 subdir('kernel_templates')
 subdir('src')
-if get_option('tools') and get_option('checkpoint')
+if has_tools
   subdir('tools')
 endif
 if get_option('python')
   subdir('src/python')
 endif
-if get_option('tests') and get_option('tools') and get_option('checkpoint')
+if has_tools and get_option('tests') and not meson.is_subproject()
   subdir('tests')
   subdir('tests/faults')
 endif

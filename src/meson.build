@@ -18,12 +18,30 @@ libmoejit = both_libraries(
   version: meson.project_version(),
   install: true,
 )
-moejit_dep = declare_dependency(link_with: libmoejit, include_directories: public_includes)
+links_statically = get_option('default_library') == 'static'
+moejit_dep = declare_dependency(
+  link_with: links_statically ? libmoejit.get_static_lib() : libmoejit,
+  include_directories: public_includes,
+)
 meson.override_dependency('moejit', moejit_dep)
 
 pkgconfig = import('pkgconfig')
 pkgconfig.generate(libmoejit, description: 'JIT GPU kernels for quantized Mixture-of-Experts layers')
 
-if get_option('checkpoint')
+foreach name : ['moejitConfig.cmake', 'moejitConfigVersion.cmake']
+  configure_file(
+    input: name + '.in',
+    output: name,
+    configuration: {
+      'version': meson.project_version(),
+      'soversion': meson.project_version().split('.')[0],
+      'libdir': get_option('prefix') / get_option('libdir'),
+      'includedir': get_option('prefix') / get_option('includedir'),
+    },
+    install_dir: get_option('libdir') / 'cmake/moejit',
+  )
+endforeach
+
+if has_checkpoint
   subdir('checkpoint')
 endif

@@ -2,3 +2,12 @@ subdir('cli')
 
 moejit_command = executable('moejit', cli_sources, dependencies: internal_dep, install: true)
 example_host = executable('example-host', 'examples/host.c', dependencies: moejit_dep)
+
+# .ci/package builds and runs this example. It is named here for editors and the linter.
+static_library(
+  'example-driver-host',
+  'examples/driver_host.c',
+  c_args: ['-idirafter/usr/local/cuda/include', '-idirafter' + meson.project_source_root() / 'build/cuda/include'],
+  dependencies: moejit_dep,
+  build_by_default: false,
+)

@@ -1,5 +1,3 @@
-jansson = dependency('jansson', version: '>= 2.13')
-
 checkpoint_sources = files(
   '../util/buffer.c',
   '../util/error.c',
@@ -28,10 +26,7 @@ libcheckpoint = both_libraries(
   gnu_symbol_visibility: 'hidden',
   version: meson.project_version(),
   install: true,
-)
-meson.override_dependency(
-  'moejit-checkpoint',
-  declare_dependency(link_with: libcheckpoint, dependencies: moejit_dep),
+  install_rpath: '$ORIGIN',
 )
 pkgconfig.generate(
   libcheckpoint,
@@ -39,15 +34,23 @@ pkgconfig.generate(
   requires: libmoejit,
 )
 
+# Both libraries in one archive, which needs no shared one beside it.
+libinternal = static_library(
+  'moejit-internal',
+  objects: [
+    libmoejit.extract_all_objects(recursive: true),
+    libcheckpoint.extract_all_objects(recursive: true),
+  ],
+  dependencies: [system_deps, jansson],
+)
+meson.override_dependency(
+  'moejit-checkpoint',
+  declare_dependency(link_with: links_statically ? libinternal : libcheckpoint, dependencies: moejit_dep),
+)
+
 # For the command and the tests, which use hidden symbols and run from anywhere.
 internal_dep = declare_dependency(
-  link_with: static_library(
-    'moejit-internal',
-    objects: [
-      libmoejit.extract_all_objects(recursive: true),
-      libcheckpoint.extract_all_objects(recursive: true),
-    ],
-  ),
+  link_with: libinternal,
   include_directories: private_includes,
   dependencies: [system_deps, jansson],
 )

@@ -1,4 +1,4 @@
-"""What `meson install` gives, and what the libraries link and export."""
+"""What the libraries link and export. tests/package/ builds hosts against the install."""
 
 import os
 import re
@@ -10,8 +10,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent.parent / "support"))
 from command import BUILD, FAKE, ROOT, CommandTest
 
-SANITIZE = os.environ.get("SANITIZE", "none")
-FLAGS = [] if SANITIZE == "none" else [f"-fsanitize={SANITIZE}"]
+SANITIZED = os.environ.get("SANITIZE", "none") != "none"
 
 
 def output(*command, env=None):
@@ -22,7 +21,7 @@ class Libraries(CommandTest):
     def test_the_core_links_the_c_library_alone(self):
         needed = re.findall(r"NEEDED.*\[(\w+)", output("readelf", "-d", BUILD / "src/libmoejit.so"))
         allowed = {"libc", "libm", "libdl", "libpthread", "ld"} | (
-            {"libasan", "libubsan"} if FLAGS else set()
+            {"libasan", "libubsan"} if SANITIZED else set()
         )
         self.assertIn("libc", needed)
         self.assertLessEqual(set(needed), allowed)
@@ -44,25 +43,9 @@ class Libraries(CommandTest):
                     output(compiler, language, *strict, f"-I{ROOT}/include", header), ""
                 )
 
-    def test_a_host_builds_against_the_install(self):
-        output("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", self.folder)
-        library = next(self.folder.rglob("libmoejit.so")).parent
-        for name in ("libmoejit.a", "libmoejit-checkpoint.so", "pkgconfig/moejit-checkpoint.pc"):
-            self.assertTrue((library / name).exists(), name)
-        self.assertIn("moejit 0.", output(next(self.folder.rglob("bin/moejit")), "--version"))
-
-        where = {
-            "PKG_CONFIG_PATH": str(library / "pkgconfig"),
-            "PKG_CONFIG_SYSROOT_DIR": str(self.folder),
-        }
+    def test_the_example_runs(self):
         running = FAKE | {"MOEJIT_MODE": "default", "MOEJIT_CACHE_DIR": str(self.cache)}
-        running["LD_LIBRARY_PATH"] += f":{library}"
-        host = self.folder / "host"
-        for static in ([], ["--static"]):
-            flags = output("pkg-config", *static, "--cflags", "--libs", "moejit", env=where)
-            flags = flags.replace("-lmoejit", "-l:libmoejit.a") if static else flags
-            output("cc", ROOT / "tools/examples/host.c", *FLAGS, *flags.split(), "-o", host)
-            self.assertEqual(output(host, env=running), "output[0][0] = 2048\n")
+        self.assertEqual(output(BUILD / "tools/example-host", env=running), "output[0][0] = 2048\n")
 
 
 if __name__ == "__main__":

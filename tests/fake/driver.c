@@ -299,6 +299,10 @@ CALL(cuEventRecord, (mj_event event, mj_stream stream), event->microseconds = cl
 CALL(cuEventElapsedTime, (float *ms, mj_event start, mj_event end), *ms = (float)((end->microseconds - start->microseconds) / 1e3))
 // clang-format on
 
+/* Going through the library's own table checks every signature above. */
+#define ENTRY(call, parameters) .call = (call),
+const mj_driver fake_driver = {MJ_DRIVER_FUNCTIONS(ENTRY)};
+
 mj_result cuDriverGetVersion(int *version);
 mj_result cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags,
                               unsigned *found);
@@ -309,15 +313,12 @@ mj_result cuDriverGetVersion(int *version)
     return 0;
 }
 
-/* Going through the library's own table checks every signature above. */
 mj_result cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags,
                               unsigned *found)
 {
-#define ENTRY(call, parameters) .call = (call),
-    static const mj_driver table = {MJ_DRIVER_FUNCTIONS(ENTRY)};
     *function = NULL;
 #define MATCH(call, parameters)                                                                    \
-    *function = strcmp(name, #call) ? *function : *(void *const *)&table.call;
+    *function = strcmp(name, #call) ? *function : *(void *const *)&fake_driver.call;
     MJ_DRIVER_FUNCTIONS(MATCH)
     return 0;
 }

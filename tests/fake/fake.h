@@ -22,6 +22,7 @@ typedef struct fake_controls {
 } fake_controls;
 
 extern fake_controls fake;
+extern const struct mj_driver fake_driver;
 
 /* Restores the defaults, and zeroes the counts. */
 void fake_reset(void);

@@ -17,6 +17,7 @@ configure_file(
 fake_driver = shared_library(
   'cuda',
   'driver.c',
+  'exports.c',
   'host_compile.c',
   c_args: '-Wno-unused-parameter',
   # The emulator's inner loops are what tests wait for, so only the kernels check their accesses.

@@ -1,0 +1,17 @@
+cmake_minimum_required(VERSION 3.16)
+project(host C)
+
+foreach(impossible "9" "0.999" "COMPONENTS;absent")
+  find_package(moejit ${impossible} QUIET)
+  if(moejit_FOUND)
+    message(FATAL_ERROR "find_package(moejit ${impossible}) succeeded")
+  endif()
+endforeach()
+find_package(moejit 0.1 REQUIRED COMPONENTS checkpoint)
+
+foreach(kind "" -static)
+  add_executable(cmake${kind} host.c)
+  target_link_libraries(cmake${kind} moejit::moejit${kind})
+  add_executable(count-cmake${kind} count_experts.c)
+  target_link_libraries(count-cmake${kind} moejit::checkpoint${kind})
+endforeach()
