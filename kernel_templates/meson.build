@@ -25,6 +25,7 @@ templates = files(
   'gemm/groups.cuh',
   'gemm/hopper.cu',
   'gemm/hopper/finish.cuh',
+  'gemm/hopper/gather.cuh',
   'gemm/hopper/multiply.cuh',
   'gemm/hopper/produce.cuh',
   'gemm/hopper/ring.cuh',

@@ -132,8 +132,8 @@ template <int WIDTH> class Epilogue
             float out[LANE_OUTPUTS];
             UNROLLED_FOR (int i = 0; i < LANE_OUTPUTS; i++)
                 out[i] = sums.at(i, octet, second);
-            if (row >= 0 && strip < STRIPS)
-                store_run<LANE_OUTPUTS>(p, tile, row, first, OutputRounding::codes(out, inverse));
+            store_run<LANE_OUTPUTS>(p, tile, strip < STRIPS ? row : -1, first,
+                                    OutputRounding::codes(out, inverse));
         });
     }
 
@@ -145,14 +145,15 @@ template <int WIDTH> class Epilogue
         : p(params), tile(its), strip(its_strip)
     {
         UNROLLED_FOR (int i = 0; i < HELD; i++) {
-            const int row = 32 * i + lane_id(), position = tile.first + row;
-            const int route = row < tile.rows ? route_at(p, position) : -1;
-            destinations[i] = output_row(position, route);
-            router_weights[i] = MJ_ROUTER_WEIGHTS && route >= 0 ? p.router_weights[route] : 1;
-            if (ROW_SCALES && route >= 0)
+            // Lanes past the last row load for that one, as branches would keep the loads apart.
+            const int row = 32 * i + lane_id(), position = tile.first + smaller(row, tile.rows - 1);
+            const int route = route_at(p, position);
+            destinations[i] = row < tile.rows ? output_row(position, route) : -1;
+            router_weights[i] = MJ_ROUTER_WEIGHTS ? p.router_weights[larger(route, 0)] : 1;
+            if constexpr (ROW_SCALES)
                 row_scales[i] =
                     InputScales::outer(p.input_scales, tile.expert, source_row(p, tile, position));
-            if (MJ_MARK_ROWS && strip == 0 && route >= 0)
+            if (MJ_MARK_ROWS && strip == 0 && destinations[i] >= 0)
                 p.written[destinations[i]] = 1;
         }
         if constexpr (EARLY)
@@ -198,8 +199,7 @@ template <int WIDTH> class Epilogue
         for_each_row([&](int octet, int second, int row) {
             float out[LANE_OUTPUTS];
             const int first = outputs(out, sums, octet, second, row);
-            if (row >= 0)
-                store_run<LANE_OUTPUTS>(p, tile, row, first, encode(out, inverse));
+            store_run<LANE_OUTPUTS>(p, tile, row, first, encode(out, inverse));
         });
         fold(p, tile, strip);
     }

@@ -81,9 +81,11 @@ DEV Range stated_rows(const Params &p, int group, i64 start)
     int first, end;
     if constexpr (GROUPING == Grouping::sorted) {
         first = read_index(p.offsets, group, p.rows);
-        end = group < EXPERTS ? read_index(p.offsets, group + 1, p.rows) : p.rows;
+        end = read_index(p.offsets, smaller(group + 1, EXPERTS), p.rows);
+        end = group < EXPERTS ? end : p.rows;
     } else if constexpr (GROUPING == Grouping::offsets) {
-        first = group > 0 ? read_index(p.offsets, group - 1, p.rows) : 0;
+        first = read_index(p.offsets, larger(group - 1, 0), p.rows);
+        first = group > 0 ? first : 0;
         end = read_index(p.offsets, group, p.rows);
     } else if constexpr (BATCHED) {
         first = group * p.batch_rows;
@@ -96,13 +98,12 @@ DEV Range stated_rows(const Params &p, int group, i64 start)
     return {first, end - first};
 }
 
-// The rows that are to be computed.
+// The rows that are to be computed. With no branch, the loads of several calls overlap.
 DEV Range group_rows(const Params &p, int group, i64 start)
 {
-    if (group >= GROUPS)
-        return {0, 0};
-    const Range range = stated_rows(p, group, start);
-    return {range.first, range.count < (group < EXPERTS ? p.min_rows : 0) ? 0 : range.count};
+    const Range range = stated_rows(p, smaller(group, GROUPS - 1), start);
+    const bool skipped = group >= GROUPS || range.count < (group < EXPERTS ? p.min_rows : 0);
+    return {range.first, skipped ? 0 : range.count};
 }
 
 // Where offsets cut K. A cut inside a block of scales moves down to the block's start.

@@ -12,6 +12,7 @@ DEV Tile await_tile(const Ring &ring)
     ring.full().wait(ring.parity); // the stage that begins a tile names it
     Tile tile = ring.shared.tiles[ring.stage];
     tile.rows = __shfl_sync(ALL_LANES, tile.rows, 0);
+
     if constexpr (CUT_K) {
         tile.from = __shfl_sync(ALL_LANES, tile.from, 0);
         tile.to = __shfl_sync(ALL_LANES, tile.to, 0);
@@ -44,6 +45,8 @@ DEV void make_barriers(Shared &shared, int warp)
 {
     if (lane_id() == 0) {
         for (int stage = warp; stage < STAGES; stage += TILE_STRIPS) {
+            if constexpr (RELAYS)
+                shared.gathered[stage].init(PRODUCERS);
             shared.full[stage].init(ARRIVALS);
             shared.empty[stage].init(SHARE * TILE_STRIPS);
         }
@@ -65,7 +68,7 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS, MJ_BLOCKS)
         if constexpr (MJ_CONSUMER_REGISTERS != 0)
             shrink_registers<MJ_PRODUCER_REGISTERS>();
         join_chain();
-        produce({shared}, maps, warp < TILE_STRIPS + PRODUCERS / 32);
+        produce({shared}, maps, warp - TILE_STRIPS);
     } else {
         make_barriers(shared, warp);
         join_chain();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gemm/scheduler.cuh"
+#include "ptx/memory.cuh"
 
 // K's slices have an output each, which a later kernel adds up.
 constexpr int SLICES = MJ_SLICES;
@@ -25,21 +26,20 @@ DEV char *output_at(const Params &p, const Tile &tile, int row, int feature)
     return const_cast<char *>(matrix.address(tile.row_in_matrix(p, row), feature));
 }
 
-// Stores COUNT numbers of a row from `feature` on, short of the row's end.
+// Stores COUNT numbers of a row from `feature` on, short of the row's end. There may be no row.
 template <int COUNT, class Run>
 DEV void store_run(const Params &p, const Tile &tile, int row, int feature, const Run &words)
 {
     constexpr int SIZE = BYTES<OUTPUT>;
     if constexpr (OUTPUTS % COUNT == 0 && OutputMatrix::LOADS_WHOLE<COUNT>) {
-        using Whole = Either<COUNT * SIZE == 2, u16, Run>;
-        if (OUTPUTS % STRIP_OUTPUTS == 0 || feature < OUTPUTS)
-            *reinterpret_cast<Whole *>(output_at(p, tile, row, feature)) =
-                reinterpret_cast<const Whole &>(words);
+        store_if<COUNT * SIZE>(row >= 0 && (OUTPUTS % STRIP_OUTPUTS == 0 || feature < OUTPUTS),
+                               output_at(p, tile, row, feature), words.at);
     } else {
-        UNROLLED_FOR (int i = 0; i < COUNT; i++)
-            if (feature + i < OUTPUTS)
-                *reinterpret_cast<Stored<OUTPUT> *>(output_at(p, tile, row, feature + i)) =
-                    Stored<OUTPUT>(words.at[i * SIZE / 4] >> i * SIZE % 4 * 8);
+        UNROLLED_FOR (int i = 0; i < COUNT; i++) {
+            const u32 number = words.at[i * SIZE / 4] >> i * SIZE % 4 * 8;
+            store_if<SIZE>(row >= 0 && feature + i < OUTPUTS, output_at(p, tile, row, feature + i),
+                           &number);
+        }
     }
 }
 

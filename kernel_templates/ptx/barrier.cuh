@@ -19,6 +19,13 @@ struct Barrier {
                      : "memory");
     }
 
+    DEV void arrive(int times)
+    {
+        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+                     "r"(times)
+                     : "memory");
+    }
+
     // Arrives on this barrier's twin in a block of the cluster.
     DEV void arrive_in(u32 rank)
     {

@@ -42,6 +42,29 @@ template <int COUNT> DEV Words<COUNT> load_once(const char *from)
     return w;
 }
 
+// Stores the first SIZE bytes of some words. A branch around each store would make a run of them
+// wait for each other's shuffles and addresses.
+#define MJ_STORE_IF(type, values, ...)                                                             \
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global." type " [%1], " values       \
+                 "; }" ::"r"(u32(wanted)),                                                         \
+                 "l"(to), __VA_ARGS__                                                              \
+                 : "memory")
+
+template <int SIZE> DEV void store_if(bool wanted, char *to, const u32 *words)
+{
+    if constexpr (SIZE == 16)
+        MJ_STORE_IF("v4.u32", "{%2, %3, %4, %5}", "r"(words[0]), "r"(words[1]), "r"(words[2]),
+                    "r"(words[3]));
+    else if constexpr (SIZE == 8)
+        MJ_STORE_IF("v2.u32", "{%2, %3}", "r"(words[0]), "r"(words[1]));
+    else if constexpr (SIZE == 4)
+        MJ_STORE_IF("u32", "%2", "r"(words[0]));
+    else if constexpr (SIZE == 2)
+        MJ_STORE_IF("u16", "%2", "r"(words[0]));
+    else
+        MJ_STORE_IF("u8", "%2", "r"(words[0]));
+}
+
 DEV void prefetch(const char *address)
 {
     asm volatile("prefetch.global.L1 [%0];" ::"l"(address));

@@ -1,6 +1,6 @@
 #include "kernels/hopper.h"
 
-enum { MOST_DEPTH = 4, MOST_STAGES = 8, TILE_AND_BARRIER_BYTES = 48, MOST_ROWS = 192 };
+enum { MOST_DEPTH = 4, MOST_STAGES = 8, TILE_AND_BARRIER_BYTES = 64, MOST_ROWS = 192 };
 
 static const char *declines(const mj_problem *problem)
 {

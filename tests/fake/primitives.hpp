@@ -62,6 +62,14 @@ template <int COUNT> Words<COUNT> load_once(const char *from)
     return *reinterpret_cast<const Words<COUNT> *>(from);
 }
 
+template <int SIZE> void store_if(bool wanted, char *to, const u32 *words)
+{
+    if (wanted && u64(to) % SIZE)
+        __builtin_abort();
+    if (wanted)
+        __builtin_memcpy(to, words, SIZE);
+}
+
 inline void require_aligned(const char *a, const char *b, u64 bytes = 16)
 {
     if ((u64(a) | u64(b) | bytes) % 16)
@@ -168,7 +176,7 @@ struct Barrier {
         }
     }
 
-    void arrive() { update(1, 0); }
+    void arrive(int times = 1) { update(times, 0); }
     Barrier &in(u32 rank) { return *static_cast<Barrier *>(fake_in_block(this, rank)); }
     void arrive_in(u32 rank) { in(rank).arrive(); }
     void arrive_expecting(int bytes) { update(1, bytes); }

@@ -33,10 +33,10 @@ template <int BOX> class StagedOutput
         const int piece = lane_id() % 4, feature = epilogue.strip * STRIP + 8 * piece;
         UNROLLED_FOR (int octet = 0; octet < BOX / 8; octet++) {
             const int row = epilogue.destination(first + octet, lane_id() / 4);
-            if (row >= 0 && (N % STRIP == 0 || feature < N))
-                *reinterpret_cast<Words<4> *>(output_at(maps.gemm, epilogue.tile, row, feature)) =
-                    *reinterpret_cast<const Words<4> *>(box +
-                                                        piece_at(8 * octet + lane_id() / 4, piece));
+            const Words<4> eight = *reinterpret_cast<const Words<4> *>(
+                box + piece_at(8 * octet + lane_id() / 4, piece));
+            store_if<16>(row >= 0 && (N % STRIP == 0 || feature < N),
+                         output_at(maps.gemm, epilogue.tile, row, feature), eight.at);
         }
     }
 

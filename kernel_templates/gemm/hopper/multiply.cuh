@@ -191,8 +191,7 @@ template <int WIDTH> DEV void multiply_tile(Sums<ROWS> &sums, Ring &ring, Reader
     ROLLED_FOR (int first = tile.begin(); first < tile.end();
                 first += STAGE_CHUNKS, ring.advance()) {
         ring.full().wait(ring.parity);
-        if constexpr (!INPUT_BOX)
-            fence_async_proxy(); // wgmma reads what copy_async wrote
+
         multiply_stage<WIDTH>(sums, ring, reader, first);
         wgmma_wait<LAG ? 2 : 0>();
         if (!LAG || first > tile.begin())

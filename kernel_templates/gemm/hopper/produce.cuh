@@ -1,7 +1,7 @@
 // The hopper family's producers: they find each tile, and fill the ring with its chunks.
 #pragma once
 
-#include "gemm/hopper/ring.cuh"
+#include "gemm/hopper/gather.cuh"
 
 DEV int chunks_in_stage(const Tile &tile, int first)
 {
@@ -70,7 +70,7 @@ DEV void copy_bulk_stage(Ring &ring, const Maps &maps, const Tile &tile, int fir
 DEV void produce_tile(Ring &ring, const Maps &maps, const Tile &tile)
 {
     Weights::prefetch_scales<TILE_STRIPS, PRODUCERS>(maps.gemm, tile);
-    const Rows rows(maps.gemm, tile);
+    const GatheredRows rows(maps.gemm, tile);
     const Scaling scaling(maps.gemm, tile);
     Scaling::Loaded scales[STAGE_CHUNKS];
     UNROLLED_FOR (int i = 0; i < STAGE_CHUNKS; i++)
@@ -82,9 +82,9 @@ DEV void produce_tile(Ring &ring, const Maps &maps, const Tile &tile)
         if (first == tile.begin() && threadIdx.x % 128 == 0)
             ring.shared.tiles[ring.stage] = tile;
         copy_bulk_stage<Weights>(ring, maps, tile, first);
-        if constexpr (!INPUT_BOX) {
-            rows.copy<STAGE_CHUNKS>(ring.shared.rows[ring.stage], tile, first);
-            ring.full().arrive_after_copies();
+        if constexpr (RELAYS) {
+            rows.copy(ring.shared.rows[ring.stage], tile, first);
+            ring.gathered().arrive_after_copies();
         }
         if constexpr (Scaling::ANY) {
             UNROLLED_FOR (int i = 0; i < STAGE_CHUNKS; i++)
@@ -94,6 +94,19 @@ DEV void produce_tile(Ring &ring, const Maps &maps, const Tile &tile)
                 scales[i] = scaling.load(tile, first + STAGE_CHUNKS + i);
         }
         __syncwarp(); // a lane that fell a lap behind would wait for the wrong phase
+    }
+}
+
+// wgmma may read what copy_async wrote only after a proxy fence.
+DEV void relay_tile(Ring &ring, const Tile &tile)
+{
+    ROLLED_FOR (int first = tile.begin(); first < tile.end();
+                first += STAGE_CHUNKS, ring.advance()) {
+        ring.gathered().wait(ring.parity);
+        fence_async_proxy();
+        __syncwarp();
+        if (lane_id() == 0)
+            ring.full().arrive();
     }
 }
 
@@ -122,17 +135,16 @@ DEV void dismiss_consumers(Ring &ring)
     ring.empty().wait(ring.parity ^ 1);
     if (threadIdx.x % 128 == 0) {
         ring.shared.tiles[ring.stage].rows = NO_MORE;
-        ring.full().arrive();
+        ring.full().arrive(ARRIVALS);
     }
-    UNROLLED_FOR (int i = 0; i < ARRIVALS / 128; i++)
-        ring.full().arrive();
     commit_copies();
     await_copies<0>();
 }
 
-// Warps that are not `needed` only meet the others.
-DEV void produce(Ring ring, const Maps &maps, bool needed)
+// Warps that have no part only meet the others.
+DEV void produce(Ring ring, const Maps &maps, int warp)
 {
+    const bool relays = RELAYS && warp == 3, copies = warp < PRODUCERS / 32;
     const Scheduler<SHARE * ROWS, SHARE * ROW_STEP, TILE_STRIPS> scheduler{maps.gemm};
     const u32 first = blockIdx.x / SHARE;
     ROLLED_FOR (u32 index = first;; index += gridDim.x / SHARE) {
@@ -142,16 +154,16 @@ DEV void produce(Ring ring, const Maps &maps, bool needed)
             if constexpr (SHARE > 1)
                 await_cluster(); // its copies count on the other blocks' barriers
         }
-        if (!needed || (whole.rows == 0 && !whole.is_padding()))
+        if (!(copies || relays) || (whole.rows == 0 && !whole.is_padding()))
             break;
-        if (whole.rows > 0 && whole.is_zero())
+        if (whole.rows > 0 && whole.is_zero() && copies)
             clear_tile<TILE_STRIPS, PRODUCERS>(maps.gemm, tile);
-        else if (whole.rows > 0)
-            produce_tile(ring, maps, tile);
+        else if (whole.rows > 0 && !whole.is_zero())
+            relays ? relay_tile(ring, tile) : produce_tile(ring, maps, tile);
         if (SPLIT > 1) // such a cluster has one tile
             break;
     }
-    if (needed)
+    if (copies)
         dismiss_consumers(ring);
     if constexpr (SPLIT > 1)
         await_cluster();

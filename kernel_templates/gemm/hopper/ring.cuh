@@ -23,12 +23,17 @@ constexpr int OUTPUT_SLOTS = MJ_OUTPUT_SLOTS; // boxes that a warp may have on t
 using Maxima = RowMaxima<ROWS, TILE_STRIPS>; // in place of staged output
 using Parts = ClusterSum<SPLIT, ROWS>;
 using Maps = mj_mapped_params;
-using Rows = StagedRows<ROWS, 128>;
-using Scaling = RowScales<ROWS, 128>;
 
-// One thread makes all the tensor copies. Gathering rows, and staging scales, takes a warpgroup.
-constexpr int PRODUCERS = INPUT_BOX && !Scaling::ANY ? 32 : 128;
-constexpr int ARRIVALS = 1 + (INPUT_BOX ? 0 : 128) + (Scaling::ANY ? 128 : 0);
+// One thread makes all the tensor copies. Where rows are gathered, three warps do that and stage
+// any scales, and the fourth relays: its proxy fence would stall a consumer until all its loads
+// land.
+constexpr bool RELAYS = !INPUT_BOX;
+constexpr int PRODUCERS = RELAYS ? 96 : InputScales::HAS_BLOCKS ? 128 : 32;
+
+using Rows = StagedRows<ROWS, 128>;
+using Scaling = RowScales<ROWS, PRODUCERS>;
+
+constexpr int ARRIVALS = 1 + RELAYS + (Scaling::ANY ? PRODUCERS : 0);
 
 // Parts that swizzles need aligned come first. Those that are not used take no room.
 struct Shared {
@@ -37,7 +42,7 @@ struct Shared {
     char optional[MJ_OPTIONAL_BYTES + 8];
     Barrier parts_landed;
     Tile tiles[STAGES]; // which tile a stage begins, so that consumers never wait on the scheduler
-    Barrier full[STAGES], empty[STAGES];
+    Barrier gathered[STAGES], full[STAGES], empty[STAGES];
 
     static constexpr int SLOT_BYTES = OUTPUT_BOX * 2 * STRIP;
     static constexpr int PARTS_AT = TILE_STRIPS * OUTPUT_SLOTS * SLOT_BYTES + Maxima::SIZE;
@@ -62,6 +67,7 @@ struct Ring {
     Shared &shared;
     int stage = 0, parity = 0;
 
+    DEV Barrier &gathered() const { return shared.gathered[stage]; }
     DEV Barrier &full() const { return shared.full[stage]; }
     DEV Barrier &empty() const { return shared.empty[stage]; }
 
