@@ -24,9 +24,11 @@ read_expert = executable('read_expert', 'checkpoint/read_expert.c', dependencies
 # No test touches the user's cache, or depends on their settings.
 clean = {
   'MOEJIT_CACHE_DIR': meson.current_build_dir() / 'cache',
+  'MOEJIT_CACHE_LIMIT': '',
   'MOEJIT_CACHE_PATH': '',
   'MOEJIT_DISABLE': '',
   'MOEJIT_MODE': '',
+  'MOEJIT_RECORD': '',
   'MOEJIT_TEMPLATE_DIR': '',
   'PYTHONDONTWRITEBYTECODE': '1',
 }
@@ -40,6 +42,7 @@ foreach path : [
   'jit/test_compile',
   'ops/test_arguments',
   'ops/test_layer_plans',
+  'ops/test_record',
   'ops/test_support',
   'reference/test_reference',
   'util/test_hash',
@@ -49,9 +52,15 @@ foreach path : [
   test(name, program, args: files('../docs/formats.md'), suite: 'cpu', env: clean, timeout: 600)
 endforeach
 
-foreach path : ['jit/test_cache', 'tune/test_tuner']
+foreach path, link_args : {
+  'jit/test_cache': [],
+  'jit/test_cache_faults': ['-Wl,--wrap=write,--wrap=fsync,--wrap=rename,--wrap=fcntl64'],
+  'jit/test_cache_growth': [],
+  'jit/test_cache_trust': [],
+  'tune/test_tuner': [],
+}
   name = path.split('test_')[1]
-  program = executable('test_' + name, path + '.c', dependencies: support_dep, link_with: fake_driver)
+  program = executable('test_' + name, path + '.c', dependencies: support_dep, link_with: fake_driver, link_args: link_args)
   test(name, program, suite: 'fake', env: faked, depends: fakes, timeout: 600)
 endforeach
 

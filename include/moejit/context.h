@@ -51,12 +51,22 @@ typedef struct moejit_context_options {
     moejit_alloc_fn alloc; /* default: the driver's allocator */
     moejit_release_fn release;
     void *user; /* passed to the callbacks */
+    /* The most bytes of kernels that `cache_dir` keeps; UINT64_MAX is no limit.
+     * MOEJIT_CACHE_LIMIT, else 4 GiB. */
+    uint64_t cache_limit;
+    /* A file that gets a line for each plan, for `moejit warm --plans`; "" for none. A plan that
+     * can't be written there is not made. MOEJIT_RECORD */
+    const char *record_path;
+    /* 12 or 13: takes and compiles only kernels that a driver of that CUDA version can load. */
+    uint32_t cuda_major;
+    uint32_t reserved;
 } moejit_context_options;
 
 /* `options` may be NULL. Threads may share a context.
  *
  * Calls work in the thread's CUDA context, which must be on this device. A thread that has none
- * gets the device's primary context, as with the CUDA runtime. NVRTC is opened on first need. */
+ * gets the device's primary context, as with the CUDA runtime. NVRTC is opened on first need.
+ * A cache folder that any user can write to is refused, since a kernel is code. */
 MOEJIT_API moejit_status moejit_context_create(const moejit_context_options *options,
                                                moejit_context **context);
 
@@ -81,6 +91,10 @@ typedef struct moejit_context_info {
     uint64_t winners_unsaved; /* tuned, but could not be written to disk */
     double compile_seconds;
     double tune_seconds; /* without compiling */
+    /* Look-ups that the cache could not serve. One that fails is counted again at each try. */
+    uint64_t kernels_missed;
+    uint64_t winners_used; /* buckets that were loaded with a stored winner */
+    uint64_t cache_limit;
 } moejit_context_info;
 
 MOEJIT_API moejit_status moejit_context_query(moejit_context *context, moejit_context_info *info);

@@ -27,7 +27,8 @@ typedef struct moejit_compile_args {
     moejit_plan *const *plans; /* of one context */
     const uint32_t *tokens;    /* the buckets to cover; default: all */
     uint32_t token_count;
-    /* 0 compiles the defaults and the stored winners; 1 also what tuning would try. */
+    /* 0 compiles the defaults and the stored winners, with no device those of every GPU of the
+     * architecture; 1 also what tuning would try. */
     uint32_t candidates;
     uint32_t packer; /* 1 also compiles the kernel that moejit_pack() runs on a GPU */
     uint32_t reserved;

@@ -3,11 +3,14 @@
 #include "jit/entry.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
-enum { MAX_ENTRY_BYTES = 256 << 20 };
+#define DEFAULT_LIMIT (4ul << 30)
+enum { PATIENCE_SECONDS = 30 }; /* several times the slowest kernel's compile */
 
 static void default_folder(mj_buffer *folder)
 {
@@ -21,19 +24,64 @@ static void default_folder(mj_buffer *folder)
         mj_buffer_printf(folder, "%s%s", home ? home : "", home ? "/.cache/moejit" : "");
 }
 
-moejit_status mj_cache_open(mj_cache *cache, const char *read_only, const char *writable,
+static moejit_status default_limit(uint64_t *limit)
+{
+    const char *wanted = mj_getenv("MOEJIT_CACHE_LIMIT");
+    *limit = wanted ? UINT64_MAX : DEFAULT_LIMIT;
+    if (wanted && strcmp(wanted, "none") != 0 && (!mj_parse_size(wanted, limit) || !*limit))
+        return mj_fail(MOEJIT_ERR_INVALID,
+                       "MOEJIT_CACHE_LIMIT is \"%s\"; use a size above 0, such as 500M, or none",
+                       wanted);
+    return MOEJIT_OK;
+}
+
+static moejit_status refuse_open_to_all(const char *path, mode_t mode)
+{
+    mj_set_error("any user can write to %s, and a cached kernel is code", path);
+    /* A sticky folder, such as /tmp, is meant to stay as it is. */
+    return mode & S_ISVTX
+               ? mj_fail(MOEJIT_ERR_IO, "%s: use a folder of your own", moejit_last_error())
+               : mj_fail(MOEJIT_ERR_IO, "%s: run `chmod -R go-w %s`", moejit_last_error(), path);
+}
+
+/* Checks the root and each step of `name` below it, as far as they exist. */
+static moejit_status check_steps(const char *root, const char *name, bool refuses_links)
+{
+    char path[PATH_MAX], step[NAME_MAX + 1];
+    struct stat info;
+    mj_path(path, "%s", root);
+    for (bool below = false; !(below && refuses_links ? lstat : stat)(path, &info); below = true) {
+        if (S_ISLNK(info.st_mode))
+            return mj_fail(MOEJIT_ERR_IO, "%s is a link, which could lead out of the cache", path);
+        if (info.st_mode & S_IWOTH && (S_ISDIR(info.st_mode) || S_ISREG(info.st_mode)))
+            return refuse_open_to_all(path, info.st_mode);
+        if (!(name = mj_next_item(name, "/", step, sizeof step)))
+            break;
+        mj_append(path, sizeof path, "/%s", step);
+    }
+    return MOEJIT_OK;
+}
+
+moejit_status mj_cache_open(mj_cache *cache, const moejit_context_options *options,
                             const mj_reporter *reporter)
 {
+    const char *path = options->cache_path ? options->cache_path : mj_getenv("MOEJIT_CACHE_PATH");
+    char root[PATH_MAX];
     mj_buffer folder = {0};
-    if (writable)
-        mj_buffer_printf(&folder, "%s", writable);
+    if (options->cache_dir)
+        mj_buffer_printf(&folder, "%s", options->cache_dir);
     else
         default_folder(&folder);
-    read_only = read_only ? read_only : mj_getenv("MOEJIT_CACHE_PATH");
-    *cache = (mj_cache){.read_only = strdup(read_only ? read_only : ""),
+    *cache = (mj_cache){.read_only = strdup(path ? path : ""),
                         .writable = folder.data,
+                        .limit = options->cache_limit,
+                        .patience = PATIENCE_SECONDS,
                         .reporter = reporter};
-    return cache->read_only && cache->writable ? MOEJIT_OK : mj_no_memory();
+    if (!cache->read_only || !cache->writable)
+        return mj_no_memory();
+    for (size_t i = 0; mj_cache_root(cache, i, root); i++)
+        MJ_TRY(check_steps(root, "", false));
+    return cache->limit ? MOEJIT_OK : default_limit(&cache->limit);
 }
 
 void mj_cache_close(mj_cache *cache)
@@ -42,50 +90,127 @@ void mj_cache_close(mj_cache *cache)
     free(cache->writable);
 }
 
-static void visit_folder(const char *root, const char *subfolder, const char *prefix,
-                         const char *suffix, mj_cache_visitor visit, void *data)
+mj_cache mj_cache_quietly(const mj_cache *cache)
 {
-    char folder[PATH_MAX], path[PATH_MAX];
-    struct dirent **files;
-    const int count =
-        mj_path(folder, "%s/%s", root, subfolder) ? scandir(folder, &files, NULL, alphasort) : -1;
-    if (count < 0)
+    static const mj_reporter nobody;
+    mj_cache quiet = *cache;
+    quiet.reporter = &nobody;
+    return quiet;
+}
+
+bool mj_cache_root(const mj_cache *cache, size_t index, char root[PATH_MAX])
+{
+    for (const char *list = cache->read_only; (list = mj_next_item(list, ":", root, PATH_MAX));)
+        if (strcmp(root, cache->writable) != 0 && !index--)
+            return true;
+    return !index && cache->writable[0] && mj_path(root, "%s", cache->writable);
+}
+
+typedef struct walk {
+    const mj_cache *cache;
+    const char *prefix, *suffix;
+    mj_cache_visitor *visit;
+    void *data;
+    moejit_status last_failure;
+    char root[PATH_MAX];
+} walk;
+
+static void pass_over(walk *w, const char *path, moejit_status status)
+{
+    if (status == MOEJIT_OK)
         return;
+    w->last_failure = strstr(moejit_last_error(), path)
+                          ? status
+                          : mj_fail(status, "%s: %s", path, moejit_last_error());
+    mj_log(w->cache->reporter, MOEJIT_LOG_WARNING, "ignoring a part of the cache: %s",
+           moejit_last_error());
+}
+
+static bool is_wanted(const walk *w, const char *name)
+{
+    const size_t length = strlen(name), ending = strlen(w->suffix);
+    return !strncmp(name, w->prefix, strlen(w->prefix)) && length >= ending &&
+           !strcmp(name + length - ending, w->suffix);
+}
+
+/* The files are `depth` folders further down. */
+static void visit_folder(walk *w, const char *folder, int depth)
+{
+    char path[PATH_MAX];
+    struct dirent **files;
+    const int count = scandir(folder, &files, NULL, alphasort);
+    if (count < 0) {
+        if (errno != ENOENT && errno != ENOTDIR)
+            pass_over(w, folder, mj_io_error("read", folder));
+        return;
+    }
     for (int i = 0; i < count; i++) {
-        const char *name = files[i]->d_name, *dot = strrchr(name, '.');
-        if (!strncmp(name, prefix, strlen(prefix)) && dot && !strcmp(dot, suffix) &&
-            mj_path(path, "%s/%s", folder, name))
-            visit(data, path);
+        const char *name = files[i]->d_name;
+        const bool usable = name[0] != '.' && mj_path(path, "%s/%s", folder, name);
+        const mj_cache_file file = {w->root, path + strlen(w->root) + 1, path};
+        if (usable && depth)
+            visit_folder(w, path, depth - 1);
+        else if (usable && is_wanted(w, name))
+            pass_over(w, path, w->visit(w->data, &file));
         free(files[i]);
     }
     free(files);
 }
 
-void mj_cache_visit(const mj_cache *cache, const char *subfolder, const char *prefix,
-                    const char *suffix, mj_cache_visitor visit, void *data)
+static moejit_status visit_roots(walk *w, const char *subfolder, int depth)
 {
-    char root[PATH_MAX];
-    for (const char *list = cache->read_only; (list = mj_next_item(list, ":", root, sizeof root));)
-        visit_folder(root, subfolder, prefix, suffix, visit, data);
-    if (cache->writable[0])
-        visit_folder(cache->writable, subfolder, prefix, suffix, visit, data);
+    char folder[PATH_MAX];
+    for (size_t i = 0; mj_cache_root(w->cache, i, w->root); i++)
+        if (mj_path(folder, "%s/%s", w->root, subfolder))
+            visit_folder(w, folder, depth);
+    return w->last_failure;
 }
 
-bool mj_cache_store(const mj_cache *cache, const char *name, const mj_buffer *contents)
+moejit_status mj_cache_visit(const mj_cache *cache, const char *subfolder, const char *prefix,
+                             const char *suffix, mj_cache_visitor *visit, void *data)
+{
+    return visit_roots(&(walk){cache, prefix, suffix, visit, data}, subfolder, 0);
+}
+
+moejit_status mj_cache_visit_all(const mj_cache *cache, const char *kind, const char *suffix,
+                                 mj_cache_visitor *visit, void *data)
+{
+    return visit_roots(&(walk){cache, "", suffix, visit, data}, kind, 1);
+}
+
+moejit_status mj_cache_check_trust(const mj_cache_file *file)
+{
+    return check_steps(file->root, file->name, false);
+}
+
+moejit_status mj_cache_own_path(const mj_cache *cache, const char *name, char path[PATH_MAX])
+{
+    const char *slash = strrchr(name, '/');
+    if (!cache->writable[0])
+        return mj_fail(MOEJIT_ERR_IO, "there is no writable cache: set MOEJIT_CACHE_DIR");
+    mj_path(path, "%.*s", slash ? (int)(slash - name) : 0, name);
+    MJ_TRY(check_steps(cache->writable, path, true));
+    return mj_path(path, "%s/%s", cache->writable, name)
+               ? MOEJIT_OK
+               : mj_fail(MOEJIT_ERR_IO, "the cache's path is too long");
+}
+
+moejit_status mj_cache_store(const mj_cache *cache, const char *name, const mj_buffer *contents)
 {
     char path[PATH_MAX];
-    if (!cache->writable[0])
-        return false;
-    if (!mj_path(path, "%s/%s", cache->writable, name))
-        mj_set_error("the cache's path is too long");
-    else if (!mj_buffer_status(contents) && !mj_replace_file(path, contents->data, contents->size))
-        return true;
-    mj_log(cache->reporter, MOEJIT_LOG_WARNING, "not cached: %s", moejit_last_error());
-    return false;
+    MJ_TRY(mj_buffer_status(contents));
+    MJ_TRY(mj_cache_own_path(cache, name, path));
+    return mj_replace_file(path, contents->data, contents->size);
+}
+
+void mj_cache_bear_failure(const mj_cache *cache, uint64_t *unsaved)
+{
+    ++*unsaved;
+    if (cache->writable[0])
+        mj_log(cache->reporter, MOEJIT_LOG_WARNING, "not cached: %s", moejit_last_error());
 }
 
 typedef struct look_up {
-    const mj_cache *cache;
     const char *key;
     int newest_major;
     mj_buffer *best;
@@ -93,40 +218,50 @@ typedef struct look_up {
 
 static bool improves(const look_up *l, uint32_t compiler)
 {
-    return (!l->newest_major || (int)compiler / 1000 <= l->newest_major) &&
+    return (!l->newest_major || compiler / 1000 <= (uint32_t)l->newest_major) &&
            (!l->best->size || compiler > mj_entry_header_of(l->best).compiler);
 }
 
-static void consider_kernel(void *data, const char *path)
+static moejit_status consider_kernel(void *data, const mj_cache_file *file)
 {
     const look_up *l = data;
     mj_buffer entry = {0};
-    if (mj_read_file(path, MAX_ENTRY_BYTES, &entry) || mj_entry_check(&entry, l->key)) {
-        mj_log(l->cache->reporter, MOEJIT_LOG_WARNING, "ignoring %s: %s", path,
-               moejit_last_error());
-    } else if (improves(l, mj_entry_header_of(&entry).compiler)) {
+    MJ_TRY(mj_cache_check_trust(file));
+    moejit_status status = mj_read_file(file->path, MJ_MAX_ENTRY_BYTES, &entry);
+    if (status == MOEJIT_OK)
+        status = mj_entry_check(&entry, l->key);
+    if (status == MOEJIT_OK && improves(l, mj_entry_header_of(&entry).compiler)) {
         const mj_buffer older = *l->best;
         *l->best = entry;
         entry = older;
     }
     mj_buffer_free(&entry);
+    return status;
 }
 
-bool mj_cache_read_kernel(const mj_cache *cache, const char *key, int newest_major,
-                          mj_buffer *entry)
+moejit_status mj_cache_read_kernel(const mj_cache *cache, const char *key, int newest_major,
+                                   mj_buffer *entry)
 {
     char subfolder[16];
-    look_up l = {cache, key, newest_major, entry};
-    snprintf(subfolder, sizeof subfolder, "kernels/%.2s", key);
-    mj_cache_visit(cache, subfolder, key, ".kernel", consider_kernel, &l);
-    return entry->size > 0;
+    look_up l = {key, newest_major, entry};
+    snprintf(subfolder, sizeof subfolder, MJ_KERNELS "/%.2s", key);
+    const moejit_status fault =
+        mj_cache_visit(cache, subfolder, key, MJ_KERNEL_SUFFIX, consider_kernel, &l);
+    return entry->size          ? MOEJIT_OK
+           : fault != MOEJIT_OK ? fault
+                                : mj_fail(MOEJIT_ERR_NOT_CACHED, "no kernel has the key %s", key);
 }
 
-bool mj_cache_write_kernel(const mj_cache *cache, const mj_buffer *entry)
+void mj_kernel_file_name(const mj_buffer *entry, char name[MJ_CACHE_NAME_SIZE])
 {
-    char name[96];
     const mj_entry_header header = mj_entry_header_of(entry);
-    snprintf(name, sizeof name, "kernels/%.2s/%.32s-%u.%u.kernel", header.key, header.key,
-             header.compiler / 1000, header.compiler % 1000 / 10);
+    snprintf(name, MJ_CACHE_NAME_SIZE, MJ_KERNELS "/%.2s/%.32s-%u.%u" MJ_KERNEL_SUFFIX, header.key,
+             header.key, header.compiler / 1000, header.compiler % 1000 / 10);
+}
+
+moejit_status mj_cache_write_kernel(const mj_cache *cache, const mj_buffer *entry)
+{
+    char name[MJ_CACHE_NAME_SIZE];
+    mj_kernel_file_name(entry, name);
     return mj_cache_store(cache, name, entry);
 }

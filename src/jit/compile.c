@@ -101,6 +101,8 @@ moejit_status mj_compile(const mj_nvrtc *nvrtc, const mj_templates *templates,
                                   .threads = spec->threads,
                                   .shared_bytes = spec->shared_bytes};
         memcpy(header.key, key, sizeof header.key);
+        memcpy(header.templates, templates->hash, sizeof header.templates);
+        mj_append(header.target, sizeof header.target, "%s", target->name);
         status = mj_entry_build(header, sections, entry);
     }
     for (int i = 0; i < MJ_SECTIONS; i++)

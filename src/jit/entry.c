@@ -27,9 +27,14 @@ moejit_status mj_entry_build(mj_entry_header header, const mj_buffer sections[MJ
         mj_buffer_append(entry, "", 1);
     }
     MJ_TRY(mj_buffer_status(entry));
-    header.checksum = checksum_of(entry);
-    memcpy(entry->data, &header, sizeof header);
+    mj_entry_seal(entry);
     return MOEJIT_OK;
+}
+
+void mj_entry_seal(mj_buffer *entry)
+{
+    const uint64_t checksum = checksum_of(entry);
+    memcpy(entry->data + offsetof(mj_entry_header, checksum), &checksum, sizeof checksum);
 }
 
 mj_entry_header mj_entry_header_of(const mj_buffer *entry)
@@ -39,17 +44,36 @@ mj_entry_header mj_entry_header_of(const mj_buffer *entry)
     return header;
 }
 
-moejit_status mj_entry_check(const mj_buffer *entry, const char *key)
+bool mj_is_key(const char *text, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        if (!text[i] || !strchr("0123456789abcdef", text[i]))
+            return false;
+    return length == MOEJIT_KEY_SIZE - 1;
+}
+
+moejit_status mj_entry_check_header(const mj_buffer *entry)
 {
     if (entry->size < sizeof(mj_entry_header) || memcmp(entry->data, magic, sizeof magic) != 0)
         return mj_fail(MOEJIT_ERR_CORRUPT, "it has no header");
     const mj_entry_header header = mj_entry_header_of(entry);
-    if (header.checksum != checksum_of(entry))
-        return mj_fail(MOEJIT_ERR_CORRUPT, "its checksum is wrong");
     if (header.version != MJ_ENTRY_VERSION)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "its format is version %u, not %d", header.version,
                        MJ_ENTRY_VERSION);
-    if (memcmp(header.key, key, sizeof header.key) != 0)
+    if (!mj_is_key(header.key, sizeof header.key) ||
+        !mj_is_key(header.templates, sizeof header.templates) ||
+        header.target[sizeof header.target - 1])
+        return mj_fail(MOEJIT_ERR_CORRUPT, "its header is damaged");
+    return MOEJIT_OK;
+}
+
+moejit_status mj_entry_check(const mj_buffer *entry, const char *key)
+{
+    MJ_TRY(mj_entry_check_header(entry));
+    const mj_entry_header header = mj_entry_header_of(entry);
+    if (header.checksum != checksum_of(entry))
+        return mj_fail(MOEJIT_ERR_CORRUPT, "its checksum is wrong");
+    if (key && memcmp(header.key, key, sizeof header.key) != 0)
         return mj_fail(MOEJIT_ERR_CORRUPT, "it holds another kernel");
     size_t at = sizeof header;
     for (int i = 0; i < MJ_SECTIONS; i++) {
@@ -57,7 +81,7 @@ moejit_status mj_entry_check(const mj_buffer *entry, const char *key)
             return mj_fail(MOEJIT_ERR_CORRUPT, "its section %d overruns", i);
         at += header.sizes[i] + 1;
     }
-    return MOEJIT_OK;
+    return at == entry->size ? MOEJIT_OK : mj_fail(MOEJIT_ERR_CORRUPT, "bytes follow its end");
 }
 
 const char *mj_entry_section(const mj_buffer *entry, mj_section section, size_t *size)

@@ -5,7 +5,7 @@
 
 #include <moejit/inspect.h>
 
-enum { MJ_ENTRY_VERSION = 1 };
+enum { MJ_ENTRY_VERSION = 2, MJ_MAX_ENTRY_BYTES = 256 << 20 };
 
 typedef enum mj_section {
     MJ_SECTION_NAME,
@@ -25,6 +25,8 @@ typedef struct mj_entry_header {
     uint32_t compiler; /* 13000 for NVRTC 13.0 */
     uint32_t threads, shared_bytes;
     char key[MOEJIT_KEY_SIZE - 1];
+    char templates[MOEJIT_KEY_SIZE - 1]; /* their hash */
+    char target[16];                     /* such as "sm_90a"; ends in a NUL */
     uint64_t sizes[MJ_SECTIONS];
 } mj_entry_header;
 
@@ -33,7 +35,15 @@ typedef struct mj_entry_header {
 moejit_status mj_entry_build(mj_entry_header header, const mj_buffer sections[MJ_SECTIONS],
                              mj_buffer *entry);
 
-/* The calls below take only an entry that was built, or that has passed this. */
+/* Gives an entry, of a header or more, the checksum of what it holds. */
+void mj_entry_seal(mj_buffer *entry);
+
+/* Checks what the header alone can show. */
+moejit_status mj_entry_check_header(const mj_buffer *entry);
+
+bool mj_is_key(const char *text, size_t length);
+
+/* The calls below take only an entry that was built, or that has passed this. `key` may be NULL. */
 moejit_status mj_entry_check(const mj_buffer *entry, const char *key);
 
 mj_entry_header mj_entry_header_of(const mj_buffer *entry);

@@ -1,6 +1,8 @@
 #include "jit/jit.h"
 
 #include "jit/entry.h"
+#include "jit/lock.h"
+#include "jit/prune.h"
 #include "util/numbers.h"
 #include "util/parallel.h"
 
@@ -15,6 +17,8 @@ typedef struct job {
     moejit_status status;
     char *error; /* a worker's message is its own, so it is carried over */
     double seconds;
+    int lock;
+    bool arrived; /* from another process, while this one waited for the lock */
 } job;
 
 typedef struct batch {
@@ -34,8 +38,15 @@ moejit_status mj_jit_open(mj_jit *jit, const moejit_context_options *options,
     jit->nvrtc_path = nvrtc ? strdup(nvrtc) : NULL;
     if (nvrtc && !jit->nvrtc_path)
         return mj_no_memory();
+    if (options->cuda_major && options->cuda_major != 12 && options->cuda_major != 13)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "cuda_major is %u; it must be 12 or 13",
+                       options->cuda_major);
+    jit->newest_major = (int)options->cuda_major;
+    if (device)
+        jit->newest_major =
+            (int)mj_min((uint64_t)device->cu->version / 1000, mj_or(options->cuda_major, INT_MAX));
     MJ_TRY(mj_target_init(&jit->target, options->arch, device));
-    MJ_TRY(mj_cache_open(&jit->cache, options->cache_path, options->cache_dir, reporter));
+    MJ_TRY(mj_cache_open(&jit->cache, options, reporter));
     return mj_templates_open(&jit->templates, options->template_dir
                                                   ? options->template_dir
                                                   : mj_getenv("MOEJIT_TEMPLATE_DIR"));
@@ -53,11 +64,6 @@ void mj_jit_close(mj_jit *jit)
     mj_templates_close(&jit->templates);
     mj_cache_close(&jit->cache);
     free(jit->nvrtc_path);
-}
-
-static int driver_major(const mj_jit *jit)
-{
-    return jit->device ? jit->device->cu->version / 1000 : 0;
 }
 
 mj_kernel *mj_jit_find(const mj_jit *jit, const char *key)
@@ -85,6 +91,13 @@ static moejit_status adopt(mj_jit *jit, job *j, moejit_kernel_state state)
     return MOEJIT_OK;
 }
 
+static moejit_status adopt_cached(mj_jit *jit, job *j)
+{
+    jit->cached++;
+    mj_log(jit->reporter, MOEJIT_LOG_INFO, "cached %s, key %s", j->spec->name, j->key);
+    return adopt(jit, j, MOEJIT_KERNEL_CACHED);
+}
+
 /* Takes the kernel from the disk if it is there; else adds a job for it, once. */
 static moejit_status look_up(batch *b, const mj_spec *spec)
 {
@@ -97,24 +110,43 @@ static moejit_status look_up(batch *b, const mj_spec *spec)
         known = !strcmp(b->jobs[i].key, j->key);
     if (known)
         return MOEJIT_OK;
-    if (!mj_cache_read_kernel(&jit->cache, j->key, driver_major(jit), &j->entry)) {
-        b->count++;
-        return MOEJIT_OK;
-    }
-    jit->cached++;
-    mj_log(jit->reporter, MOEJIT_LOG_INFO, "cached %s, key %s", spec->name, j->key);
-    return adopt(jit, j, MOEJIT_KERNEL_CACHED);
+    if (mj_cache_read_kernel(&jit->cache, j->key, jit->newest_major, &j->entry) == MOEJIT_OK)
+        return adopt_cached(jit, j);
+    b->count++;
+    jit->missed++;
+    return MOEJIT_OK;
 }
 
 static void compile_job(void *data, size_t index)
 {
     const batch *b = data;
+    const mj_jit *jit = b->jit;
+    const mj_cache quiet = mj_cache_quietly(&jit->cache); /* only the caller's thread may log */
     job *j = &b->jobs[index];
+    j->lock = mj_cache_lock(&quiet, j->key);
+    j->arrived = mj_cache_read_kernel(&quiet, j->key, jit->newest_major, &j->entry) == MOEJIT_OK;
+    if (j->arrived)
+        return;
     const double start = mj_seconds();
-    j->status = mj_compile(&b->jit->nvrtc, &b->jit->templates, &b->jit->target, j->spec, &j->entry);
+    j->status = mj_compile(&jit->nvrtc, &jit->templates, &jit->target, j->spec, &j->entry);
     j->seconds = mj_seconds() - start;
     if (j->status != MOEJIT_OK)
         j->error = strdup(moejit_last_error());
+}
+
+static moejit_status adopt_compiled(mj_jit *jit, job *j)
+{
+    jit->compiled++;
+    if (mj_cache_write_kernel(&jit->cache, &j->entry) == MOEJIT_OK)
+        mj_cache_keep_limit(&jit->cache, j->entry.size);
+    else
+        mj_cache_bear_failure(&jit->cache, &jit->unsaved);
+    mj_log(jit->reporter, MOEJIT_LOG_INFO, "compiled %s in %.2f s, key %s", j->spec->name,
+           j->seconds, j->key);
+    if (mj_entry_is_serialized(&j->entry))
+        mj_log(jit->reporter, MOEJIT_LOG_WARNING,
+               "ptxas serialized the MMAs of %s, so it will be slow", j->spec->name);
+    return adopt(jit, j, MOEJIT_KERNEL_COMPILED);
 }
 
 static void finish_job(void *data, size_t index)
@@ -122,30 +154,36 @@ static void finish_job(void *data, size_t index)
     batch *b = data;
     mj_jit *jit = b->jit;
     job *j = &b->jobs[index];
-    if (j->status == MOEJIT_OK) {
-        jit->compiled++;
-        jit->unsaved += !mj_cache_write_kernel(&jit->cache, &j->entry);
-        mj_log(jit->reporter, MOEJIT_LOG_INFO, "compiled %s in %.2f s, key %s", j->spec->name,
-               j->seconds, j->key);
-        if (mj_entry_is_serialized(&j->entry))
-            mj_log(jit->reporter, MOEJIT_LOG_WARNING,
-                   "ptxas serialized the MMAs of %s, so it will be slow", j->spec->name);
-        j->status = adopt(jit, j, MOEJIT_KERNEL_COMPILED);
-    }
+    jit->missed -= j->arrived;
+    if (j->status == MOEJIT_OK)
+        j->status = j->arrived ? adopt_cached(jit, j) : adopt_compiled(jit, j);
+    mj_cache_unlock(j->lock);
     mj_progress(jit->reporter, "compiling", ++b->finished, b->count);
+}
+
+moejit_status mj_jit_open_compiler(mj_jit *jit)
+{
+    const mj_nvrtc_needs needs = {jit->nvrtc_path, jit->newest_major, jit->target.sm};
+    if (!jit->may_compile)
+        return mj_fail(MOEJIT_ERR_NOT_CACHED, "cache-only mode never compiles");
+    return jit->nvrtc.version ? MOEJIT_OK : mj_nvrtc_open(&needs, &jit->nvrtc);
+}
+
+static moejit_status fail_to_get(const mj_jit *jit, const job *j, moejit_status status)
+{
+    char obstacle[1024] = "", cause[1024] = "";
+    mj_append(obstacle, sizeof obstacle, "%s", moejit_last_error());
+    mj_explain_miss(jit, j->key, cause, sizeof cause);
+    return mj_fail(status, "%s for %s (key %s) is not cached: %s. It can't be compiled: %s",
+                   j->spec->name, jit->target.name, j->key, cause, obstacle);
 }
 
 static moejit_status compile_batch(batch *b)
 {
     mj_jit *jit = b->jit;
-    if (!jit->may_compile)
-        return mj_fail(MOEJIT_ERR_NOT_CACHED,
-                       "the cache has no %s for %s (key %s), and cache-only mode never compiles; "
-                       "run `moejit warm` for this shape",
-                       b->jobs[0].spec->name, jit->target.name, b->jobs[0].key);
-    const mj_nvrtc_needs needs = {jit->nvrtc_path, driver_major(jit), jit->target.sm};
-    if (!jit->nvrtc.version)
-        MJ_TRY(mj_nvrtc_open(&needs, &jit->nvrtc));
+    const moejit_status opened = mj_jit_open_compiler(jit);
+    if (opened != MOEJIT_OK)
+        return fail_to_get(jit, b->jobs, opened);
 
     const double start = mj_seconds();
     mj_progress(jit->reporter, "compiling", 0, b->count);

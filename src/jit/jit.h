@@ -25,8 +25,9 @@ typedef struct mj_jit {
     mj_nvrtc nvrtc;
     uint32_t threads;
     bool may_compile;
+    int newest_major; /* of the compilers whose kernels the driver can load; 0 for any */
     mj_kernel *kernels;
-    uint64_t compiled, cached, unsaved;
+    uint64_t compiled, cached, missed, unsaved;
     double compile_seconds;
 } mj_jit;
 
@@ -43,6 +44,12 @@ typedef struct mj_request {
 
 /* Gets all that can be had, compiling in parallel. Fails as the first that can't does. */
 moejit_status mj_jit_get(mj_jit *jit, const mj_request *requests, size_t count);
+
+/* Getting a kernel does this when it first must. */
+moejit_status mj_jit_open_compiler(mj_jit *jit);
+
+/* Writes why the cache can't serve a key, as a clause. */
+void mj_explain_miss(const mj_jit *jit, const char *key, char *cause, size_t size);
 
 /* NULL unless the context has got this kernel already. */
 mj_kernel *mj_jit_find(const mj_jit *jit, const char *key);

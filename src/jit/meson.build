@@ -4,6 +4,9 @@ sources += files(
   'entry.c',
   'jit.c',
   'launch.c',
+  'lock.c',
+  'miss.c',
+  'prune.c',
   'target.c',
   'templates.c',
 )

@@ -1,6 +1,7 @@
 #include "ops/context.h"
 
 #include "kernels/config.h"
+#include "ops/make.h"
 
 #include <moejit/memory.h>
 
@@ -9,18 +10,20 @@
 
 static moejit_status resolve_mode(uint32_t *mode)
 {
-    static const char *const names[] = {[MOEJIT_MODE_TUNE] = "tune",
-                                        [MOEJIT_MODE_DEFAULT] = "default",
-                                        [MOEJIT_MODE_CACHE_ONLY] = "cache-only"};
     const char *wanted = mj_getenv("MOEJIT_MODE");
-    if (*mode >= MJ_COUNT(names))
+    if (!mj_name_mode(*mode))
         return mj_fail(MOEJIT_ERR_INVALID, "mode %u is not a moejit_mode", *mode);
-    for (uint32_t i = MOEJIT_MODE_TUNE; i < MJ_COUNT(names) && !*mode; i++)
-        if (!wanted || !strcmp(wanted, names[i]))
-            *mode = i;
-    return *mode ? MOEJIT_OK
-                 : mj_fail(MOEJIT_ERR_INVALID,
-                           "MOEJIT_MODE is \"%s\"; use tune, default or cache-only", wanted);
+    if (!*mode && (!mj_find_name(mj_name_mode, wanted ? wanted : "tune", mode) || !*mode))
+        return mj_fail(MOEJIT_ERR_INVALID, "MOEJIT_MODE is \"%s\"; use tune, default or cache-only",
+                       wanted);
+    return MOEJIT_OK;
+}
+
+static moejit_status copy_setting(const char *given, const char *variable, char **copy)
+{
+    const char *value = given ? given : mj_getenv(variable);
+    *copy = strdup(value ? value : "");
+    return *copy ? MOEJIT_OK : mj_no_memory();
 }
 
 static moejit_status open_context(moejit_context *context, moejit_context_options *options)
@@ -28,6 +31,8 @@ static moejit_status open_context(moejit_context *context, moejit_context_option
     MJ_TRY(resolve_mode(&options->mode));
     if (!options->alloc != !options->release)
         return mj_fail(MOEJIT_ERR_INVALID, "set both alloc and release, or neither");
+    if (options->reserved)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "the options' reserved field is not zero");
     if (options->device < MOEJIT_NO_DEVICE)
         return mj_fail(MOEJIT_ERR_INVALID,
                        "device is %d; use MOEJIT_DEVICE(ordinal) or MOEJIT_NO_DEVICE",
@@ -36,9 +41,10 @@ static moejit_status open_context(moejit_context *context, moejit_context_option
     context->alloc = options->alloc;
     context->release = options->release;
     MJ_TRY(mj_reporter_init(&context->reporter, options));
-    MJ_TRY(mj_families_parse(options->disabled_families ? options->disabled_families
-                                                        : mj_getenv("MOEJIT_DISABLE"),
-                             &context->disabled_families));
+    MJ_TRY(copy_setting(options->record_path, "MOEJIT_RECORD", &context->record_path));
+    MJ_TRY(copy_setting(options->disabled_families, "MOEJIT_DISABLE", &context->disabled_names));
+    MJ_TRY(mj_families_parse(context->disabled_names, &context->disabled_families));
+    MJ_TRY(mj_plan_make(context, &(mj_record){MJ_PLAN_PACK}, &context->packer));
 
     const bool has_device = options->device != MOEJIT_NO_DEVICE;
     if (has_device)
@@ -70,7 +76,10 @@ void moejit_context_destroy(moejit_context *context)
 {
     if (!context)
         return;
+    moejit_plan_destroy(context->packer);
     mj_jit_close(&context->jit);
+    free(context->disabled_names);
+    free(context->record_path);
     pthread_mutex_destroy(&context->lock);
     free(context);
 }
@@ -95,6 +104,9 @@ moejit_status moejit_context_query(moejit_context *context, moejit_context_info 
         .winners_unsaved = context->winners_unsaved,
         .compile_seconds = jit->compile_seconds,
         .tune_seconds = context->tune_seconds,
+        .kernels_missed = jit->missed,
+        .winners_used = context->winners_used,
+        .cache_limit = jit->cache.limit,
     };
     pthread_mutex_unlock(&context->lock);
     return mj_write_struct(info, &all, sizeof all, "moejit_context_info");

@@ -12,16 +12,14 @@ struct moejit_context {
     mj_reporter reporter;
     mj_device device;
     mj_jit jit;
-    mj_kernel *packer; /* kept, since a model packs thousands of experts */
+    moejit_plan *packer; /* what moejit_pack() runs */
     uint32_t disabled_families;
+    char *disabled_names, *record_path; /* "" for none */
     moejit_alloc_fn alloc;
     moejit_release_fn release;
-    uint64_t buckets_tuned, winners_unsaved;
+    uint64_t buckets_tuned, winners_unsaved, winners_used;
     double tune_seconds;
 };
-
-/* The one kernel that belongs to no plan. */
-extern const mj_spec mj_pack_spec;
 
 /* Fails unless the context has a device, on which this thread then has a CUDA context. */
 moejit_status mj_context_enter(const moejit_context *context);

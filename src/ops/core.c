@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-static _Thread_local char last_error[4096];
+static _Thread_local char last_error[MJ_ERROR_SIZE];
 
 void moejit_set_last_error(const char *message)
 {

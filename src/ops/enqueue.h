@@ -5,7 +5,7 @@
 #include "kernels/quantize.h"
 #include "kernels/queue.h"
 #include "kernels/router.h"
-#include "ops/plan.h"
+#include "ops/make.h"
 
 moejit_status mj_gemm_plan_fused(moejit_context *context, const moejit_gemm_desc *desc,
                                  const mj_fusion *fusion, moejit_plan **plan);

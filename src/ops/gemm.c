@@ -109,12 +109,6 @@ moejit_status mj_gemm_plan_fused(moejit_context *context, const moejit_gemm_desc
     return status;
 }
 
-moejit_status moejit_gemm_plan(moejit_context *context, const moejit_gemm_desc *desc,
-                               moejit_plan **plan)
-{
-    return mj_gemm_plan_fused(context, desc, NULL, plan);
-}
-
 moejit_status moejit_gemm_supported(moejit_context *context, const moejit_gemm_desc *desc)
 {
     gemm_plan plan = {0};

@@ -121,14 +121,14 @@ static moejit_status emit_entry(const mj_buffer *entry, uint32_t emit, mj_buffer
 
 static moejit_status dump_key(const mj_jit *jit, const char *key, uint32_t emit, mj_buffer *out)
 {
-    if (strlen(key) != MOEJIT_KEY_SIZE - 1 || key[strspn(key, "0123456789abcdef")])
+    if (!mj_is_key(key, strlen(key)))
         return mj_fail(MOEJIT_ERR_INVALID, "\"%s\" is not a cache key, which is %d hex digits", key,
                        MOEJIT_KEY_SIZE - 1);
     const mj_kernel *kernel = mj_jit_find(jit, key);
     if (kernel)
         return emit_entry(&kernel->entry, emit, out);
     mj_buffer entry = {0};
-    if (!mj_cache_read_kernel(&jit->cache, key, 0, &entry))
+    if (mj_cache_read_kernel(&jit->cache, key, 0, &entry) != MOEJIT_OK)
         return mj_fail(
             MOEJIT_ERR_NOT_CACHED, "no sound kernel has the key %s in the cache (%s%s%s)", key,
             jit->cache.read_only, jit->cache.read_only[0] ? ":" : "", jit->cache.writable);

@@ -199,9 +199,8 @@ moejit_status moejit_layer(moejit_plan *plan, const moejit_layer_args *args)
     queue.most_blocks = d->max_multiprocessors;
     r.queue = &queue;
     r.dry = false;
-    for (uint64_t chunks = mj_ceil_div(left, plan->chunk_tokens); chunks > 0;
-         chunks--) { /* of even sizes */
-        r.args.tokens = (uint32_t)mj_ceil_div(left, chunks);
+    while (left) {
+        r.args.tokens = mj_next_chunk(plan, left);
         MJ_TRY(run_chunk(r));
         left -= r.args.tokens;
         if (left)

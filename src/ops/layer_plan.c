@@ -175,7 +175,7 @@ static moejit_status add_quantizer(mj_layer_plan *plan, int mlp, int linear)
         return MOEJIT_OK;
     for (const mj_variant *v = m->variants; v < m->variants + m->variant_count; v++)
         last = linear == MJ_UP || !v->quantizes ? v->last_tokens : last;
-    MJ_TRY(moejit_quantize_plan(plan->base.context, &desc, &m->quantizers[linear]));
+    MJ_TRY(mj_plan_quantize(plan->base.context, &desc, &m->quantizers[linear]));
     mj_plan_add_part(&plan->base, names[mlp][linear], m->quantizers[linear], 1, last);
     return MOEJIT_OK;
 }
@@ -185,7 +185,7 @@ static moejit_status add_parts(mj_layer_plan *plan)
     const moejit_layer_desc *d = &plan->shape.desc;
     moejit_context *context = plan->base.context;
     if (d->router.scoring) {
-        MJ_TRY(moejit_route_plan(context, &plan->shape.route, &plan->route));
+        MJ_TRY(mj_plan_route(context, &plan->shape.route, &plan->route));
         mj_plan_add_part(&plan->base, "route", plan->route, 1, UINT32_MAX);
     }
     for (int mlp = 0; mlp < MJ_MLPS && plan->shape.widths[mlp]; mlp++) {
@@ -196,9 +196,9 @@ static moejit_status add_parts(mj_layer_plan *plan)
     const mj_variant *first = plan->mlps[MJ_ROUTED].variants;
     const uint32_t sorted_from = first->unsorted ? first->last_tokens + 1 : 1;
     if (!d->capacity) {
-        MJ_TRY(moejit_sort_plan(context,
-                                &(moejit_sort_desc){sizeof(moejit_sort_desc), d->experts, d->top_k},
-                                &plan->sort));
+        MJ_TRY(mj_plan_sort(context,
+                            &(moejit_sort_desc){sizeof(moejit_sort_desc), d->experts, d->top_k},
+                            &plan->sort));
         mj_plan_add_part(&plan->base, "sort", plan->sort, sorted_from, UINT32_MAX);
     }
     if (!d->capacity && !d->unreduced) {
@@ -234,8 +234,8 @@ static moejit_status choose_chunk(mj_layer_plan *plan)
     return MOEJIT_OK;
 }
 
-moejit_status moejit_layer_plan(moejit_context *context, const moejit_layer_desc *desc,
-                                moejit_plan **plan)
+moejit_status mj_plan_layer(moejit_context *context, const moejit_layer_desc *desc,
+                            moejit_plan **plan)
 {
     MJ_TRY(mj_plan_create(context, &mj_layer_op, sizeof(mj_layer_plan), plan));
     mj_layer_plan *made = (mj_layer_plan *)*plan;

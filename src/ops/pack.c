@@ -1,14 +1,28 @@
 #include "formats/job.h"
 #include "kernels/descriptor.h"
-#include "ops/context.h"
+#include "ops/make.h"
 #include "util/numbers.h"
 
 #include <stdlib.h>
 
-const mj_spec mj_pack_spec = {.file = "formats/pack.cu",
-                              .name = "moejit_pack",
-                              .threads = 256,
-                              .shared_bytes = sizeof(mj_pack_scratch)};
+static moejit_status build(const moejit_plan *plan, uint32_t tokens, const char *config,
+                           mj_candidate *candidate)
+{
+    (void)plan;
+    (void)tokens;
+    *mj_only_step(candidate, config) = (mj_spec){.file = "formats/pack.cu",
+                                                 .name = "moejit_pack",
+                                                 .threads = 256,
+                                                 .shared_bytes = sizeof(mj_pack_scratch)};
+    return MOEJIT_OK;
+}
+
+static const mj_op pack_op = {.name = "pack", .propose = mj_propose_only, .build = build};
+
+moejit_status mj_plan_pack(moejit_context *context, moejit_plan **plan)
+{
+    return mj_plan_create(context, &pack_op, sizeof(moejit_plan), plan);
+}
 
 /* The permutation is small, and its checks must reach the caller, so the host makes it. */
 static moejit_status order_columns(const mj_device *device, const mj_packing *packing,
@@ -26,26 +40,11 @@ static moejit_status order_columns(const mj_device *device, const mj_packing *pa
     return mj_copy_now(device, packing->job.packed + layout->columns_at, host, bytes, stream);
 }
 
-static moejit_status pack_kernel(moejit_context *context, mj_kernel **kernel)
-{
-    pthread_mutex_lock(&context->lock);
-    moejit_status status =
-        context->packer
-            ? MOEJIT_OK
-            : mj_jit_get(&context->jit, &(mj_request){&mj_pack_spec, &context->packer}, 1);
-    if (status == MOEJIT_OK)
-        status = mj_jit_load(&context->jit, context->packer);
-    *kernel = context->packer;
-    pthread_mutex_unlock(&context->lock);
-    return status;
-}
-
 static moejit_status pack_on_device(moejit_context *context, mj_packing *packing, mj_stream stream)
 {
     const mj_layout *layout = &packing->job.layout;
-    mj_kernel *kernel;
-    MJ_TRY(mj_context_enter(context));
-    MJ_TRY(pack_kernel(context, &kernel));
+    const mj_candidate *packer;
+    MJ_TRY(mj_plan_candidate(context->packer, 1, stream, &packer));
     if (layout->columns_at) {
         uint8_t *host = malloc((MJ_PARTS + 1) * (layout->expert_bytes - layout->columns_at));
         const moejit_status status =
@@ -53,8 +52,8 @@ static moejit_status pack_on_device(moejit_context *context, mj_packing *packing
         free(host);
         MJ_TRY(status);
     }
-    return mj_launch(&context->device, kernel, (uint64_t)layout->strips * layout->units,
-                     &packing->job, stream);
+    return mj_launch(&context->device, packer->steps[0].kernel,
+                     (uint64_t)layout->strips * layout->units, &packing->job, stream);
 }
 
 moejit_status moejit_pack(const moejit_pack_args *args)

@@ -1,17 +1,13 @@
 /* Choosing what a bucket runs, and getting it ready. */
 #include "ops/plan.h"
 
-#include "tune/winners.h"
-
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 moejit_status mj_plan_create(moejit_context *context, const mj_op *op, size_t bytes,
                              moejit_plan **plan)
 {
-    MJ_REQUIRE(plan);
-    *plan = NULL;
-    MJ_REQUIRE(context);
     *plan = calloc(1, bytes);
     if (!*plan)
         return mj_no_memory();
@@ -24,6 +20,7 @@ moejit_status mj_plan_create(moejit_context *context, const mj_op *op, size_t by
 void mj_plan_add_part(moejit_plan *plan, const char *name, moejit_plan *part, uint32_t first,
                       uint32_t last)
 {
+    part->whole = plan;
     plan->parts[plan->part_count++] = (mj_plan_part){name, part, first, last};
 }
 
@@ -64,6 +61,7 @@ void moejit_plan_destroy(moejit_plan *plan)
         free(plan->slots[i].ready);
         free(plan->slots[i].provisional);
     }
+    mj_buffer_free(&plan->record);
     free(plan);
 }
 
@@ -116,7 +114,7 @@ moejit_status mj_plan_choose(const moejit_plan *plan, uint32_t bucket, mj_candid
     if (plan->op->race && mj_winner_read(&plan->context->jit, plan->identity, tokens, &winner)) {
         if (plan->op->build(plan, tokens, winner.config, candidate) == MOEJIT_OK) {
             candidate->choice = MOEJIT_CHOICE_STORED;
-            *settled = winner.current;
+            *settled = mj_winner_is_current(&plan->context->jit, &winner);
             return MOEJIT_OK;
         }
         mj_log(&plan->context->reporter, MOEJIT_LOG_WARNING, "ignoring a stored winner: %s",
@@ -163,6 +161,21 @@ static moejit_status make_ready(moejit_plan *plan, uint32_t bucket, mj_stream st
     return load_untuned(plan, bucket, candidate);
 }
 
+/* Adds to the message of a miss the command that compiles all that the plan needs. */
+static moejit_status name_cure(const moejit_plan *plan, moejit_status status)
+{
+    const mj_jit *jit = &plan->context->jit;
+    const mj_buffer *record = plan->whole ? &plan->whole->record : &plan->record;
+    if (status != MOEJIT_ERR_NOT_CACHED && status != MOEJIT_ERR_NO_COMPILER)
+        return status;
+    mj_set_error("%s. To cure it, run this where there is NVRTC: moejit warm --arch %s --cuda %d",
+                 moejit_last_error(), jit->target.name, jit->newest_major > 12 ? 13 : 12);
+    if (strlen(moejit_last_error()) + record->size + 64 < MJ_ERROR_SIZE)
+        return mj_fail(status, "%s --plan '%s'", moejit_last_error(), record->data);
+    return mj_fail(status, "%s --plans FILE, after a start with MOEJIT_RECORD=FILE",
+                   moejit_last_error());
+}
+
 static moejit_status prepare_slot(moejit_plan *plan, uint32_t bucket, mj_stream stream,
                                   const mj_candidate **out)
 {
@@ -178,8 +191,9 @@ static moejit_status prepare_slot(moejit_plan *plan, uint32_t bucket, mj_stream 
         candidate ? make_ready(plan, bucket, stream, capturing, candidate, &final) : mj_no_memory();
     if (status != MOEJIT_OK) {
         free(candidate);
-        return status;
+        return name_cure(plan, status);
     }
+    plan->context->winners_used += candidate->choice == MOEJIT_CHOICE_STORED;
     if (final)
         atomic_store_explicit(&slot->ready, candidate, memory_order_release);
     else

@@ -4,6 +4,8 @@
 #include "kernels/candidate.h"
 #include "ops/context.h"
 #include "tune/buckets.h"
+#include "tune/winners.h"
+#include "util/numbers.h"
 
 #include <stdatomic.h>
 
@@ -42,13 +44,21 @@ struct moejit_plan {
     const mj_op *op;
     moejit_context *context;
     mj_buckets buckets;
-    char identity[512];              /* what winners are stored under */
+    char identity[MJ_IDENTITY_SIZE]; /* what winners are stored under */
     char config[MOEJIT_CONFIG_SIZE]; /* explicit; else "" */
     mj_slot slots[MJ_MAX_BUCKETS];
+    mj_buffer record;         /* its descriptor as text; a part has none */
+    const moejit_plan *whole; /* of which it is a part; else NULL */
     /* A plan with parts has no kernels of its own. It runs a batch in chunks. */
     uint32_t part_count, chunk_tokens;
     mj_plan_part parts[MJ_MAX_PARTS];
 };
+
+/* How many of the tokens that are `left` the next chunk takes. Chunks are of even sizes. */
+static inline uint32_t mj_next_chunk(const moejit_plan *plan, uint32_t left)
+{
+    return (uint32_t)mj_ceil_div(left, mj_ceil_div(left, plan->chunk_tokens));
+}
 
 /* A zeroed plan of `bytes`, with one bucket for all sizes. */
 moejit_status mj_plan_create(moejit_context *context, const mj_op *op, size_t bytes,

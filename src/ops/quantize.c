@@ -71,12 +71,10 @@ static const mj_op quantize_op = {.name = "quantize",
                                   .build = build,
                                   .workspace_bytes = workspace_bytes};
 
-moejit_status moejit_quantize_plan(moejit_context *context, const moejit_quantize_desc *desc,
-                                   moejit_plan **plan)
+moejit_status mj_plan_quantize(moejit_context *context, const moejit_quantize_desc *desc,
+                               moejit_plan **plan)
 {
     mj_quantize_shape shape;
-    MJ_REQUIRE(plan);
-    *plan = NULL;
     MJ_TRY(mj_quantize_shape_init(&shape, desc));
     MJ_TRY(mj_plan_create(context, &quantize_op, sizeof(quantize_plan), plan));
     ((quantize_plan *)*plan)->shape = shape;

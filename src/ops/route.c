@@ -41,12 +41,10 @@ static moejit_status build(const moejit_plan *plan, uint32_t tokens, const char 
 
 static const mj_op route_op = {.name = "route", .propose = mj_propose_only, .build = build};
 
-moejit_status moejit_route_plan(moejit_context *context, const moejit_route_desc *desc,
-                                moejit_plan **plan)
+moejit_status mj_plan_route(moejit_context *context, const moejit_route_desc *desc,
+                            moejit_plan **plan)
 {
     moejit_route_desc resolved;
-    MJ_REQUIRE(plan);
-    *plan = NULL;
     MJ_TRY(mj_route_desc_init(&resolved, desc));
     MJ_TRY(mj_plan_create(context, &route_op, sizeof(route_plan), plan));
     ((route_plan *)*plan)->desc = resolved;

@@ -51,12 +51,10 @@ uint64_t moejit_sorted_bytes(uint32_t experts, uint32_t top_k, uint32_t tokens)
     return mj_sorted_layout_of(experts, mj_min(mj_or(top_k, 1) * tokens, MOEJIT_MAX_ROUTES)).bytes;
 }
 
-moejit_status moejit_sort_plan(moejit_context *context, const moejit_sort_desc *desc,
-                               moejit_plan **plan)
+moejit_status mj_plan_sort(moejit_context *context, const moejit_sort_desc *desc,
+                           moejit_plan **plan)
 {
     moejit_sort_desc resolved;
-    MJ_REQUIRE(plan);
-    *plan = NULL;
     MJ_TRY(mj_sort_desc_init(&resolved, desc));
     MJ_TRY(mj_plan_create(context, &sort_op, sizeof(sort_plan), plan));
     ((sort_plan *)*plan)->desc = resolved;

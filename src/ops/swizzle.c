@@ -1,4 +1,4 @@
-#include "ops/plan.h"
+#include "ops/make.h"
 
 #include "kernels/quantize.h"
 
@@ -16,7 +16,7 @@ static moejit_status build(const moejit_plan *plan, uint32_t tokens, const char 
 
 static const mj_op swizzle_op = {.name = "swizzle", .propose = mj_propose_only, .build = build};
 
-moejit_status moejit_swizzle_plan(moejit_context *context, moejit_plan **plan)
+moejit_status mj_plan_swizzle(moejit_context *context, moejit_plan **plan)
 {
     return mj_plan_create(context, &swizzle_op, sizeof(moejit_plan), plan);
 }

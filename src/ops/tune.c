@@ -74,8 +74,9 @@ static moejit_status tune_lineup(moejit_plan *plan, uint32_t bucket, mj_stream s
     *winner = lineup->at[race.winner];
     winner->choice = MOEJIT_CHOICE_TUNED;
     context->buckets_tuned++;
-    context->winners_unsaved += !mj_winner_write(&context->jit, plan->identity, tokens,
-                                                 winner->config, race.microseconds[race.winner]);
+    if (mj_winner_write(&context->jit, plan->identity, tokens, winner->config,
+                        race.microseconds[race.winner]))
+        mj_cache_bear_failure(&context->jit.cache, &context->winners_unsaved);
     mj_log(&context->reporter, MOEJIT_LOG_INFO,
            "tuned %u tokens: %s takes %.2f us, the default %.2f us; %s", tokens, winner->config,
            race.microseconds[race.winner], race.microseconds[0], plan->identity);

@@ -1,14 +1,11 @@
 /* Working ahead of the first run: compiling for many plans at once, and warming one. */
-#include "ops/plan.h"
-
-#include "util/numbers.h"
+#include "ops/warm.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-typedef moejit_status visit_fn(void *data, moejit_plan *plan, uint32_t bucket);
-
-/* Visits the buckets that runs of `tokens` use, or with 0 those of any run. */
-static moejit_status each_bucket(moejit_plan *plan, uint32_t tokens, visit_fn *visit, void *data)
+moejit_status mj_each_bucket(moejit_plan *plan, uint32_t tokens, mj_bucket_visitor *visit,
+                             void *data)
 {
     const mj_plan_part whole = {.plan = plan, .first = 1, .last = UINT32_MAX};
 
@@ -26,44 +23,104 @@ static moejit_status each_bucket(moejit_plan *plan, uint32_t tokens, visit_fn *v
     return MOEJIT_OK;
 }
 
+const mj_need *mj_find_need(const mj_buffer *needs, const char *key)
+{
+    const mj_need *all = (const mj_need *)needs->data;
+    for (size_t i = 0; i < needs->size / sizeof *all; i++)
+        if (!strncmp(all[i].key, key, MOEJIT_KEY_SIZE - 1))
+            return &all[i];
+    return NULL;
+}
+
 typedef struct collection {
-    bool for_tuning;
-    mj_buffer candidates; /* of mj_candidate */
+    mj_coverage coverage;
+    mj_buffer *needs;
+    const moejit_plan *plan; /* and its bucket's bound: those in hand */
+    uint32_t tokens;
     mj_lineup lineup;
 } collection;
 
-/* Serving runs the bucket's choice. It falls back on the default, and tuning runs the whole lineup.
- */
+/* A failure sticks to the buffer. */
+static void add_steps(const collection *c, const mj_candidate *candidate)
+{
+    const mj_jit *jit = &c->plan->context->jit;
+    for (uint32_t i = 0; i < candidate->step_count; i++) {
+        mj_need need = {candidate->steps[i].spec};
+        if (mj_kernel_key(&jit->templates, &jit->target, &need.spec, need.key) != MOEJIT_OK)
+            c->needs->failed = true;
+        else if (!mj_find_need(c->needs, need.key))
+            mj_buffer_append(c->needs, &need, sizeof need);
+    }
+}
+
+/* Serving passes over a winner that can't be built, too. */
+static void add_winner(void *data, const mj_winner *winner)
+{
+    const collection *c = data;
+    mj_candidate candidate;
+    if (c->plan->op->build(c->plan, c->tokens, winner->config, &candidate) == MOEJIT_OK)
+        add_steps(c, &candidate);
+}
+
+/* Serving runs the bucket's choice, which on another GPU may be another winner. It falls back on
+ * the default, and tuning runs the whole lineup. */
 static moejit_status collect_bucket(void *data, moejit_plan *plan, uint32_t bucket)
 {
     collection *c = data;
     mj_candidate choice;
     bool settled;
+    c->plan = plan;
+    c->tokens = plan->buckets.bounds[bucket];
     MJ_TRY(mj_plan_choose(plan, bucket, &choice, &settled));
-    mj_buffer_append(&c->candidates, &choice, sizeof choice);
-    if (choice.choice != MOEJIT_CHOICE_EXPLICIT) {
-        MJ_TRY(mj_plan_lineup(plan, bucket, &c->lineup));
-        mj_buffer_append(&c->candidates, c->lineup.at,
-                         (c->for_tuning && !settled ? c->lineup.count + 2 : 1) * sizeof choice);
-    }
+    add_steps(c, &choice);
+    if (choice.choice == MOEJIT_CHOICE_EXPLICIT)
+        return MOEJIT_OK;
+    if (plan->op->race)
+        mj_winners_visit(&plan->context->jit, plan->identity, c->tokens, add_winner, c);
+    MJ_TRY(mj_plan_lineup(plan, bucket, &c->lineup));
+    const bool tunes = c->coverage == MJ_TO_TUNE_AFRESH || (c->coverage == MJ_TO_TUNE && !settled);
+    for (size_t i = 0; i < (tunes ? c->lineup.count + 2 : 1); i++)
+        add_steps(c, &c->lineup.at[i]);
     return MOEJIT_OK;
 }
 
-static moejit_status collect_and_compile(collection *c, const moejit_compile_args *args)
+moejit_status mj_add_needs(moejit_plan *plan, uint32_t tokens, mj_coverage coverage,
+                           mj_buffer *needs)
 {
-    c->for_tuning = args->candidates;
+    collection *c = calloc(1, sizeof *c);
+    if (!c)
+        return mj_no_memory();
+    c->coverage = coverage;
+    c->needs = needs;
+    const moejit_status status = mj_each_bucket(plan, tokens, collect_bucket, c);
+    free(c);
+    return status == MOEJIT_OK ? mj_buffer_status(needs) : status;
+}
+
+static moejit_status collect_and_compile(const moejit_compile_args *args, mj_buffer *needs)
+{
+    moejit_context *context = args->plans[0]->context;
+    const mj_coverage coverage = !args->candidates     ? MJ_TO_SERVE
+                                 : context->jit.device ? MJ_TO_TUNE
+                                                       : MJ_TO_TUNE_AFRESH;
     for (uint32_t i = 0; i < args->plan_count; i++)
         for (uint32_t j = 0; j < mj_or(args->token_count, 1); j++)
-            MJ_TRY(each_bucket(args->plans[i],
-                               args->token_count ? (uint32_t)mj_max(args->tokens[j], 1) : 0,
-                               collect_bucket, c));
+            MJ_TRY(mj_add_needs(args->plans[i],
+                                args->token_count ? (uint32_t)mj_max(args->tokens[j], 1) : 0,
+                                coverage, needs));
     if (args->packer)
-        mj_buffer_append(&c->candidates,
-                         &(mj_candidate){.step_count = 1, .steps = {{.spec = mj_pack_spec}}},
-                         sizeof(mj_candidate));
-    MJ_TRY(mj_buffer_status(&c->candidates));
-    return mj_get_kernels(&args->plans[0]->context->jit, (mj_candidate *)c->candidates.data,
-                          c->candidates.size / sizeof(mj_candidate));
+        MJ_TRY(mj_add_needs(context->packer, 0, coverage, needs));
+
+    mj_need *all = (mj_need *)needs->data;
+    const size_t count = needs->size / sizeof *all;
+    mj_request *requests = calloc(count + 1, sizeof *requests);
+    if (!requests)
+        return mj_no_memory();
+    for (size_t i = 0; i < count; i++)
+        requests[i] = (mj_request){&all[i].spec, &all[i].kernel};
+    const moejit_status status = mj_jit_get(&context->jit, requests, count);
+    free(requests);
+    return status;
 }
 
 moejit_status moejit_compile(const moejit_compile_args *args)
@@ -80,14 +137,11 @@ moejit_status moejit_compile(const moejit_compile_args *args)
             return mj_fail(MOEJIT_ERR_INVALID,
                            "plans[%u] is NULL, or of another context than plans[0]", i);
 
-    collection *c = calloc(1, sizeof *c);
-    if (!c)
-        return mj_no_memory();
+    mj_buffer needs = {0};
     pthread_mutex_lock(&a.plans[0]->context->lock);
-    const moejit_status status = collect_and_compile(c, &a);
+    const moejit_status status = collect_and_compile(&a, &needs);
     pthread_mutex_unlock(&a.plans[0]->context->lock);
-    mj_buffer_free(&c->candidates);
-    free(c);
+    mj_buffer_free(&needs);
     return status;
 }
 
@@ -124,7 +178,7 @@ moejit_status moejit_plan_warm(moejit_plan *plan, uint32_t tokens, void *stream)
      * reports. */
     uint32_t unsettled = 0;
     if (context->mode != MOEJIT_MODE_CACHE_ONLY && (!tokens || plan->part_count))
-        each_bucket(plan, tokens, count_unsettled, &unsettled);
+        mj_each_bucket(plan, tokens, count_unsettled, &unsettled);
     if (unsettled)
         moejit_compile(&(moejit_compile_args){.struct_size = sizeof(moejit_compile_args),
                                               .plan_count = 1,
@@ -132,5 +186,5 @@ moejit_status moejit_plan_warm(moejit_plan *plan, uint32_t tokens, void *stream)
                                               .tokens = &tokens,
                                               .token_count = tokens > 0,
                                               .candidates = context->mode == MOEJIT_MODE_TUNE});
-    return each_bucket(plan, tokens, make_ready, stream);
+    return mj_each_bucket(plan, tokens, make_ready, stream);
 }

@@ -2,6 +2,8 @@
 
 #include "util/numbers.h"
 
+#include <ctype.h>
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -80,5 +82,30 @@ bool mj_is_listed(const char *word, const char *list)
     while ((list = mj_next_item(list, " ", item, sizeof item)))
         if (!strcasecmp(item, word))
             return true;
+    return false;
+}
+
+/* Returns what follows the digits; NULL if there are none, or too many. */
+static const char *read_digits(const char *text, uint64_t *number)
+{
+    char *end;
+    errno = 0;
+    *number = strtoull(text, &end, 10);
+    return isdigit((unsigned char)text[0]) && !errno ? end : NULL;
+}
+
+bool mj_parse_number(const char *text, uint64_t most, uint64_t *number)
+{
+    const char *rest = read_digits(text, number);
+    return rest && !*rest && *number <= most;
+}
+
+bool mj_parse_size(const char *text, uint64_t *bytes)
+{
+    static const char *const units[] = {"B", "K KB KiB", "M MB MiB", "G GB GiB", "T TB TiB"};
+    const char *rest = read_digits(text, bytes);
+    for (size_t i = 0; rest && i < MJ_COUNT(units); i++)
+        if (!*rest || mj_is_listed(rest, units[i]))
+            return !__builtin_mul_overflow(*bytes, 1ul << 10 * i, bytes);
     return false;
 }

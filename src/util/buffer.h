@@ -30,3 +30,7 @@ bool mj_is_listed(const char *word, const char *list);
 /* Steps through a list: copies the next non-empty item and returns what follows it; NULL at the
  * end. An item that doesn't fit is cut. */
 const char *mj_next_item(const char *list, const char *separators, char *item, size_t size);
+
+/* Each takes the whole text or fails. A size is bytes, or has a suffix: 512K, 16M, 4GiB, 1T. */
+bool mj_parse_number(const char *text, uint64_t most, uint64_t *number);
+bool mj_parse_size(const char *text, uint64_t *bytes);

@@ -8,7 +8,7 @@
 
 void mj_set_error(const char *format, ...)
 {
-    char message[4096];
+    char message[MJ_ERROR_SIZE];
     va_list args;
     va_start(args, format);
     vsnprintf(message, sizeof message, format, args);

@@ -8,6 +8,8 @@
 #define MJ_PRINTF(format_at, args_at) __attribute__((format(printf, format_at, args_at)))
 #define MJ_COUNT(array) (sizeof(array) / sizeof *(array))
 
+enum { MJ_ERROR_SIZE = 4096 };
+
 /* Exported only so that libmoejit-checkpoint can report through moejit_last_error(). */
 MOEJIT_API void moejit_set_last_error(const char *message);
 

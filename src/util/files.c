@@ -1,5 +1,7 @@
 #include "util/files.h"
 
+#include "util/numbers.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
@@ -9,19 +11,20 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static moejit_status io_error(const char *verb, const char *path)
+moejit_status mj_io_error(const char *verb, const char *path)
 {
     return mj_fail(MOEJIT_ERR_IO, "cannot %s %s: %s", verb, path, strerror(errno));
 }
 
-static moejit_status read_open_file(int file, const char *path, size_t limit, mj_buffer *contents)
+static moejit_status read_open_file(int file, const char *path, size_t limit, bool cuts,
+                                    mj_buffer *contents)
 {
     struct stat info;
     if (fstat(file, &info))
-        return io_error("read", path);
+        return mj_io_error("read", path);
     if (!S_ISREG(info.st_mode))
         return mj_fail(MOEJIT_ERR_IO, "%s is not a regular file", path);
-    const size_t size = (size_t)info.st_size;
+    const size_t size = mj_min((size_t)info.st_size, cuts ? limit : SIZE_MAX);
     if (size > limit)
         return mj_fail(MOEJIT_ERR_CORRUPT, "%s has %zu bytes, over the limit of %zu", path, size,
                        limit);
@@ -33,29 +36,46 @@ static moejit_status read_open_file(int file, const char *path, size_t limit, mj
         if (got == 0)
             return mj_fail(MOEJIT_ERR_IO, "%s shrank while it was read", path);
         if (got < 0 && errno != EINTR)
-            return io_error("read", path);
+            return mj_io_error("read", path);
         done += got > 0 ? (size_t)got : 0;
     }
     return MOEJIT_OK;
 }
 
-moejit_status mj_read_file(const char *path, size_t limit, mj_buffer *contents)
+static moejit_status read_file(const char *path, size_t limit, bool peeks, mj_buffer *contents)
 {
-    const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO must not hang us */
-    if (file < 0)
-        return io_error("open", path);
-    const moejit_status status = read_open_file(file, path, limit, contents);
+    const int flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK;   /* a FIFO must not hang us */
+    int file = peeks ? open(path, flags | O_NOATIME) : -1; /* which only the owner may ask for */
+    if (file < 0 && (file = open(path, flags)) < 0)
+        return mj_io_error("open", path);
+    const moejit_status status = read_open_file(file, path, limit, peeks, contents);
     close(file);
     return status;
 }
 
-static moejit_status make_parents(const char *path)
+moejit_status mj_read_file(const char *path, size_t limit, mj_buffer *contents)
+{
+    return read_file(path, limit, false, contents);
+}
+
+moejit_status mj_peek_file(const char *path, size_t most, mj_buffer *contents)
+{
+    return read_file(path, most, true, contents);
+}
+
+moejit_status mj_make_parents(const char *path)
 {
     char folder[PATH_MAX];
+    struct stat info;
     for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         snprintf(folder, sizeof folder, "%.*s", (int)(slash - path), path);
-        if (access(folder, F_OK) && mkdir(folder, 0755) && errno != EEXIST)
-            return io_error("create", folder);
+        if (!access(folder, F_OK))
+            continue;
+        if (mkdir(folder, 0755) && errno != EEXIST)
+            return mj_io_error("create", folder);
+        /* Whatever the umask, since one user may warm a cache that another serves from. */
+        if (!lstat(folder, &info) && S_ISDIR(info.st_mode) && (info.st_mode & 0755) != 0755)
+            chmod(folder, (info.st_mode & S_ISGID) | 0755);
     }
     return MOEJIT_OK;
 }
@@ -74,21 +94,29 @@ static bool write_all(int file, const char *bytes, size_t count)
 moejit_status mj_replace_file(const char *path, const void *bytes, size_t count)
 {
     char temporary[PATH_MAX];
-    if (!mj_path(temporary, "%s.tmp-XXXXXX", path))
+    if (!mj_path(temporary, "%s" MJ_UNFINISHED "XXXXXX", path))
         return mj_fail(MOEJIT_ERR_IO, "the path %s is too long", path);
-    MJ_TRY(make_parents(path));
+    MJ_TRY(mj_make_parents(path));
     const int file = mkostemp(temporary, O_CLOEXEC);
     if (file < 0)
-        return io_error("write", path);
+        return mj_io_error("write", path);
 
-    /* Readable by all, since one user may warm a cache that another serves from. */
     bool written = write_all(file, bytes, count) && !fchmod(file, 0644) && !fsync(file);
     written = !close(file) && written;
     if (written && !rename(temporary, path))
         return MOEJIT_OK;
-    const moejit_status status = io_error("write", path);
+    const moejit_status status = mj_io_error("write", path);
     unlink(temporary);
     return status;
+}
+
+moejit_status mj_extend_file(const char *path, const void *bytes, size_t count)
+{
+    const int file = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0644);
+    if (file < 0)
+        return mj_io_error("write", path);
+    const bool written = write_all(file, bytes, count);
+    return !close(file) && written ? MOEJIT_OK : mj_io_error("write", path);
 }
 
 bool mj_path(char path[PATH_MAX], const char *format, ...)

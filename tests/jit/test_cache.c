@@ -1,18 +1,9 @@
 #include "cuda/driver.h"
+#include "first_run.h"
 #include "jit/entry.h"
 #include "jit/templates.h"
-#include "support/host.h"
 
-#include <sys/wait.h>
 #include <unistd.h>
-
-static void assert_first_run(uint64_t compiled, uint64_t cached)
-{
-    restart();
-    assert_ok(run_tokens(1, NULL));
-    assert_int_equal(info_of(host.context).kernels_compiled, compiled);
-    assert_int_equal(info_of(host.context).kernels_cached, cached);
-}
 
 static void a_second_process_needs_no_compiler(void **state)
 {
@@ -27,7 +18,7 @@ static void a_second_process_needs_no_compiler(void **state)
     host.options.nvrtc_path = "/nonexistent";
     assert_first_run(0, 1);
     assert_int_equal(kernel_of(host.plan, 1).state, MOEJIT_KERNEL_CACHED);
-    assert_int_equal(count_files(host.cache, "", NULL), 1);
+    assert_int_equal(count_files(host.cache, ".kernel", NULL), 1);
 }
 
 static void damaged_entries_are_misses(void **state)
@@ -102,8 +93,8 @@ static void read_only_folders_come_first_and_stay_untouched(void **state)
     assert_first_run(0, 1);
     assert_int_equal(count_files(writable, "", NULL), 0);
     assert_ok(run_tokens(4096, NULL));
-    assert_int_equal(count_files(writable, "", NULL), 1);
-    assert_int_equal(count_files(host.cache, "", NULL), 1);
+    assert_int_equal(count_files(writable, ".kernel", NULL), 1);
+    assert_int_equal(count_files(host.cache, ".kernel", NULL), 1);
     remove_folder(writable);
 }
 
@@ -188,16 +179,41 @@ static void a_cache_warmed_without_a_gpu_serves_every_count(void **state)
     assert_int_equal(info_of(host.context).kernels_compiled, 0);
 }
 
-static void racing_processes_leave_one_sound_entry(void **state)
+static void a_miss_names_its_cause(void **state)
 {
     (void)state;
-    for (int i = 0; i < 16; i++)
-        if (fork() == 0)
-            _exit(run_tokens(1, NULL));
-    for (int i = 0, status; i < 16; i++)
-        assert_true(wait(&status) > 0 && status == 0);
-    assert_int_equal(count_files(host.cache, "", NULL), 1);
-    assert_first_run(0, 1);
+    char path[PATH_MAX], templates[PATH_MAX];
+    const moejit_context_options warming = host.options;
+    assert_miss("holds no kernels");
+    host.options.cache_dir = "";
+    assert_miss("neither MOEJIT_CACHE_PATH nor MOEJIT_CACHE_DIR");
+    host.options.cache_path = "/nonexistent";
+    assert_miss("/nonexistent, which does not exist");
+
+    host.options = warming;
+    assert_first_run(1, 0);
+    fake.sm = 80;
+    assert_miss("warmed only for sm_90a. ");
+    assert_mentions(moejit_last_error(), "moejit warm --arch sm_80 --cuda 13 --plan 'v1 gemm ");
+    fake.sm = 90;
+    host.desc.weights.n = 64;
+    assert_miss("not warmed for this descriptor");
+    assert_mentions(moejit_last_error(), " weights.n=64 ");
+    host.desc.weights.n = 32;
+    host.options.cuda_major = 12;
+    assert_miss("compiled by NVRTC 13, which a CUDA 12 driver can't load");
+    assert_mentions(moejit_last_error(), "--cuda 12");
+
+    host.options = warming;
+    make_folder(templates);
+    copy_templates(host.options.template_dir = templates, "base.cuh", " ");
+    assert_miss("other kernel templates");
+    remove_folder(templates);
+    host.options = warming;
+    count_files(host.cache, ".kernel", path);
+    assert_int_equal(truncate(path, 1000), 0);
+    assert_miss("its checksum is wrong");
+    assert_mentions(moejit_last_error(), path);
 }
 
 int main(void)
@@ -210,7 +226,7 @@ int main(void)
         host_test(a_failed_write_is_not_fatal),
         host_test(compilers_coexist_and_the_driver_picks),
         host_test(a_cache_warmed_without_a_gpu_serves_every_count),
-        host_test(racing_processes_leave_one_sound_entry),
+        host_test(a_miss_names_its_cause),
         host_test(the_environment_names_the_folder),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

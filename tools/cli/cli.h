@@ -1,12 +1,13 @@
 /* What the subcommands share. Each returns a status, which main() turns into the exit code. */
 #pragma once
 
+#include "ops/names.h"
 #include "util/buffer.h"
 
 #include <moejit/checkpoint.h>
 #include <moejit/moejit.h>
 
-/* Exactly one of the last three is set. */
+/* Exactly one of `text`, `number` and `on` is set. */
 typedef struct cli_flag {
     const char *name;  /* without the dashes */
     const char *value; /* its placeholder in the help; NULL for a switch */
@@ -14,6 +15,7 @@ typedef struct cli_flag {
     const char **text;
     uint32_t *number;
     bool *on;
+    mj_namer *names; /* if set, the help lists them */
 } cli_flag;
 
 typedef struct cli_command {
@@ -31,7 +33,8 @@ _Noreturn void cli_usage_error(const char *format, ...) MJ_PRINTF(1, 2);
 /* These exit with 2 on a bad value. */
 uint32_t cli_number(const char *flag, const char *text);
 uint32_t cli_choice(const char *flag, const char *text,
-                    const char *choices);                    /* its place in "a|b|c" */
+                    const char *choices); /* its place in "a|b|c" */
+uint32_t cli_named(const char *flag, const char *text, mj_namer *names);
 uint32_t cli_float_type(const char *flag, const char *text); /* NULL gives none */
 
 /* Options with warnings on stderr, and progress there if it is a terminal. */

@@ -1,6 +1,5 @@
 #include "cli.h"
 
-#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,9 +20,8 @@ void cli_usage_error(const char *format, ...)
 
 uint32_t cli_number(const char *flag, const char *text)
 {
-    char *end;
-    const unsigned long long value = strtoull(text, &end, 10);
-    if (!isdigit((unsigned char)text[0]) || *end || value > INT32_MAX)
+    uint64_t value;
+    if (!mj_parse_number(text, INT32_MAX, &value))
         cli_usage_error("--%s takes a whole number from 0 to %d, not \"%s\"", flag, INT32_MAX,
                         text);
     return (uint32_t)value;
@@ -39,6 +37,11 @@ uint32_t cli_choice(const char *flag, const char *text, const char *choices)
     cli_usage_error("--%s takes %s, not \"%s\"", flag, choices, text);
 }
 
+uint32_t cli_named(const char *flag, const char *text, mj_namer *names)
+{
+    return cli_choice(flag, text, mj_choices_of(names).text);
+}
+
 uint32_t cli_float_type(const char *flag, const char *text)
 {
     if (!text)
@@ -52,8 +55,9 @@ static _Noreturn void print_help(const cli_command *command)
     printf("Usage: moejit %s\n\n%s\n%s", command->usage, command->about,
            command->flags->name ? "\n" : "");
     for (const cli_flag *flag = command->flags; flag->name; flag++)
-        printf("  --%s %-*s %s\n", flag->name, 19 - (int)strlen(flag->name),
-               flag->value ? flag->value : "", flag->help);
+        printf("  --%s %-*s %s%s\n", flag->name, 19 - (int)strlen(flag->name),
+               flag->value ? flag->value : "", flag->help,
+               flag->names ? mj_choices_of(flag->names).text : "");
     exit(0);
 }
 

@@ -29,7 +29,6 @@ static int print_devices(void)
 
 moejit_status cli_info(int argc, char **argv)
 {
-    static const char *const modes[] = {"", "tune", "default", "cache-only"};
     cli_parse(&(cli_command){"info", "Shows the driver, NVRTC, the devices and the cache.",
                              &(cli_flag){0}},
               argc, argv);
@@ -50,7 +49,7 @@ moejit_status cli_info(int argc, char **argv)
            info.cache_dir[0] ? info.cache_dir : "memory only (set MOEJIT_CACHE_DIR)");
     if (info.cache_path[0])
         printf("read-only  %s\n", info.cache_path);
-    printf("mode       %s\n", modes[info.mode]);
+    printf("mode       %s\n", mj_name_mode(info.mode));
     if (mj_getenv("MOEJIT_TEMPLATE_DIR"))
         printf("templates  %s\n", mj_getenv("MOEJIT_TEMPLATE_DIR"));
     moejit_context_destroy(context);

@@ -1,6 +1,7 @@
 #include "run.h"
 
 #include "checkpoint/safetensors.h"
+#include "ops/plan.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -56,8 +57,7 @@ static moejit_status print_parts(const run *r)
     moejit_part_info part = {.struct_size = sizeof part};
     for (uint32_t i = 0; r->plan && moejit_plan_part(r->plan, i, &part) == MOEJIT_OK && part.name;
          i++) {
-        const uint32_t tokens =
-            (uint32_t)mj_ceil_div(r->tokens, mj_ceil_div(r->tokens, part.chunk_tokens));
+        const uint32_t tokens = mj_next_chunk(r->plan, r->tokens);
         if (tokens >= part.first_tokens && tokens <= part.last_tokens)
             MJ_TRY(print_part(r, &part, tokens));
     }
@@ -173,9 +173,9 @@ static moejit_status run_layer(run *r, const char *path, const char *device, uin
     MJ_TRY(run_both(r, save));
     if (r->context) {
         const moejit_context_info used = cli_context_info(r->context);
-        printf("\ncompiled %zu (%.1f s), cached %zu, tuned %zu (%.1f s)\n",
+        printf("\ncompiled %zu (%.1f s), cached %zu, missed %zu, tuned %zu (%.1f s)\n",
                (size_t)used.kernels_compiled, used.compile_seconds, (size_t)used.kernels_cached,
-               (size_t)used.buckets_tuned, used.tune_seconds);
+               (size_t)used.kernels_missed, (size_t)used.buckets_tuned, used.tune_seconds);
     }
     return MOEJIT_OK;
 }

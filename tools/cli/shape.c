@@ -53,11 +53,11 @@ static void choose_input(const cli_shape *s, moejit_gemm_desc *desc)
         desc->input_type = desc->weights.format.element;
     }
     const bool quantized = desc->input_type && !mj_is_wide_float(desc->input_type);
-    desc->input_scaling.recipe = cli_choice("recipe",
-                                            s->recipe   ? s->recipe
-                                            : quantized ? "row"
-                                                        : "none",
-                                            CLI_RECIPES);
+    desc->input_scaling.recipe = cli_named("recipe",
+                                           s->recipe   ? s->recipe
+                                           : quantized ? "row"
+                                                       : "none",
+                                           mj_name_recipe);
     if (s->input_layout && cli_choice("input-layout", s->input_layout, "row-major|column-major"))
         desc->input_layout = MOEJIT_LAYOUT_COLUMN_MAJOR;
 }
@@ -72,7 +72,7 @@ static void choose_layout(const cli_shape *s, moejit_gemm_desc *desc)
         layouts[s->layout ? cli_choice("layout", s->layout, "packed|row-major|column-major")
                           : bare];
     if (s->weight_recipe)
-        desc->weight_scaling.recipe = cli_choice("weight-recipe", s->weight_recipe, CLI_RECIPES);
+        desc->weight_scaling.recipe = cli_named("weight-recipe", s->weight_recipe, mj_name_recipe);
 }
 
 moejit_status cli_shape_desc(const cli_shape *given, moejit_gemm_desc *desc)
@@ -99,7 +99,7 @@ moejit_status cli_shape_desc(const cli_shape *given, moejit_gemm_desc *desc)
     choose_input(&s, desc);
     choose_layout(&s, desc);
     const char *usual = mj_is_packed(desc->weights.layout) ? "sorted" : "offsets";
-    desc->grouping = cli_choice("grouping", s.grouping ? s.grouping : usual, CLI_GROUPINGS);
+    desc->grouping = cli_named("grouping", s.grouping ? s.grouping : usual, mj_name_grouping);
     if (mj_groupings[desc->grouping].is_batched && !s.top_k)
         desc->top_k = s.experts; /* so that rates count every row */
     if (s.op && cli_choice("op", s.op, "up|down"))

@@ -10,10 +10,7 @@ typedef struct cli_shape {
     bool fast_accumulation;
 } cli_shape;
 
-/* In the order of their enums. The default grouping is sorted, or offsets for weights in place. */
-#define CLI_GROUPINGS "sorted|offsets|lists|sizes|batched|capacity|blocks|k_offsets"
-#define CLI_RECIPES "none|tensor|expert|row|1x128|128x128|1x32|32x32|1x16"
-
+/* The default grouping is sorted, or offsets for weights in place. */
 // clang-format off
 #define CLI_SHAPE_FLAGS(s) \
     {"experts", "E", "experts in the layer", .number = &(s).experts}, \
@@ -21,14 +18,14 @@ typedef struct cli_shape {
     {"k", "K", "input features", .number = &(s).k}, \
     {"top-k", "K", "experts for each token (default 1)", .number = &(s).top_k}, \
     {"dtype", "T", "activations: bf16 (default), f16, f32, e4m3, e2m1 or i8", .text = &(s).dtype}, \
-    {"recipe", "R", "scales of 8- or 4-bit activations (default row): " CLI_RECIPES, .text = &(s).recipe}, \
+    {"recipe", "R", "scales of 8- or 4-bit activations (default row): ", .text = &(s).recipe, .names = mj_name_recipe}, \
     {"weight-recipe", "R", "scales of e4m3 or e2m1 weights in place", .text = &(s).weight_recipe}, \
     {"fast-accumulation", NULL, "sum e4m3 in the tensor cores' own precision", .on = &(s).fast_accumulation}, \
     {"split-k", "S", "slices of K, which a second launch adds up", .number = &(s).split_k}, \
     {"bias", "T", "add a bias of this type", .text = &(s).bias}, \
     {"layout", "L", "weights: packed, row-major (the default for bare floats) or column-major", .text = &(s).layout}, \
     {"input-layout", "L", "activations: row-major (default) or column-major", .text = &(s).input_layout}, \
-    {"grouping", "G", CLI_GROUPINGS, .text = &(s).grouping}, \
+    {"grouping", "G", "", .text = &(s).grouping, .names = mj_name_grouping}, \
     {"block-rows", "B", "for --grouping blocks", .number = &(s).block_rows}, \
     {"rows", "M", "for --grouping k_offsets, in place of --k", .number = &(s).rows}, \
     {"config", "C", "an explicit config, such as hopper,rows=64", .text = &(s).config}

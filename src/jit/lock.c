@@ -1,0 +1,46 @@
+#include "jit/lock.h"
+
+#include "util/hash.h"
+#include "util/numbers.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { POLL_MICROSECONDS = 20000 };
+
+/* These locks belong to the open file, not the process, so threads exclude each other too. */
+static bool take(int file, const char *key, double patience)
+{
+    const double deadline = mj_seconds() + patience;
+    const off_t byte = (off_t)(mj_checksum(key, strlen(key)) % INT32_MAX);
+    while (
+        fcntl(file, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK, .l_start = byte, .l_len = 1})) {
+        if ((errno != EAGAIN && errno != EACCES) || mj_seconds() > deadline)
+            return false;
+        usleep(POLL_MICROSECONDS);
+    }
+    return true;
+}
+
+int mj_cache_lock(const mj_cache *cache, const char *key)
+{
+    char path[PATH_MAX];
+    if (mj_cache_own_path(cache, "lock", path) || mj_make_parents(path))
+        return -1;
+    const int file = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0644);
+    if (file < 0 || take(file, key, cache->patience))
+        return file;
+    close(file);
+    return -1;
+}
+
+void mj_cache_unlock(int lock)
+{
+    if (lock < 0)
+        return;
+    /* Closing alone would leave it to any child that the host has forked meanwhile. */
+    fcntl(lock, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});
+    close(lock);
+}
