@@ -1,0 +1,44 @@
+"""The experts of a Hugging Face folder or a GGUF file: checkpoint.h."""
+
+import os
+from functools import partial
+
+from . import structs as c
+from ._handle import Handle
+from ._library import lib
+
+
+class Checkpoint(Handle):
+    """An open checkpoint. The tensors that it returns point into its files, until it closes."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        create = partial(lib.moejit_checkpoint_open, os.fsencode(path))
+        super().__init__(create, lib.moejit_checkpoint_close)
+
+    def info(self) -> c.CheckpointInfo:
+        info = c.CheckpointInfo()
+        lib.moejit_checkpoint_query(self.pointer, info)
+        info.architecture = info.architecture  # now a copy of our own
+        return info
+
+    def has_experts(self, layer: int) -> bool:
+        return bool(lib.moejit_checkpoint_has_experts(self.pointer, layer))
+
+    def layer(self, layer: int, rank: int = 0, ranks: int = 0) -> c.LayerDesc:
+        desc, part = c.LayerDesc(), c.PartOfLayer(layer=layer, rank=rank, ranks=ranks)
+        lib.moejit_checkpoint_layer(self.pointer, part, desc)
+        return desc
+
+    def router(self, layer: int) -> c.RouterTensors:
+        tensors = c.RouterTensors()
+        lib.moejit_checkpoint_router(self.pointer, layer, tensors)
+        return tensors
+
+    def bias(self, layer: int, projection: int) -> c.Tensor:
+        bias = c.Tensor()
+        lib.moejit_checkpoint_bias(self.pointer, layer, projection, bias)
+        return bias
+
+    def load(self, args: c.LoadArgs) -> None:
+        """Packs experts, and returns when they are in place."""
+        lib.moejit_checkpoint_load(self.pointer, args)

@@ -1,0 +1,193 @@
+"""The Mixture-of-Experts layer."""
+
+import functools
+import json
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import structs as c
+from ..enums import Gating
+from ._autograd import refuse_backward
+from ._runtime import run
+from ._tensors import Binder, join_names, split_names, type_of
+from .linear import Linear, bind_linear
+
+# Those of moejit_layer_desc that the tensors leave open.
+_OPTIONS = {
+    "weights_input",
+    "shared_gate",
+    "batch_invariant",
+    "dependent_launch",
+    "max_multiprocessors",
+    "max_workspace_bytes",
+    "max_tokens",
+}
+
+
+class MLP(torch.nn.Module):
+    """The projections of some experts. A tensor stands for a Linear that reads it in place.
+
+    Without `gate`, `up` holds the gate's rows above its own, unless `gating` says otherwise.
+    """
+
+    def __init__(
+        self,
+        up: Linear | Tensor,
+        down: Linear | Tensor,
+        gate: Linear | Tensor | None = None,
+        gating: Gating | None = None,
+    ) -> None:
+        super().__init__()
+        self.up, self.down = _as_linear(up), _as_linear(down)
+        self.gate = None if gate is None else _as_linear(gate)
+        usual = Gating.CONCATENATED if gate is None else Gating.SEPARATE
+        self.gating = usual if gating is None else gating
+
+    def tensors(self, prefix: str) -> dict[str, Tensor]:
+        gate = {} if self.gate is None else self.gate.tensors(prefix + "gate.")
+        return {**self.up.tensors(prefix + "up."), **self.down.tensors(prefix + "down."), **gate}
+
+    def describe(self) -> c.Mlp:
+        given = {"gate": self.gate, "up": self.up, "down": self.down}
+        linears = {name: json.loads(own.settings) for name, own in given.items() if own}
+        return c.Mlp.from_dict({"gating": self.gating, **linears})
+
+
+def _as_linear(given: Linear | Tensor) -> Linear:
+    return given if isinstance(given, Linear) else Linear(given)
+
+
+class Layer(torch.nn.Module):
+    """The sum over each token's experts of weight * down(activation(gate(x), up(x))).
+
+    With a `router` and `top_k` it takes logits, and else each token's ids and weights. `shared` is
+    one more expert that every token has. docs/layer.md gives each architecture's settings, and
+    layer.h the other options, such as `weights_input` and `batch_invariant`.
+    """
+
+    correction: Tensor | None
+
+    def __init__(
+        self,
+        routed: MLP,
+        shared: MLP | None = None,
+        *,
+        activation: c.Activation | None = None,
+        router: c.Router | None = None,
+        top_k: int = 0,
+        correction: Tensor | None = None,
+        **options: int,
+    ) -> None:
+        super().__init__()
+        if unknown := options.keys() - _OPTIONS:
+            raise TypeError(f"Layer has no option {min(unknown)}; it has {sorted(_OPTIONS)}")
+        self.routed, self.shared = routed, shared
+        self.has_router = bool(router and router.scoring)
+        if self.has_router and top_k < 1:
+            raise ValueError("a Layer with a router needs top_k")
+        self.register_buffer("correction", None if correction is None else correction.detach())
+        desc = c.LayerDesc(
+            top_k=top_k,
+            routed=routed.describe(),
+            shared=shared.describe() if shared else c.Mlp(),
+            activation=activation or c.Activation(),
+            router=router or c.Router(),
+            **options,
+        )
+        self.settings = json.dumps(desc.to_dict())
+
+    @property
+    def num_experts(self) -> int:
+        return len(self.routed.down.weight)
+
+    def forward(
+        self,
+        hidden_states: Tensor,
+        top_k_index: Tensor | None = None,
+        top_k_weights: Tensor | None = None,
+        *,
+        logits: Tensor | None = None,
+        shared_logits: Tensor | None = None,
+    ) -> Tensor:
+        """Takes [..., hidden], with ids and weights [..., top_k] or with logits [..., experts].
+
+        An id that names no expert adds nothing. `shared_logits` [...] are for `shared_gate`.
+        """
+        tensors = self.routed.tensors("routed.")
+        if self.shared is not None:
+            tensors.update(self.shared.tensors("shared."))
+        routing = top_k_index, top_k_weights, logits, self.correction, shared_logits
+        output: Tensor = layer_op(hidden_states, *routing, *split_names(tensors), self.settings)
+        return output
+
+
+@functools.cache  # which also keeps its strings at one address, for the table of plans
+def _parse(settings: str) -> c.LayerDesc:
+    return c.LayerDesc.from_dict(json.loads(settings))
+
+
+def _bind_experts(
+    bind: Binder, tensors: dict[str, Tensor], desc: c.LayerDesc, args: c.LayerArgs
+) -> None:
+    desc.experts = tensors["routed.up.weight"].shape[0]
+    for name in tensors:
+        mlp, linear, kind = name.split(".")
+        if kind == "weight":
+            own = getattr(getattr(desc, mlp), linear), getattr(getattr(args, mlp), linear)
+            experts = desc.experts if mlp == "routed" else 1
+            bind_linear(bind, tensors, f"{mlp}.{linear}.", experts, *own)
+
+
+@torch.library.custom_op("moejit::layer", mutates_args=())
+def layer_op(
+    input: Tensor,
+    ids: Tensor | None,
+    weights: Tensor | None,
+    logits: Tensor | None,
+    correction: Tensor | None,
+    shared_logits: Tensor | None,
+    tensors: list[Tensor],
+    names: str,
+    settings: str,
+) -> Tensor:
+    """`names` are as in a Layer's state_dict(), and `settings` is the rest of its descriptor."""
+    desc, args = c.LayerDesc.from_buffer_copy(_parse(settings)), c.LayerArgs()
+    bind, batch = Binder(input.device), input.shape[:-1]
+    _bind_experts(bind, join_names(tensors, names), desc, args)
+    hidden = desc.routed.down.weights.n
+
+    if (ids is None, weights is None, logits is not None) != (bool(desc.router.scoring),) * 3:
+        wanted = "logits alone" if desc.router.scoring else "ids and weights: it has no router"
+        raise ValueError(f"this layer takes {wanted}")
+    if ids is not None:
+        desc.top_k = desc.top_k or ids.shape[-1]
+        desc.id_type = type_of(ids, "ids")
+    scores = shared_logits if logits is None else logits
+    if scores is not None:
+        desc.router.logits_type = type_of(scores, "logits")
+        shared_logits = None if shared_logits is None else shared_logits.to(scores.dtype)
+    desc.router.correction = correction is not None
+    desc.type = type_of(input, "the input")
+    if not input.is_contiguous() or input.data_ptr() % 16:  # so that one plan serves every call
+        input = input.clone(memory_format=torch.contiguous_format)
+
+    output = input.new_empty(input.shape)
+    args.tokens, args.output = batch.numel(), output.data_ptr()
+    args.input = bind.dense(input, "the input", *batch, hidden)
+    args.ids = bind.dense(ids, "ids", *batch, desc.top_k or 1)
+    args.weights = bind.floats(weights, "weights", *batch, desc.top_k or 1)
+    args.logits = bind.dense(logits, "logits", *batch, desc.experts)
+    args.correction = bind.floats(correction, "correction", desc.experts)
+    args.shared_logits = bind.dense(shared_logits, "shared_logits", *batch)
+    run(desc, args, input.device)
+    return output
+
+
+@layer_op.register_fake
+def _(input: Tensor, *_: Any) -> Tensor:
+    return input.new_empty(input.shape)
+
+
+refuse_backward(layer_op, "moejit's Layer")

@@ -1,0 +1,176 @@
+"""moejit for Transformers. Importing this registers `experts_implementation="moejit"`."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import snapshot_download
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_scalar
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
+from transformers.integrations import moe
+from transformers.quantizers import HfQuantizer, register_quantization_config, register_quantizer
+from transformers.utils.quantization_config import QuantizationConfigMixin
+
+from . import structs as c
+from .checkpoint import Checkpoint
+from .enums import Function, Gating
+from .torch import load_experts
+from .torch._tensors import split_names
+from .torch.layer import layer_op
+
+__all__ = ["from_pretrained"]
+
+_FUNCTIONS = {
+    "SiLU": Function.SILU,
+    "SiLUActivation": Function.SILU,
+    "GELUActivation": Function.GELU,
+    "GELUTanh": Function.GELU_TANH,
+    "NewGELUActivation": Function.GELU_TANH,
+    "ReLU": Function.RELU,
+    "ReLUSquaredActivation": Function.RELU_SQUARED,
+}
+
+
+def _activation(experts: Any) -> dict[str, float]:
+    """The fields of the moejit_activation that a module computes."""
+    name = type(experts).__name__
+    if name == "GptOssExperts":
+        alpha, limit = guard_scalar(experts.alpha), guard_scalar(experts.limit)  # never symbolic
+        return {
+            "function": Function.CLAMPED_SWIGLU.value,
+            "alpha": alpha,
+            "beta": 1,
+            "limit": limit,
+        }
+    if getattr(experts, "has_post_expert_norm", False):
+        raise NotImplementedError(f"moejit can't run {name}, which has a norm after each expert")
+    if type(experts)._apply_gate is not moe._default_apply_gate:
+        raise NotImplementedError(f"moejit can't run {name}, which has a gate function of its own")
+    function = type(experts.act_fn).__name__
+    if function not in _FUNCTIONS:
+        raise NotImplementedError(f"moejit can't run {name}, whose activation is {function}")
+    return {"function": _FUNCTIONS[function].value}
+
+
+def _experts_forward(
+    experts: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
+) -> Tensor:
+    """Runs a module's own parameters, where they lie."""
+    gating = Gating.CONCATENATED if experts.is_concatenated else Gating.INTERLEAVED
+    gating = gating if experts.has_gate else Gating.NONE
+    # JSON by hand, which torch.compile can trace.
+    fields = ", ".join([f'"{key}": {value}' for key, value in _activation(experts).items()])
+    settings = f'{{"routed": {{"gating": {gating.value}}}, "activation": {{{fields}}}}}'
+
+    tensors, up = {}, "gate_up_proj" if experts.has_gate else "up_proj"
+    for linear, name in (("up", up), ("down", "down_proj")):
+        weight = getattr(experts, name)
+        tensors[f"routed.{linear}.weight"] = weight.mT if experts.is_transposed else weight
+        if experts.has_bias:
+            tensors[f"routed.{linear}.bias"] = getattr(experts, f"{name}_bias")
+    routing = top_k_index, top_k_weights, None, None, None
+    output: Tensor = layer_op(hidden_states, *routing, *split_names(tensors), settings)
+    return output
+
+
+moe.ExpertsInterface.register("moejit", _experts_forward)
+
+# A tensor that only a quantized module has.
+_QUANTIZED = re.compile(r"(.*)\.(qweight|weight_packed|W_q|weight_scale|weight_scale_inv|scale)")
+
+
+def from_pretrained(
+    name_or_path: str | os.PathLike[str], *, revision: str | None = None, **options: Any
+) -> PreTrainedModel:
+    """Loads a MoE language model, with its experts packed by moejit from the checkpoint's bytes.
+
+    Takes a folder or a name on the Hub. The options are those of AutoModelForCausalLM's
+    from_pretrained(), except that `device_map` is "cuda" by default.
+    """
+    if refused := options.keys() & {"config", "quantization_config", "gguf_file", "subfolder"}:
+        raise TypeError(f"moejit.transformers.from_pretrained() takes no {min(refused)}")
+    folder = Path(name_or_path)
+    if not folder.exists():
+        hub = {
+            key: options.pop(key)
+            for key in ("cache_dir", "token", "local_files_only")
+            if key in options
+        }
+        wanted = ["*.json", "*.safetensors"]
+        folder = Path(
+            snapshot_download(
+                str(name_or_path),
+                revision=revision,
+                allow_patterns=wanted,
+                ignore_patterns="*/*",
+                **hub,
+            )
+        )
+    if not folder.is_dir():
+        raise ValueError(f"{folder} is no folder; for GGUF, see moejit.torch.load_block()")
+
+    config, options = AutoConfig.from_pretrained(folder, return_unused_kwargs=True, **options)
+    config.quantization_config = {"quant_method": "moejit"}
+    with_info = options.pop("output_loading_info", False)
+    options.setdefault("device_map", "cuda")
+    model, info = AutoModelForCausalLM.from_pretrained(
+        folder, config=config, output_loading_info=True, **options
+    )
+    if left := sorted(filter(_QUANTIZED.fullmatch, info["unexpected_keys"])):
+        raise NotImplementedError(f"{left[0]} is quantized, but is not an expert's")
+    return (model, info) if with_info else model  # type: ignore
+
+
+@register_quantization_config("moejit")
+class _Config(QuantizationConfigMixin):
+    def __init__(self, **_: Any) -> None:
+        self.quant_method = "moejit"  # type: ignore[assignment]
+
+
+@register_quantizer("moejit")
+class _Quantizer(HfQuantizer):
+    """Keeps the experts from Transformers' own loading, and packs them where it would put them."""
+
+    is_trainable = False
+    is_compileable = True
+
+    def is_serializable(self, **_: Any) -> bool:
+        return False
+
+    def validate_environment(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def _process_model_before_weight_loading(self, model: Any, **given: Any) -> None:
+        self.checkpoint = Checkpoint(Path(given["checkpoint_files"][0]).parent)
+        self.layers: dict[str, tuple[int, c.Activation]] = {}
+        for name, module in list(model.named_modules()):
+            place = re.search(r"\blayers\.(\d+)\.", name)
+            if place and hasattr(module, "_apply_gate"):
+                self.layers[name] = int(place[1]), c.Activation(**_activation(module))
+                self._load(model, name, "meta")  # its size guides device_map="auto"
+                model._keys_to_ignore_on_load_missing.add(re.escape(name))
+                model._keys_to_ignore_on_load_unexpected.add(rf"layers\.{place[1]}\.\w+\.experts\.")
+        if not self.layers:
+            raise NotImplementedError(
+                f"{type(model).__name__} has no experts behind ExpertsInterface"
+            )
+
+    def _process_model_after_weight_loading(self, model: Any, **_: Any) -> Any:
+        with self.checkpoint:
+            for name in self.layers:
+                device = model.get_submodule(name).routed.down.weight.device
+                if device.type == "meta":
+                    raise ValueError(f"device_map offloads {name}, but experts must stay in place")
+                model.set_submodule(name, torch.nn.Identity())  # frees the room that it held
+                self._load(model, name, device)
+        del self.checkpoint
+        return model
+
+    def _load(self, model: Any, name: str, device: torch.device | str) -> None:
+        layer, activation = self.layers[name]
+        model.set_submodule(
+            name, load_experts(self.checkpoint, layer, device, activation=activation)
+        )
