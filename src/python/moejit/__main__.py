@@ -7,11 +7,11 @@ from ._library import NATIVE, nvrtc_wheels
 
 
 def main() -> None:
-    # The command looks for NVIDIA's wheels under PYTHONPATH, and takes one that suits the driver.
-    roots = [str(library.parents[3]) for library in nvrtc_wheels()]
-    path = os.pathsep.join(filter(None, [*roots, os.environ.get("PYTHONPATH")]))
+    # Unlike MOEJIT_NVRTC, this leaves the command free to choose an NVRTC that suits the driver.
+    folders = [os.environ.get("LD_LIBRARY_PATH"), *(str(found.parent) for found in nvrtc_wheels())]
+    path = os.pathsep.join(filter(None, folders))
     arguments = ["moejit", *sys.argv[1:]]
-    os.execve(NATIVE / "moejit-command", arguments, os.environ | {"PYTHONPATH": path})
+    os.execve(NATIVE / "moejit-command", arguments, os.environ | {"LD_LIBRARY_PATH": path})
 
 
 if __name__ == "__main__":

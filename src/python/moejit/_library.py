@@ -57,6 +57,7 @@ SIGNATURES: dict[str, list[Any]] = {
     "plan_destroy": [None, _handle],
     "plan_workspace_bytes": [c_uint64, _handle, c_uint32],
     "plan_warm": [_status, _handle, c_uint32, c_void_p],
+    "compile": [_status, c.CompileArgs],
     "gemm_plan": [_status, _handle, c.GemmDesc, _new_handle],
     "gemm": [_status, _handle, c.GemmArgs],
     "reference_gemm": [_status, c.GemmDesc, c.GemmArgs],

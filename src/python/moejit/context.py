@@ -70,6 +70,13 @@ class Plan(Handle):
     def workspace_bytes(self, tokens: int) -> int:
         return int(lib.moejit_plan_workspace_bytes(self.pointer, tokens))
 
+    def compile(self, *tokens: int) -> None:
+        """Fills the cache for these token counts, or by default for all. Needs no GPU."""
+        plans, counts = ctypes.c_void_p(self.pointer), (ctypes.c_uint32 * len(tokens))(*tokens)
+        args = c.CompileArgs(plan_count=1, plans=ctypes.addressof(plans), token_count=len(tokens))
+        args.tokens = ctypes.addressof(counts) if tokens else None
+        lib.moejit_compile(args)
+
     def warm(self, tokens: int = 0, stream: int | None = None) -> None:
         """Compiles and tunes the bucket of `tokens`, or by default every bucket."""
         lib.moejit_plan_warm(self.pointer, tokens, stream)

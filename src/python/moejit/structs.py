@@ -50,6 +50,18 @@ class ContextInfo(Struct):
 
 
 @struct
+class CompileArgs(Struct):
+    struct_size: U32
+    plan_count: U32
+    plans: Pointer
+    tokens: Pointer
+    token_count: U32
+    candidates: U32
+    packer: U32
+    reserved: U32
+
+
+@struct
 class Format(Struct):
     element: U32
     scale: U32
