@@ -17,7 +17,8 @@ class Handle:
         create(made)
         self._pointer = made.value or 0
         self._destroy = weakref.finalize(self, destroy, self._pointer)
-        self._destroy.atexit = False  # by then the driver may be gone
+        # At exit the driver may be gone already.
+        self._destroy.atexit = False  # type: ignore[misc]
 
     @property
     def pointer(self) -> int:

@@ -9,9 +9,10 @@ import torch
 from huggingface_hub import snapshot_download
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_scalar
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
+from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.integrations import moe
-from transformers.quantizers import HfQuantizer, register_quantization_config, register_quantizer
+from transformers.quantizers.auto import register_quantization_config, register_quantizer
+from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from . import structs as c
@@ -79,49 +80,38 @@ def _experts_forward(
 moe.ExpertsInterface.register("moejit", _experts_forward)
 
 # A tensor that only a quantized module has.
-_QUANTIZED = re.compile(r"(.*)\.(qweight|weight_packed|W_q|weight_scale|weight_scale_inv|scale)")
+_QUANTIZED = re.compile(r"(.*)\.(qweight|weight_packed|W_q|weight_scale|weight_scale_inv)")
+_HUB_OPTIONS = {"revision", "cache_dir", "token", "local_files_only", "force_download"}
+_REFUSED = {"config", "quantization_config", "gguf_file", "subfolder", "variant", "state_dict"}
+_REFUSED |= {"experts_implementation", "distributed_config", "tp_plan", "tp_size"}
 
 
-def from_pretrained(
-    name_or_path: str | os.PathLike[str], *, revision: str | None = None, **options: Any
-) -> PreTrainedModel:
+def from_pretrained(name_or_path: str | os.PathLike[str], **options: Any) -> Any:
     """Loads a MoE language model, with its experts packed by moejit from the checkpoint's bytes.
 
-    Takes a folder or a name on the Hub. The options are those of AutoModelForCausalLM's
-    from_pretrained(), except that `device_map` is "cuda" by default.
+    Takes a folder or a name on the Hub. The options and the result are those of
+    AutoModelForCausalLM.from_pretrained(), except that `device_map` is "cuda" by default.
     """
-    if refused := options.keys() & {"config", "quantization_config", "gguf_file", "subfolder"}:
+    if refused := options.keys() & _REFUSED:
         raise TypeError(f"moejit.transformers.from_pretrained() takes no {min(refused)}")
-    folder = Path(name_or_path)
-    if not folder.exists():
-        hub = {
-            key: options.pop(key)
-            for key in ("cache_dir", "token", "local_files_only")
-            if key in options
-        }
-        wanted = ["*.json", "*.safetensors"]
-        folder = Path(
-            snapshot_download(
-                str(name_or_path),
-                revision=revision,
-                allow_patterns=wanted,
-                ignore_patterns="*/*",
-                **hub,
-            )
-        )
-    if not folder.is_dir():
+    hub = {key: options.pop(key) for key in options.keys() & _HUB_OPTIONS}
+    folder = os.fspath(name_or_path)
+    if os.path.isfile(folder):
         raise ValueError(f"{folder} is no folder; for GGUF, see moejit.torch.load_block()")
+    if not os.path.isdir(folder):
+        wanted = ["*.json", "*.safetensors"]
+        folder = snapshot_download(folder, allow_patterns=wanted, ignore_patterns="*/*", **hub)
 
     config, options = AutoConfig.from_pretrained(folder, return_unused_kwargs=True, **options)
     config.quantization_config = {"quant_method": "moejit"}
     with_info = options.pop("output_loading_info", False)
     options.setdefault("device_map", "cuda")
-    model, info = AutoModelForCausalLM.from_pretrained(
+    loaded: Any = AutoModelForCausalLM.from_pretrained(
         folder, config=config, output_loading_info=True, **options
     )
-    if left := sorted(filter(_QUANTIZED.fullmatch, info["unexpected_keys"])):
+    if left := sorted(filter(_QUANTIZED.fullmatch, loaded[1]["unexpected_keys"])):
         raise NotImplementedError(f"{left[0]} is quantized, but is not an expert's")
-    return (model, info) if with_info else model  # type: ignore
+    return loaded if with_info else loaded[0]
 
 
 @register_quantization_config("moejit")

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.library import CustomOpDef
 
 
 # An op, so that torch.compile, which traces the backward ahead of time, fails only if it runs.
@@ -18,7 +17,7 @@ def _(gradient: Tensor, like: Tensor, name: str) -> Tensor:
     return torch.empty_like(like)
 
 
-def refuse_backward(op: CustomOpDef, name: str) -> None:
+def refuse_backward(op: Any, name: str) -> None:
     def remember(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         ctx.inputs = inputs
 

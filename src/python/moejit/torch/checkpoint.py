@@ -88,7 +88,8 @@ def load_experts(
     experts = range(desc.experts) if experts is None else experts
     if experts.step != 1 or not 0 <= experts.start < experts.stop <= desc.experts:
         raise ValueError(f"experts is {experts}; expected a run of the layer's {desc.experts}")
-    options = {"activation": desc.activation, "weights_input": desc.weights_input} | options
+    options.setdefault("activation", desc.activation)
+    options.setdefault("weights_input", desc.weights_input)
     return Layer(_load_mlp(checkpoint, layer, desc.routed, experts, device), **options)
 
 

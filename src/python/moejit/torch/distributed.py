@@ -44,7 +44,7 @@ class ExpertParallel(torch.nn.Module):
         expect_shape(top_k_index, "ids", *hidden_states.shape[:-1], top_k_index.shape[-1])
         expect_shape(top_k_weights, "weights", *top_k_index.shape)
         x, ids, weights = (
-            torch.atleast_2d(given).flatten(0, -2)  # type: ignore[no-untyped-call]
+            given.reshape(-1, given.shape[-1])
             for given in (hidden_states, top_k_index.long(), top_k_weights.float())
         )
         first, end = self.bounds[:-1, None, None], self.bounds[1:, None, None]
@@ -61,9 +61,11 @@ class ExpertParallel(torch.nn.Module):
 
         # Rank by rank, where each token appears at most once, so the order of the sums is fixed.
         output = x.new_zeros(x.shape, dtype=torch.float32)
-        for own_tokens, own_terms in zip(tokens.split(sent), terms.split(sent), strict=True):
+        for own_tokens, own_terms in zip(
+            torch.split(tokens, sent), torch.split(terms, sent), strict=True
+        ):
             output.index_add_(0, own_tokens, own_terms.float())
-        return output.to(x.dtype).view(hidden_states.shape)  # type: ignore[no-any-return]
+        return output.to(x.dtype).view(hidden_states.shape)
 
     def _exchange(
         self, rows: Tensor, sent: list[int] | None = None, received: list[int] | None = None

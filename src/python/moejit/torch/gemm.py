@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch.nn.functional import ScalingType, SwizzleType  # type: ignore[attr-defined]
+from torch.nn.functional import ScalingType, SwizzleType
 
 from .. import structs as c
 from ..enums import Grouping, Layout, Recipe
@@ -88,7 +88,9 @@ def _scaling(scales: list[Tensor], recipe: Any, swizzle: Any) -> tuple[int, bool
 
 
 def _new_output(a: Tensor, b: Tensor, offs: Tensor | None, dtype: torch.dtype) -> Tensor:
-    shapes = lambda: f"mat_a is {list(a.shape)} and mat_b is {list(b.shape)}"  # noqa: E731
+    def shapes() -> str:
+        return f"mat_a is {list(a.shape)} and mat_b is {list(b.shape)}"
+
     if a.dim() not in (2, 3) or b.dim() not in (2, 3) or a.shape[-1] != b.shape[-2]:
         raise ValueError(f"{shapes()}; expected [M, K] and [K, N], either perhaps stacked")
     if (offs is None) != (a.dim() == b.dim() == 3):
@@ -195,9 +197,10 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     gradient = gradient.to(a.dtype)
 
     def product(left: Tensor, right: Tensor, like: Tensor) -> Tensor:
-        if like.stride(-1) != 1:  # in the layout of what it is for, which saves autograd a copy
-            return _grouped_mm(right.mT, left.mT, offs, None, like.dtype, True).mT  # type: ignore
-        return _grouped_mm(left, right, offs, None, like.dtype, True)  # type: ignore
+        flip = like.stride(-1) != 1  # a gradient in the layout of `like` saves autograd a copy
+        factors = (right.mT, left.mT) if flip else (left, right)
+        result: Tensor = _grouped_mm(*factors, offs, None, like.dtype, True)
+        return result.mT if flip else result
 
     for_a, for_b, _, for_bias = ctx.needs_input_grad[:4]
     ones = a.new_ones(*a.shape[:-1], 1) if for_bias else a

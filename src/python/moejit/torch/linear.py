@@ -160,7 +160,6 @@ def _linear(
     return output
 
 
-@_linear.register_fake
 def _new_output(
     input: Tensor, offs: Tensor | None, tensors: list[Tensor], names: str, settings: str
 ) -> Tensor:
@@ -172,4 +171,5 @@ def _new_output(
     return input.new_empty(*input.shape[:-1], _parse(settings)[0].weights.n or tensors[0].shape[1])
 
 
+_linear.register_fake(_new_output)
 refuse_backward(_linear, "moejit's Linear")
