@@ -41,7 +41,9 @@ def round_to_int4(weight: torch.Tensor, interleave: bool) -> Linear:
     codes = (groups / scales).round()
     groups.copy_(codes * scales)
     origin, (n, k) = moejit.Origin.COMPRESSED_TENSORS, weight.shape[1:]
-    source = Source(origin, n, k, codes.flatten(2).char(), scales[..., 0], bits=4, group=128)
+    nibbles = (codes + 8).byte().flatten(2)
+    words = (nibbles[..., ::2] | nibbles[..., 1::2] << 4).view(torch.int32)
+    source = Source(origin, n, k, words, scales[..., 0], bits=4, group=128)
     return pack(source, interleave=interleave)
 
 

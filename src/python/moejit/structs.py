@@ -28,6 +28,10 @@ class ContextOptions(Struct):
     alloc: Annotated[Any, AllocFn]
     release: Annotated[Any, ReleaseFn]
     user: Pointer
+    cache_limit: U64
+    record_path: Text
+    cuda_major: U32
+    reserved: U32
 
 
 @struct
@@ -47,6 +51,9 @@ class ContextInfo(Struct):
     winners_unsaved: U64
     compile_seconds: F64
     tune_seconds: F64
+    kernels_missed: U64
+    winners_used: U64
+    cache_limit: U64
 
 
 @struct

@@ -80,7 +80,7 @@ def _experts_forward(
 moe.ExpertsInterface.register("moejit", _experts_forward)
 
 # A tensor that only a quantized module has.
-_QUANTIZED = re.compile(r"(.*)\.(qweight|weight_packed|W_q|weight_scale|weight_scale_inv)")
+_QUANTIZED = re.compile(r"(.*)\.(qweight|weight_packed|W_q|weight_scale|weight_scale_inv|scale)")
 _HUB_OPTIONS = {"revision", "cache_dir", "token", "local_files_only", "force_download"}
 _REFUSED = {"config", "quantization_config", "gguf_file", "subfolder", "variant", "state_dict"}
 _REFUSED |= {"experts_implementation", "distributed_config", "tp_plan", "tp_size"}
