@@ -139,7 +139,10 @@ moejit_status mj_json_real(const json_t *object, const char *key, double *value)
 {
     const json_t *found = mj_json_get(object, key);
     const char *text = json_string_value(found);
+    errno = 0;
     json_t *quoted = text && !strpbrk(text, "[{") ? json_loads(text, JSON_DECODE_ANY, NULL) : NULL;
+    if (!quoted && errno == ENOMEM)
+        return mj_no_memory();
     const bool is_number = json_is_number(found) || json_is_number(quoted);
     *value = is_number ? json_number_value(quoted ? quoted : found) : *value;
     json_decref(quoted);

@@ -33,7 +33,8 @@ static moejit_status map_open_file(int file, const char *path, mj_mapping *mappi
     *mapping = (mj_mapping){mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, file, 0),
                             (size_t)info.st_size};
     if (mapping->data == MAP_FAILED) /* NOLINT(performance-no-int-to-ptr) */
-        return mj_fail(MOEJIT_ERR_IO, "cannot map %s: %s", path, strerror(errno));
+        return mj_fail(errno == ENOMEM ? MOEJIT_ERR_NO_MEMORY : MOEJIT_ERR_IO, "cannot map %s: %s",
+                       path, strerror(errno));
     return MOEJIT_OK;
 }
 
