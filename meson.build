@@ -47,4 +47,5 @@ endif
 if has_tools and get_option('tests') and not meson.is_subproject()
   subdir('tests')
   subdir('tests/faults')
+  subdir('tests/tune')
 endif

@@ -19,7 +19,7 @@ fake_driver = shared_library(
   'driver.c',
   'exports.c',
   'host_compile.c',
-  c_args: '-Wno-unused-parameter',
+  c_args: ['-Wno-unused-parameter', '-fno-sanitize=thread'],
   # The emulator's inner loops are what tests wait for, so only the kernels check their accesses.
   link_whole: [
     static_library('fake-threads', 'threads.c', pic: true),

@@ -1,9 +1,13 @@
 /* The fake NVRTC. A "cubin" is the source itself, which the fake driver compiles if it must run it.
  * FAKE_NVRTC_VERSION, such as 12080, sets its version. */
 #include "cuda/nvrtc.h"
+#include "fake.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+/* The driver's, if the program links that. */
+__attribute__((weak)) fake_controls fake;
 
 #define DECLARE(name, parameters) mj_result name parameters;
 MJ_NVRTC_FUNCTIONS(DECLARE)
@@ -45,6 +49,7 @@ mj_result nvrtcGetSupportedArchs(int *list)
 mj_result nvrtcCreateProgram(mj_program *program, const char *source, const char *name, int count,
                              const char *const *headers, const char *const *names)
 {
+    FAKE_MAY_FAIL();
     *program = (mj_program)strdup(source);
     return !*program;
 }
@@ -57,17 +62,20 @@ mj_result nvrtcDestroyProgram(mj_program *program)
 
 mj_result nvrtcCompileProgram(mj_program program, int count, const char *const *options)
 {
+    FAKE_MAY_FAIL();
     return log_of(program)[0] ? 6 : 0;
 }
 
 #define OUTPUT(name, text)                                                                         \
     mj_result nvrtcGet##name##Size(mj_program program, size_t *size)                               \
     {                                                                                              \
+        FAKE_MAY_FAIL();                                                                           \
         *size = strlen(text) + 1;                                                                  \
         return 0;                                                                                  \
     }                                                                                              \
     mj_result nvrtcGet##name(mj_program program, char *to)                                         \
     {                                                                                              \
+        FAKE_MAY_FAIL();                                                                           \
         memcpy(to, text, strlen(text) + 1);                                                        \
         return 0;                                                                                  \
     }

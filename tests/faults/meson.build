@@ -7,3 +7,7 @@ test(
   depends: [read_expert, executable('match_patterns', 'match_patterns.c', dependencies: internal_dep)],
   timeout: 120,
 )
+
+demo = meson.project_source_root() / 'tools/demo'
+program = executable('test_threads', 'test_threads.c', dependencies: support_dep, link_with: fake_driver)
+test('threads', program, args: demo, suite: 'fake', env: faked, depends: fakes, timeout: 600)

@@ -1,41 +1,7 @@
+/* Which candidate wins, and whom a stored winner serves. */
+#include "favourite.h"
 #include "gemm/params.h"
-#include "ops/context.h"
-#include "support/host.h"
-#include "tune/timing.h"
-
-enum { TOKENS = 2 };
-
-static char favourite[MOEJIT_CONFIG_SIZE], favourite_kernel[160];
-static double favourite_microseconds, jitter;
-static uint64_t seed;
-
-static double invented_time(const char *kernel)
-{
-    return (strcmp(kernel, favourite_kernel) ? 10 : favourite_microseconds) *
-           mj_uniform(&seed, 1 - jitter, 1 + jitter);
-}
-
-/* Candidate 1 takes this long, and the others 10 us. */
-static void start_tuning(double microseconds)
-{
-    assert_ok(moejit_plan_candidate(host.plan, TOKENS, 1, favourite));
-    host.desc.config = favourite;
-    restart();
-    snprintf(favourite_kernel, sizeof favourite_kernel, "%s", kernel_of(host.plan, TOKENS).name);
-    favourite_microseconds = microseconds;
-    jitter = 0;
-    fake.microseconds = invented_time;
-    host.desc.config = NULL;
-    host.options.mode = MOEJIT_MODE_TUNE;
-    restart();
-}
-
-static void assert_runs(moejit_choice choice, bool is_favourite)
-{
-    assert_ok(run_tokens(TOKENS, NULL));
-    assert_int_equal(bucket_of(host.plan, TOKENS).choice, choice);
-    assert_int_equal(!strcmp(fake.last_kernel, favourite_kernel), is_favourite);
-}
+#include "ops/enqueue.h"
 
 static void the_fastest_wins_and_a_later_process_uses_it(void **state)
 {
@@ -103,71 +69,104 @@ static void a_fast_wrong_candidate_loses(void **state)
     }
 }
 
-static void a_capture_never_tunes(void **state)
+static bool skip_favourite(const char *kernel, const void *params)
+{
+    (void)params;
+    return strcmp(kernel, favourite_kernel) != 0;
+}
+
+/* The default, which runs before it, leaves the right numbers in the output. */
+static void a_candidate_that_writes_nothing_loses(void **state)
 {
     (void)state;
-    mj_timer timer;
-    mj_cuda_graph graph;
-    start_tuning(5);
-    const mj_driver *cu = host.context->device.cu;
-    assert_ok(mj_timer_open(&timer, &host.context->device));
-    assert_ok(MJ_CU(cu, cuStreamBeginCapture, timer.stream, MJ_CU_STREAM_CAPTURE_MODE_GLOBAL));
-    assert_ok(run_tokens(TOKENS, timer.stream));
-    assert_ok(run_tokens(TOKENS, timer.stream));
-    assert_refused(moejit_plan_warm(host.plan, 0, timer.stream), MOEJIT_ERR_INVALID, "capturing");
-    assert_int_equal(fake.launches + fake.waits + fake.allocations, 0);
-    assert_int_equal(count_files(host.cache, ".txt", NULL), 0);
-    assert_mentions(host.log.data, "untuned");
+    start_tuning(1);
+    fake.execute = true;
+    fake.replay = false;
+    fake.on_launch = skip_favourite;
+    assert_ok(moejit_plan_warm(host.plan, TOKENS, NULL));
+    assert_string_not_equal(bucket_of(host.plan, TOKENS).config, favourite);
+    assert_mentions(host.log.data, "is wrong (relative error inf)");
 
-    assert_runs(MOEJIT_CHOICE_TUNED, true); /* on another stream, while the capture is open */
-    assert_ok(MJ_CU(cu, cuStreamEndCapture, timer.stream, &graph));
-    cu->cuGraphDestroy(graph);
-    mj_timer_close(&timer);
-}
-
-static void *lend_nothing(void *user, uint64_t bytes)
-{
-    *(uint64_t *)user += bytes;
-    return NULL;
-}
-
-static void take_back(void *user, void *memory)
-{
-    fail_with("%p was never lent to %p", memory, user);
-}
-
-static void without_memory_the_default_stays_and_is_not_stored(void **state)
-{
-    (void)state;
-    uint64_t asked = 0;
-    start_tuning(5);
-    fake.free_bytes = 4096;
-    assert_runs(MOEJIT_CHOICE_DEFAULT, false);
-    assert_mentions(host.log.data, "cannot allocate");
-
-    fake.free_bytes = SIZE_MAX;
-    host.options.alloc = lend_nothing;
-    host.options.release = take_back;
-    host.options.user = &asked;
+    /* If it is the default, it loses even to slower ones. */
+    const moejit_bucket_info tuned = bucket_of(host.plan, TOKENS);
+    snprintf(favourite_kernel, sizeof favourite_kernel, "%s", kernel_of(host.plan, TOKENS).name);
+    host.options.cache_dir = "";
     restart();
-    assert_runs(MOEJIT_CHOICE_DEFAULT, false);
-    assert_true(asked > 0);
+    assert_string_equal(bucket_of(host.plan, TOKENS).config, tuned.config);
+    assert_ok(moejit_plan_warm(host.plan, TOKENS, NULL));
+    assert_string_not_equal(bucket_of(host.plan, TOKENS).config, tuned.config);
+}
+
+static bool skip_candidates(const char *kernel, const void *params)
+{
+    (void)params;
+    return strstr(kernel, "generic") || strstr(kernel, "compare");
+}
+
+static void if_all_are_wrong_none_is_stored(void **state)
+{
+    (void)state;
+    start_tuning(1);
+    fake.execute = true;
+    fake.on_launch = skip_candidates;
+    assert_ok(moejit_plan_warm(host.plan, TOKENS, NULL));
+    assert_mentions(host.log.data, "no candidate agrees");
     assert_int_equal(count_files(host.cache, ".txt", NULL), 0);
 }
 
-static void after_a_warm_call_runs_only_launch(void **state)
+static double speeding_up(const char *kernel)
+{
+    (void)kernel;
+    return favourite_microseconds *= 0.999;
+}
+
+/* Timed one after the other, the last would seem much the fastest. */
+static void a_drifting_clock_does_not_displace_the_default(void **state)
 {
     (void)state;
-    host.desc.max_tokens = 100;
+    start_tuning(100);
+    fake.microseconds = speeding_up;
+    const moejit_bucket_info before = bucket_of(host.plan, TOKENS);
+    assert_runs(MOEJIT_CHOICE_TUNED, false);
+    assert_string_equal(bucket_of(host.plan, TOKENS).config, before.config);
+    assert_true(favourite_microseconds < 97);
+}
+
+enum { L2_BYTES = 64 << 10, MOST_EXPERTS_SEEN = 1024 };
+
+static struct {
+    const char *experts[MOST_EXPERTS_SEEN]; /* the weights that the favourite read */
+    size_t count;
+} seen;
+
+static bool note_experts(const char *kernel, const void *params)
+{
+    const mj_gemm_params *p = params;
+    if (strcmp(kernel, favourite_kernel) != 0)
+        return true;
+    const int32_t *ends = p->offsets;
+    assert_int_equal(ends[host.desc.experts - 1], p->rows);
+    for (uint32_t e = 0; e < host.desc.experts; e++) {
+        const char *weights = p->weights.data + e * moejit_matrix_bytes(&host.desc.weights);
+        bool is_new = ends[e] > (e ? ends[e - 1] : 0);
+        for (size_t i = 0; i < seen.count; i++)
+            is_new = is_new && seen.experts[i] != weights;
+        if (is_new && seen.count < MOST_EXPERTS_SEEN)
+            seen.experts[seen.count++] = weights;
+    }
+    return true;
+}
+
+static void timed_launches_read_more_weights_than_l2_holds(void **state)
+{
+    (void)state;
+    fake.l2_bytes = L2_BYTES;
+    host.desc.grouping = MOEJIT_GROUPING_OFFSETS;
+    restart();
     start_tuning(5);
-    assert_ok(moejit_plan_warm(host.plan, 0, NULL));
-    assert_int_equal(info_of(host.context).buckets_tuned, 8);
-    const fake_controls before = fake;
-    for (uint32_t tokens = 1; tokens <= 100; tokens++)
-        assert_ok(run_tokens(tokens, NULL));
-    assert_int_equal(fake.launches, before.launches + 100);
-    assert_int_equal(fake.loads + fake.allocations + fake.waits,
-                     before.loads + before.allocations + before.waits);
+    fake.on_launch = note_experts;
+    assert_ok(moejit_plan_warm(host.plan, TOKENS, NULL));
+    assert_true(seen.count * moejit_matrix_bytes(&host.desc.weights) >= 2ul * L2_BYTES);
 }
 
 static void a_host_may_give_the_buckets(void **state)
@@ -236,6 +235,63 @@ static void winners_belong_to_one_gpu_and_descriptor(void **state)
     assert_int_equal(bucket_of(host.plan, TOKENS).choice, MOEJIT_CHOICE_DEFAULT);
 }
 
+/* Returns how many values of the word gave another GEMM. */
+static size_t vary_word(moejit_gemm_desc desc, size_t offset)
+{
+    moejit_plan *base, *other;
+    size_t varied = 0;
+    assert_ok(moejit_gemm_plan(host.context, &desc, &base));
+    for (uint32_t value = 0; value <= 128; value += value < 20 ? 1 : 4) {
+        memcpy((char *)&desc + offset, &value, sizeof value);
+        if (moejit_gemm_plan(host.context, &desc, &other) != MOEJIT_OK)
+            continue;
+        const bool differs = memcmp((char *)&mj_gemm_shape_of(base)->desc + offset,
+                                    (char *)&mj_gemm_shape_of(other)->desc + offset, 4) != 0;
+        if (differs && !strcmp(base->identity, other->identity))
+            fail_with("%u at byte %zu of the descriptor leaves the key as it is: %s", value, offset,
+                      base->identity);
+        varied += differs;
+        moejit_plan_destroy(other);
+    }
+    moejit_plan_destroy(base);
+    return varied;
+}
+
+/* By its bytes, so that a new field is covered too. */
+static void every_field_changes_the_key(void **state)
+{
+    (void)state;
+#define AT(field) offsetof(moejit_gemm_desc, field)
+    const moejit_matrix fp8 = {{MOEJIT_TYPE_E4M3}, MOEJIT_LAYOUT_ROW_MAJOR, 128, 128};
+    const moejit_scaling mx = {MOEJIT_RECIPE_1X32}, row = {MOEJIT_RECIPE_ROW};
+    const moejit_gemm_desc bases[] = {
+        host.desc,
+        {sizeof *bases, 4, host.desc.weights, .grouping = MOEJIT_GROUPING_BLOCKS, .block_rows = 16},
+        {sizeof *bases, 4, fp8, .input_type = MOEJIT_TYPE_E4M3, .grouping = MOEJIT_GROUPING_OFFSETS,
+         .input_scaling = mx, .weight_scaling = mx},
+        {sizeof *bases, 4, fp8, .input_type = MOEJIT_TYPE_E4M3, .grouping = MOEJIT_GROUPING_BATCHED,
+         .input_scaling = row, .weight_scaling = row},
+        {sizeof *bases,
+         4,
+         {{MOEJIT_TYPE_BF16}, MOEJIT_LAYOUT_ROW_MAJOR, 64},
+         .grouping = MOEJIT_GROUPING_K_OFFSETS,
+         .rows = 64},
+    };
+    size_t fields = 0;
+    for (size_t at = AT(experts); at < sizeof *bases; at += 4) {
+        /* These choose among winners, or pass them by; the last says how the source was laid out.
+         */
+        if (at == AT(max_tokens) || (at >= AT(bucket_count) && at < AT(block_rows)) ||
+            at == AT(weights.interleaved))
+            continue;
+        size_t varied = 0;
+        for (size_t i = 0; i < MJ_COUNT(bases); i++)
+            varied += vary_word(bases[i], at);
+        fields += varied > 0;
+    }
+    assert_true(fields >= 32);
+}
+
 static void a_damaged_winner_is_tuned_again(void **state)
 {
     (void)state;
@@ -290,12 +346,14 @@ int main(void)
         host_test(the_fastest_wins_and_a_later_process_uses_it),
         host_test(noise_does_not_displace_the_default),
         host_test(a_fast_wrong_candidate_loses),
-        host_test(a_capture_never_tunes),
-        host_test(without_memory_the_default_stays_and_is_not_stored),
-        host_test(after_a_warm_call_runs_only_launch),
+        host_test(a_candidate_that_writes_nothing_loses),
+        host_test(if_all_are_wrong_none_is_stored),
+        host_test(a_drifting_clock_does_not_displace_the_default),
+        host_test(timed_launches_read_more_weights_than_l2_holds),
         host_test(a_host_may_give_the_buckets),
         host_test(an_explicit_config_beats_a_winner),
         host_test(winners_belong_to_one_gpu_and_descriptor),
+        host_test(every_field_changes_the_key),
         host_test(a_damaged_winner_is_tuned_again),
         host_test(an_old_winner_serves_until_it_is_retuned),
     };
