@@ -16,7 +16,7 @@ template <bool SPREAD> struct E2m1Decoder : NoZeroPoint {
                                       word << (12 - 4 * field) & SIGNS);
         if (field < 3)
             return word << 3 * field & 0x81c081c0;
-        return and_or<0x00c000c0>(word >> 4, and_or<0x01000100>(word >> 5, word << 1 & SIGNS));
+        return (word >> 10 & 0x001b001b) * (1 << 2 | 1 << 7 | 1 << 12) & 0x81c081c0; // no carries
     }
 
     template <class Pair> static DEV u32 pair(const u32 *words, int index, u32)

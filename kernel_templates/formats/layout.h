@@ -55,14 +55,15 @@ MJ_PORTABLE uint32_t mj_word_at(uint32_t bits, uint32_t lane, uint32_t word)
 }
 
 /* Each half of a word holds one code of 16 / bits pairs, as fields from the low end. E2M1 fields
- * are spread instead, so that a shift and a mask put sign and magnitude where bf16 has them. */
+ * are spread instead, so that a shift and a mask put sign and magnitude where bf16 has them.
+ * The fourth has the bits that are left, in an order that one product undoes. */
 MJ_PORTABLE uint32_t mj_place_code(bool is_spread, uint32_t bits, uint32_t code, uint32_t field)
 {
     if (!is_spread)
         return code << bits * field;
     if (field < 3)
         return ((code & 8) << 12 | (code & 7) << 6) >> 3 * field;
-    return (code & 12) << 11 | (code & 3) << 10;
+    return (code & 1) << 14 | (code & 8) << 10 | (code & 6) << 9;
 }
 
 /* Which of a unit's scales or zeros serves a feature of the strip, at a column of the unit. */

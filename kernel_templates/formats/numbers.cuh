@@ -38,10 +38,7 @@ template <Type T> DEV float widen(const u32 *words, int i)
         const u32 code = words[i / 8] >> i % 8 * 4;
         return __uint_as_float((code & 8) << 28 | (code & 7) << 22) * 0x1p126f;
     } else if constexpr (T == Type::e8m0) {
-        // Code 0 is the subnormal 2^-127. Code 255 lands on infinity, which the fma turns into NaN.
-        const u32 code = __byte_perm(words[i / 4], 0, 0x4440 + i % 4);
-        const float power = __uint_as_float(larger(code << 23, 1u << 22));
-        return __fmaf_rn(power, 0, power);
+        return Bf16::widen(e8m0_pair(words[i / 4], i / 2 % 2), i % 2);
     } else {
         // Under the exponent of 2^23 a byte counts in ones, which spares a slow conversion.
         constexpr u32 SIGN = T == Type::i8 ? 0x80 : 0;

@@ -208,6 +208,8 @@ template <int WIDTH> class Epilogue
 // For tiles that have no weights. A layer's own rows for them are never read.
 template <int TILE_STRIPS, int THREADS> DEV void clear_tile(const Params &p, const Tile &tile)
 {
+    if (tile.part % larger(K_PARTS / SLICES, 1) != 0) // one block of a cluster does it
+        return;
     if constexpr (MJ_CLEARS)
         for_each_four<TILE_STRIPS, THREADS>(p, tile, [&](int row, int feature) {
             store_run<4>(p, tile, row, feature, Words<BYTES<OUTPUT>>{});

@@ -4,7 +4,6 @@
 #include "gemm/hopper/finish.cuh"
 #include "gemm/hopper/multiply.cuh"
 #include "gemm/hopper/produce.cuh"
-#include "ptx/chain.cuh"
 
 // wgmma needs branches that the compiler knows to be uniform.
 DEV Tile await_tile(const Ring &ring)
@@ -51,7 +50,7 @@ DEV void make_barriers(Shared &shared, int warp)
             shared.empty[stage].init(SHARE * TILE_STRIPS);
         }
         if (SPLIT > 1 && warp == TILE_STRIPS - 1)
-            Parts::expect(shared.parts_landed, TILE_STRIPS / SPLIT);
+            Parts::expect(shared.parts_landed, ceil_div(TILE_STRIPS - blockIdx.x % SPLIT, SPLIT));
         fence_async_proxy();
     }
     __syncwarp();
@@ -67,7 +66,8 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS, MJ_BLOCKS)
             prefetch_maps(maps);
         if constexpr (MJ_CONSUMER_REGISTERS != 0)
             shrink_registers<MJ_PRODUCER_REGISTERS>();
-        join_chain();
+        if (!maps.gemm.links.early) // else it finds its first tile while the kernel before ends
+            join_chain();
         produce({shared}, maps, warp - TILE_STRIPS);
     } else {
         make_barriers(shared, warp);

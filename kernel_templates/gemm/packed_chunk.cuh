@@ -61,6 +61,9 @@ struct Chunk {
         if constexpr (T == Pair::TYPE)
             return __byte_perm(reinterpret_cast<const u32 *>(&scales)[2 * span + feature / 2], 0,
                                feature % 2 ? 0x3232 : 0x1010);
+        else if constexpr (T == Type::e8m0 && Pair::TYPE == Type::bf16)
+            return __byte_perm(e8m0_pair(reinterpret_cast<const u32 *>(&scales)[span], feature / 2),
+                               0, feature % 2 ? 0x3232 : 0x1010);
         else
             return Pair::pack(group.scale, group.scale);
     }

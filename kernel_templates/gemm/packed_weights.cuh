@@ -128,10 +128,6 @@ struct Weights {
 
     DEV Beside load_beside(const Tile &, int) const { return {}; }
 
-    template <int SLOTS, int THREADS> static DEV void prefetch_scales(const Params &, const Tile &)
-    {
-    }
-
     static DEV void attach(Chunk &, Beside) {}
 
     static DEV Chunk read(const char *staged, int index)

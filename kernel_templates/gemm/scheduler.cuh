@@ -149,10 +149,13 @@ DEV Tile only_tile(const Params &p, u32 index)
 {
     constexpr u32 COLUMNS = ceil_div(STRIPS, TILE_STRIPS);
     if constexpr (UNSORTED) {
-        const u32 route = index / COLUMNS;
-        return {expert_of<EXPERTS, TOP_K>(p.ids, route), int(route), 1,
-                int(index % COLUMNS) * TILE_STRIPS};
+        const u32 route = index / K_PARTS / COLUMNS;
+        return cut_k(p,
+                     {expert_of<EXPERTS, TOP_K>(p.ids, route), int(route), 1,
+                      int(index / K_PARTS % COLUMNS) * TILE_STRIPS},
+                     index % K_PARTS);
     } else if constexpr (GROUPING == Grouping::sorted && TILE_ROWS == 8) {
+
         const mj_octet octet = p.octets[index / K_PARTS / COLUMNS];
         const bool sound = u32(octet.group) < GROUPS && u32(octet.first) < u32(p.rows);
         const bool skipped = octet.group < EXPERTS && octet.group_rows < p.min_rows;

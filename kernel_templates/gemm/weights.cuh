@@ -9,7 +9,7 @@
 //       staged_at<SLOTS, COUNT>      where one lies, in a stage of COUNT chunks of SLOTS strips
 //       copy<SLOTS, COUNT>(...)      global to shared memory, by one warp
 //       load_beside(tile, chunk)     global memory to registers, for scales that are not staged
-//       prefetch_scales<SLOTS, THREADS>  brings a tile's nearer, as consumers want them at once
+
 //       read(staged, index)           shared memory to registers
 //       attach(chunk, beside)        joins the two
 #pragma once

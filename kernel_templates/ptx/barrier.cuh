@@ -71,6 +71,11 @@ DEV void copy_bulk(char *to, const char *from, int bytes, Barrier &landed)
         : "memory");
 }
 
+DEV void prefetch_bulk(const char *from, int bytes)
+{
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
+
 // Writes to the twin of `own` in a block of the cluster, and counts the bytes on its barrier.
 DEV void send_to(u32 rank, Words<4> &own, const Words<4> &w, Barrier &landed)
 {

@@ -107,6 +107,20 @@ DEV u32 e4m3_pair(u32 word, int half)
 #endif
 }
 
+// The two E8M0 numbers in one half of a word, as a bf16 pair. Code 0 is the subnormal 2^-127, and
+// 255 is NaN.
+DEV u32 e8m0_pair(u32 word, int half)
+{
+    u32 powers = __byte_perm(word, 0, half ? 0x4342 : 0x4140) << 7;
+#if __CUDA_ARCH__ >= 800
+    asm("max.bf16x2 %0, %0, %1;" : "+r"(powers) : "r"(0x00400040));
+    return Bf16::fma(powers, 0, powers); // which changes only an infinity
+#else
+    const u32 is_plain = ((powers + 0x00800080) & 0x7f007f00) + 0x7f007f00; // in each top bit
+    return powers | (~is_plain & 0x80008000) >> 9;
+#endif
+}
+
 // Rounds two floats to E4M3, in the low half of a word. Beyond 448 they saturate.
 DEV u32 pack_e4m3(float low, float high)
 {

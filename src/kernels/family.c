@@ -42,7 +42,7 @@ uint32_t mj_most_cluster_split(const mj_problem *problem)
     const mj_gemm_shape *s = &problem->shape;
     const mj_fusion *f = &s->fusion;
     if (!problem->target->has_wgmma || s->desc.rows || f->invariant || f->most_blocks ||
-        f->unsorted || mj_scale_strips(s))
+        mj_scale_strips(s))
         return 1;
     return (uint32_t)mj_min(mj_ceil_div(s->desc.weights.k, MJ_K_UNIT) / s->desc.split_k, 8);
 }

@@ -107,11 +107,7 @@ static moejit_status choose_cluster(const mj_problem *problem, mj_config *c)
     const bool may_share =
         !problem->shape.packed && c->split == 1 && !problem->shape.fusion.most_blocks;
     MJ_TRY(mj_check_knob("share", c->share, 1, may_share ? 2 : 1));
-    MJ_TRY(mj_check_knob("split", c->split, 1, mj_most_cluster_split(problem)));
-    if (4 * c->consumers % c->split)
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "split is %u; it must divide the %u consumer warps",
-                       c->split, 4 * c->consumers);
-    return MOEJIT_OK;
+    return mj_check_knob("split", c->split, 1, mj_most_cluster_split(problem));
 }
 
 static void choose_input_boxes(const mj_problem *problem, const mj_config *c, mj_step *step)
@@ -155,9 +151,10 @@ static moejit_status share_out_memory(const mj_problem *problem, mj_config *c, m
     const uint32_t strips = 4 * c->consumers, box = output_box(problem, c);
     const uint32_t slot_bytes = strips * box * 2 * MJ_STRIP, boxes = box ? c->rows / box : 0;
     /* Other blocks' parts of K, or each row's maximum in each strip. */
-    const uint32_t parts_bytes = mj_scale_strips(&problem->shape)
-                                     ? strips * c->rows * 4
-                                     : strips / c->split * (c->split - 1) * c->rows * 4 * MJ_STRIP;
+    const uint32_t parts_bytes =
+        mj_scale_strips(&problem->shape)
+            ? strips * c->rows * 4
+            : (uint32_t)mj_ceil_div(strips, c->split) * (c->split - 1) * c->rows * 4 * MJ_STRIP;
     uint32_t slots = box ? (uint32_t)mj_max(mj_min(c->rows / 2, is_tight(c)     ? 16
                                                                 : c->rows > 128 ? 32
                                                                                 : 64) /

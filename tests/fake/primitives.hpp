@@ -28,6 +28,14 @@ inline u32 e4m3_pair(u32 word, int half)
     return F16::pack(fake_widen(word >> 16 * half, 3), fake_widen(word >> (16 * half + 8), 3));
 }
 
+inline u32 e8m0_pair(u32 word, int half)
+{
+    const auto power = [](u8 code) {
+        return code == 255 ? __builtin_nan("") : __builtin_ldexp(1, code - 127);
+    };
+    return Bf16::pack(power(word >> 16 * half), power(word >> (16 * half + 8)));
+}
+
 inline u32 pack_e4m3(float low, float high)
 {
     return fake_narrow(low, 3) | fake_narrow(high, 3) << 8;
@@ -287,6 +295,7 @@ inline void fence_async_proxy() {}
 inline void join_chain() {}
 inline void await_cluster() {}
 inline void prefetch(const char *) {}
+inline void prefetch_bulk(const char *, int) {}
 inline void commit_stores() {}
 template <int PENDING> void await_stores() {}
 template <class Map> void prefetch_map(const Map &) {}

@@ -99,7 +99,7 @@ static void layouts_are_frozen(void **state)
     assert_frozen(
         MOEJIT_LAYOUT_PACKED_V1,
         "int1-g16-f32-fzp int2-g48-zp-actorder int4-g128 int8-row nvfp4 mxfp8 q5_k q6_k bf16",
-        "3b9b46621dda2985");
+        "5398063a6b670ac6");
     assert_frozen(MOEJIT_LAYOUT_PACKED_8BIT_V1,
                   "int4-g128 int4-g32-f16-zp int8-row mxfp4 e4m3-g128-f32", "5543f178a3fba351");
 }

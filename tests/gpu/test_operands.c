@@ -122,7 +122,7 @@ static const gemm_case small_cases[] = {
 
     {"split in two launches", "int4-g128", 4, 2, 9, 37, 704, ROUTE_INVALID, .options = {.split_k = 3, DOWN, .bias_type = F32}, .runs = 20},
     {"split, fp8, batched", "e4m3", 2, 1, 9, 40, 400, .options = {BATCHED, SCALED(E4M3, 1X128, 128X128), .split_k = 2, OUTPUT_BY_COLUMN}, IN_PLACE, .runs = 20},
-    {"split in a cluster", "bf16", 4, 1, 40, 136, 576, RAGGED, {OFFSETS, .bias_type = F32, .config = "hopper,rows=16,split=4"}, IN_PLACE, .runs = 20},
+    {"split in a cluster", "bf16", 4, 1, 40, 136, 576, RAGGED, {OFFSETS, .bias_type = F32, .config = "hopper,rows=16,split=3"}, IN_PLACE, .runs = 20},
     {"skinny, in a cluster", "e4m3", 4, 1, 40, 72, 912, RAGGED, {OFFSETS, SCALED(E4M3, 1X32, 32X32), .bias_type = F32, .config = "skinny,warps=6,split=3,cluster=3"}, IN_PLACE, .runs = 20},
     {"skinny, packed, split three ways", "int4-g64", 2, 2, 9, 40, 1088, ROUTE_INVALID, .options = {.split_k = 2, .bias_type = F32, .config = "skinny,split=2,cluster=2"}, .runs = 20},
     {"split both ways", "int4-g64", 2, 2, 9, 40, 576, ROUTE_INVALID, .options = {.split_k = 2, .bias_type = F32, .config = "hopper,rows=16,split=2"}, .runs = 20},

@@ -67,9 +67,21 @@ DEV void copy_bulk_stage(Ring &ring, const Maps &maps, const Tile &tile, int fir
             load_boxes<Source>(ring, maps, tile, first + i, i);
 }
 
+// What a tile needs first and would get late: its packed weights wait for the routes, and
+// consumers only ask for block scales once the first stage is there.
+template <class Source> DEV void prefetch_tile(const Params &p, const Tile &tile)
+{
+    const int strip = tile.strip + int(threadIdx.x % 128);
+    if constexpr (!PACKED)
+        Source::template prefetch_scales<TILE_STRIPS, PRODUCERS>(p, tile);
+    else if (strip < smaller(tile.strip + TILE_STRIPS, STRIPS))
+        prefetch_bulk(Source(p, tile, strip).address(tile.begin()),
+                      Source::template bytes<STAGE_CHUNKS>(tile, tile.begin()));
+}
+
 DEV void produce_tile(Ring &ring, const Maps &maps, const Tile &tile)
 {
-    Weights::prefetch_scales<TILE_STRIPS, PRODUCERS>(maps.gemm, tile);
+
     const GatheredRows rows(maps.gemm, tile);
     const Scaling scaling(maps.gemm, tile);
     Scaling::Loaded scales[STAGE_CHUNKS];
@@ -149,17 +161,23 @@ DEV void produce(Ring ring, const Maps &maps, int warp)
     const u32 first = blockIdx.x / SHARE;
     ROLLED_FOR (u32 index = first;; index += gridDim.x / SHARE) {
         const Tile whole = scheduler.tile(index), tile = SHARE > 1 ? own_rows(whole) : whole;
+        const bool multiplies = whole.rows > 0 && !whole.is_zero();
+        if (multiplies && copies)
+            prefetch_tile<Weights>(maps.gemm, tile);
         if (index == first) {
+            join_chain();
             meet();
             if constexpr (SHARE > 1)
                 await_cluster(); // its copies count on the other blocks' barriers
         }
         if (!(copies || relays) || (whole.rows == 0 && !whole.is_padding()))
             break;
-        if (whole.rows > 0 && whole.is_zero() && copies)
+        if (multiplies && relays)
+            relay_tile(ring, tile);
+        else if (multiplies)
+            produce_tile(ring, maps, tile);
+        else if (whole.rows > 0 && copies)
             clear_tile<TILE_STRIPS, PRODUCERS>(maps.gemm, tile);
-        else if (whole.rows > 0 && !whole.is_zero())
-            relays ? relay_tile(ring, tile) : produce_tile(ring, maps, tile);
         if (SPLIT > 1) // such a cluster has one tile
             break;
     }

@@ -5,6 +5,7 @@
 #include "gemm/cluster_sum.cuh"
 #include "gemm/epilogue.cuh"
 #include "gemm/row_scales.cuh"
+#include "ptx/chain.cuh"
 #include "ptx/tma.cuh"
 
 constexpr int ROWS = MJ_ROWS, ROW_STEP = MJ_STEP, CONSUMERS = MJ_CONSUMERS;
@@ -46,7 +47,7 @@ struct Shared {
 
     static constexpr int SLOT_BYTES = OUTPUT_BOX * 2 * STRIP;
     static constexpr int PARTS_AT = TILE_STRIPS * OUTPUT_SLOTS * SLOT_BYTES + Maxima::SIZE;
-    static constexpr int SCALES_AT = PARTS_AT + TILE_STRIPS / SPLIT * Parts::INBOX_BYTES;
+    static constexpr int SCALES_AT = PARTS_AT + ceil_div(TILE_STRIPS, SPLIT) * Parts::INBOX_BYTES;
     static_assert(SCALES_AT + STAGES * STAGE_CHUNKS * Scaling::CHUNK_BYTES == MJ_OPTIONAL_BYTES);
 
     DEV char *output(int warp, int slot)
