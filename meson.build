@@ -47,5 +47,6 @@ endif
 if has_tools and get_option('tests') and not meson.is_subproject()
   subdir('tests')
   subdir('tests/faults')
+  subdir('tests/package')
   subdir('tests/tune')
 endif
