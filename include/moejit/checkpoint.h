@@ -12,6 +12,12 @@ typedef struct moejit_checkpoint moejit_checkpoint;
 
 /* `path` is a folder with config.json and safetensors, or a GGUF file (any one of a split). */
 MOEJIT_API moejit_status moejit_checkpoint_open(const char *path, moejit_checkpoint **checkpoint);
+
+/* Opens a folder's config.json alone, for an image build that has no weights. Layers and matrices
+ * are described as the makers usually store them; the calls that give tensors fail. A config does
+ * not say which float its scales are: `scale_type` does, and 0 takes the maker's usual one. */
+MOEJIT_API moejit_status moejit_checkpoint_open_config(const char *folder, uint32_t scale_type,
+                                                       moejit_checkpoint **checkpoint);
 MOEJIT_API void moejit_checkpoint_close(moejit_checkpoint *checkpoint);
 
 typedef struct moejit_checkpoint_info {

@@ -42,8 +42,8 @@ static moejit_status choose_activation(const mj_block_settings *s, moejit_activa
                          : MOEJIT_OK;
 }
 
-static moejit_status choose_functions(const moejit_checkpoint *c,
-                                      const moejit_router_tensors *tensors, moejit_layer_desc *desc)
+static moejit_status choose_functions(const moejit_checkpoint *c, const mj_block_extras *extras,
+                                      moejit_layer_desc *desc)
 {
     const mj_block_settings *s = &c->block;
     const struct architecture *a = architectures;
@@ -58,7 +58,7 @@ static moejit_status choose_functions(const moejit_checkpoint *c,
     router.normalize = s->has_normalize ? s->normalize : router.normalize;
     router.factor = (float)s->factor;
     if (router.scoring == MOEJIT_SCORING_SIGMOID) {
-        router.correction = tensors->correction.data != NULL;
+        router.correction = extras->correction;
         router.groups = (uint32_t)s->groups;
         router.top_groups = (uint32_t)s->top_groups;
     }
@@ -71,9 +71,10 @@ static moejit_status choose_functions(const moejit_checkpoint *c,
 static moejit_status describe_linear(const moejit_checkpoint *c, const moejit_part_of_layer *part,
                                      uint32_t projection, moejit_linear *linear)
 {
-    moejit_tensor bias;
+    moejit_tensor bias = {.type = c->implied.bias_type};
     MJ_TRY(mj_describe_projection(c, part, projection, &linear->weights));
-    MJ_TRY(moejit_checkpoint_bias(c, part->layer, projection, &bias));
+    if (!c->is_config_only)
+        MJ_TRY(moejit_checkpoint_bias(c, part->layer, projection, &bias));
     linear->bias_type =
         projection % MOEJIT_SHARED == MOEJIT_DOWN && part->rank > 0 ? MOEJIT_TYPE_NONE : bias.type;
     return MOEJIT_OK;
@@ -100,20 +101,34 @@ static moejit_status describe_mlp(const moejit_checkpoint *c, const moejit_part_
     return describe_linear(c, part, first + MOEJIT_DOWN, &mlp->down);
 }
 
+static moejit_status find_extras(const moejit_checkpoint *c, uint32_t layer,
+                                 mj_block_extras *extras)
+{
+    moejit_router_tensors tensors = {0};
+    MJ_TRY(mj_check_place(c, layer, 0));
+    *extras = c->implied.extras;
+    if (c->is_config_only)
+        return MOEJIT_OK;
+    MJ_TRY(mj_find_router(c, layer, &tensors));
+    *extras = (mj_block_extras){mj_has_shared_expert(c, layer), tensors.shared_gate.data,
+                                tensors.correction.data};
+    return MOEJIT_OK;
+}
+
 moejit_status moejit_checkpoint_layer(const moejit_checkpoint *checkpoint,
                                       const moejit_part_of_layer *part, moejit_layer_desc *desc)
 {
-    moejit_router_tensors tensors = {.struct_size = sizeof tensors};
+    mj_block_extras extras;
     MJ_REQUIRE(part);
-    MJ_TRY(moejit_checkpoint_router(checkpoint, part->layer, &tensors));
+    MJ_TRY(find_extras(checkpoint, part->layer, &extras));
     const moejit_checkpoint_info *info = &checkpoint->info;
     moejit_layer_desc all = {
         .experts = info->experts, .top_k = info->top_k, .type = info->activation_type};
-    MJ_TRY(choose_functions(checkpoint, &tensors, &all));
+    MJ_TRY(choose_functions(checkpoint, &extras, &all));
     MJ_TRY(describe_mlp(checkpoint, part, 0, &all.routed));
-    if (mj_has_shared_expert(checkpoint, part->layer)) {
+    if (extras.shared) {
         MJ_TRY(describe_mlp(checkpoint, part, MOEJIT_SHARED, &all.shared));
-        all.shared_gate = tensors.shared_gate.data != NULL;
+        all.shared_gate = extras.shared_gate;
     }
     return mj_write_struct(desc, &all, sizeof all, "moejit_layer_desc");
 }

@@ -1,6 +1,8 @@
 /* The public calls. */
 #include "checkpoint/checkpoint.h"
 
+#include "checkpoint/implied.h"
+#include "formats/types.h"
 #include "util/numbers.h"
 
 #include <moejit/memory.h>
@@ -12,7 +14,8 @@
 
 enum { TENSORS_PER_SOURCE = 5 };
 
-moejit_status moejit_checkpoint_open(const char *path, moejit_checkpoint **checkpoint)
+static moejit_status open_checkpoint(const char *path, bool is_config_only,
+                                     moejit_checkpoint **checkpoint)
 {
     struct stat info;
     MJ_REQUIRE(checkpoint);
@@ -23,14 +26,34 @@ moejit_status moejit_checkpoint_open(const char *path, moejit_checkpoint **check
     moejit_checkpoint *made = calloc(1, sizeof *made);
     if (!made)
         return mj_no_memory();
-    const moejit_status status =
-        S_ISDIR(info.st_mode) ? mj_folder_open(made, path) : mj_gguf_open(made, path);
+    made->is_config_only = is_config_only;
+    const moejit_status status = S_ISDIR(info.st_mode) || is_config_only
+                                     ? mj_folder_open(made, path)
+                                     : mj_gguf_open(made, path);
     made->info.architecture = made->architecture;
     if (status == MOEJIT_OK)
         *checkpoint = made;
     else
         moejit_checkpoint_close(made);
     return status;
+}
+
+moejit_status moejit_checkpoint_open(const char *path, moejit_checkpoint **checkpoint)
+{
+    return open_checkpoint(path, false, checkpoint);
+}
+
+moejit_status moejit_checkpoint_open_config(const char *folder, uint32_t scale_type,
+                                            moejit_checkpoint **checkpoint)
+{
+    MJ_REQUIRE(checkpoint);
+    *checkpoint = NULL;
+    if (scale_type && !mj_is_wide_float(scale_type))
+        return mj_fail(MOEJIT_ERR_INVALID, "scale_type is %s; it must be bf16, f16, f32 or 0",
+                       moejit_type_name(scale_type));
+    MJ_TRY(open_checkpoint(folder, true, checkpoint));
+    (*checkpoint)->implied.scale_type = scale_type;
+    return MOEJIT_OK;
 }
 
 void moejit_checkpoint_close(moejit_checkpoint *checkpoint)
@@ -53,21 +76,33 @@ moejit_status moejit_checkpoint_query(const moejit_checkpoint *checkpoint,
 
 int32_t moejit_checkpoint_has_experts(const moejit_checkpoint *checkpoint, uint32_t layer)
 {
-    return checkpoint && mj_has_experts(checkpoint, layer);
+    if (!checkpoint || layer >= checkpoint->info.layers)
+        return 0;
+    return checkpoint->is_config_only ? checkpoint->implied.has_experts[layer]
+                                      : mj_has_experts(checkpoint, layer);
 }
 
-static moejit_status check_place(const moejit_checkpoint *checkpoint, uint32_t layer,
-                                 uint32_t projection)
+moejit_status mj_check_place(const moejit_checkpoint *checkpoint, uint32_t layer,
+                             uint32_t projection)
 {
     MJ_REQUIRE(checkpoint);
     if (layer >= checkpoint->info.layers)
         return mj_fail(MOEJIT_ERR_INVALID, "there is no layer %u: the checkpoint has %u", layer,
                        checkpoint->info.layers);
-    if (!mj_has_experts(checkpoint, layer))
+    if (!moejit_checkpoint_has_experts(checkpoint, layer))
         return mj_fail(MOEJIT_ERR_INVALID, "layer %u has no experts", layer);
     if (projection > MOEJIT_SHARED + MOEJIT_UP)
         return mj_fail(MOEJIT_ERR_INVALID, "projection %u is not a moejit_projection", projection);
     return MOEJIT_OK;
+}
+
+static moejit_status check_tensors(const moejit_checkpoint *checkpoint, uint32_t layer,
+                                   uint32_t projection)
+{
+    MJ_TRY(mj_check_place(checkpoint, layer, projection));
+    return checkpoint->is_config_only
+               ? mj_fail(MOEJIT_ERR_INVALID, "only config.json was opened, so there are no tensors")
+               : MOEJIT_OK;
 }
 
 /* A projection of a layer, and the part of each expert's width that is wanted: by default, all. */
@@ -121,7 +156,7 @@ static moejit_status select_part(const moejit_checkpoint *checkpoint,
                                  const moejit_part_of_layer *part, uint32_t projection,
                                  selection *s)
 {
-    MJ_TRY(check_place(checkpoint, part->layer, projection));
+    MJ_TRY(check_tensors(checkpoint, part->layer, projection));
     const uint32_t first = projection - projection % MOEJIT_SHARED;
     *s = (selection){checkpoint, part->layer, projection, first ? 1 : checkpoint->info.experts};
     if (!part->rank && part->ranks <= 1)
@@ -139,8 +174,11 @@ moejit_status mj_describe_projection(const moejit_checkpoint *checkpoint,
 {
     selection s;
     mj_expert expert;
-    MJ_TRY(select_part(checkpoint, part, projection, &s));
+    MJ_TRY(mj_check_place(checkpoint, part->layer, projection));
     MJ_REQUIRE(matrix);
+    if (checkpoint->is_config_only)
+        return mj_imply_projection(checkpoint, part, projection, matrix);
+    MJ_TRY(select_part(checkpoint, part, projection, &s));
     *matrix = (moejit_matrix){0};
     for (uint32_t i = 0; i < s.experts; i++)
         MJ_TRY(find_matching(&s, i, &expert, matrix));
@@ -157,7 +195,7 @@ moejit_status moejit_checkpoint_router(const moejit_checkpoint *checkpoint, uint
                                        moejit_router_tensors *tensors)
 {
     moejit_router_tensors all = {0};
-    MJ_TRY(check_place(checkpoint, layer, 0));
+    MJ_TRY(check_tensors(checkpoint, layer, 0));
     MJ_TRY(mj_find_router(checkpoint, layer, &all));
     return mj_write_struct(tensors, &all, sizeof all, "moejit_router_tensors");
 }
@@ -165,7 +203,7 @@ moejit_status moejit_checkpoint_router(const moejit_checkpoint *checkpoint, uint
 moejit_status moejit_checkpoint_bias(const moejit_checkpoint *checkpoint, uint32_t layer,
                                      uint32_t projection, moejit_tensor *bias)
 {
-    MJ_TRY(check_place(checkpoint, layer, projection));
+    MJ_TRY(check_tensors(checkpoint, layer, projection));
     MJ_REQUIRE(bias);
     return mj_find_bias(checkpoint, layer, projection, bias);
 }

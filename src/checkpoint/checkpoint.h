@@ -16,6 +16,19 @@ typedef struct mj_block_settings {
     double factor, limit;
 } mj_block_settings;
 
+/* What a block has besides its router and its routed experts. */
+typedef struct mj_block_extras {
+    bool shared, shared_gate, correction;
+} mj_block_extras;
+
+/* What stands in for the tensors, where config.json is all there is. */
+typedef struct mj_implied {
+    bool has_experts[MJ_MAX_LAYERS];
+    mj_block_extras extras;
+    const char *shared_name;
+    uint32_t scale_type, bias_type; /* no scale type means the maker's usual one */
+} mj_implied;
+
 struct moejit_checkpoint {
     moejit_checkpoint_info info;
     mj_block_settings block;
@@ -25,6 +38,8 @@ struct moejit_checkpoint {
     json_t *config, *side_config; /* config.json, and a quantizer's own file */
     const json_t *quantization;   /* within one of them; NULL if there is none */
     const char *method;           /* of the quantization */
+    bool is_config_only;
+    mj_implied implied;
 };
 
 /* One projection of one expert. Its tensors point into the files. */
@@ -33,7 +48,7 @@ typedef struct mj_expert {
     moejit_source parts[MOEJIT_MAX_PARTS];
 } mj_expert;
 
-/* Each fills in the info and the tensors. */
+/* Each fills in the info, and the tensors or what stands in for them. */
 moejit_status mj_folder_open(moejit_checkpoint *checkpoint, const char *folder);
 moejit_status mj_gguf_open(moejit_checkpoint *checkpoint, const char *path);
 
@@ -42,6 +57,10 @@ bool mj_has_experts(const moejit_checkpoint *checkpoint, uint32_t layer);
 bool mj_has_shared_expert(const moejit_checkpoint *checkpoint, uint32_t layer);
 moejit_status mj_find_router(const moejit_checkpoint *checkpoint, uint32_t layer,
                              moejit_router_tensors *tensors);
+
+/* Checks that the layer has experts, and that the projection is one. */
+moejit_status mj_check_place(const moejit_checkpoint *checkpoint, uint32_t layer,
+                             uint32_t projection);
 
 /* As moejit_checkpoint_matrix(), for a rank's slice. */
 moejit_status mj_describe_projection(const moejit_checkpoint *checkpoint,

@@ -1,6 +1,7 @@
 /* A Hugging Face folder: config.json and its safetensors. */
 #include "checkpoint/checkpoint.h"
 
+#include "checkpoint/implied.h"
 #include "checkpoint/quantization.h"
 #include "checkpoint/safetensors.h"
 #include "util/files.h"
@@ -84,7 +85,8 @@ static moejit_status read_model(moejit_checkpoint *c)
     MJ_TRY(
         read_size(text, "moe_intermediate_size, intermediate_size", 1 << 23, &info->intermediate));
     MJ_TRY(read_block(text, info->intermediate, &c->block));
-    return read_activation_type(c->config, &info->activation_type);
+    MJ_TRY(read_activation_type(c->config, &info->activation_type));
+    return c->is_config_only ? mj_imply_blocks(c, text) : MOEJIT_OK;
 }
 
 /* Some quantizers leave config.json as it was, and write a file of their own. */
@@ -131,6 +133,8 @@ moejit_status mj_folder_open(moejit_checkpoint *c, const char *folder)
         status = read_quantization(c, folder, path);
     if (status != MOEJIT_OK)
         return mj_fail(status, "%s: %s", path, moejit_last_error());
+    if (c->is_config_only)
+        return MOEJIT_OK;
     MJ_TRY(mj_safetensors_read_folder(&c->tensors, folder));
     return mj_tensors_sort(&c->tensors);
 }

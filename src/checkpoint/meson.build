@@ -8,6 +8,7 @@ checkpoint_sources = files(
   'experts.c',
   'folder.c',
   'gguf.c',
+  'implied.c',
   'json.c',
   'module.c',
   'options.c',

@@ -7,7 +7,7 @@
 #include <moejit/checkpoint.h>
 #include <moejit/moejit.h>
 
-/* Exactly one of `text`, `number` and `on` is set. */
+/* Exactly one of `text`, `number`, `on` and `list` is set. */
 typedef struct cli_flag {
     const char *name;  /* without the dashes */
     const char *value; /* its placeholder in the help; NULL for a switch */
@@ -15,6 +15,7 @@ typedef struct cli_flag {
     const char **text;
     uint32_t *number;
     bool *on;
+    mj_buffer *list; /* for a flag that may be repeated: gets a line for each value */
     mj_namer *names; /* if set, the help lists them */
 } cli_flag;
 
@@ -37,9 +38,19 @@ uint32_t cli_choice(const char *flag, const char *text,
 uint32_t cli_named(const char *flag, const char *text, mj_namer *names);
 uint32_t cli_float_type(const char *flag, const char *text); /* NULL gives none */
 
+/* Appends a file, a pipe, or with "-" standard input. */
+moejit_status cli_read(const char *path, uint64_t limit, mj_buffer *contents);
+
 /* Options with warnings on stderr, and progress there if it is a terminal. */
 moejit_context_options cli_context_options(void);
 void cli_progress(void *user, const char *task, uint32_t done, uint32_t total);
+
+/* The same, but with a `folder` that is the only cache. */
+moejit_context_options cli_cache_options(const char *folder);
+// clang-format off
+#define CLI_CACHE_FLAG(folder) \
+    {"cache", "DIR", "this folder alone (default: MOEJIT_CACHE_DIR and MOEJIT_CACHE_PATH)", .text = &(folder)}
+// clang-format on
 
 /* With an `arch`, a context that leaves the driver alone. Else the GPU; failing that
  * `fallback_arch`. */
@@ -51,4 +62,5 @@ moejit_status cli_info(int argc, char **argv);
 moejit_status cli_run(int argc, char **argv);
 moejit_status cli_dump(int argc, char **argv);
 moejit_status cli_warm(int argc, char **argv);
+moejit_status cli_cache(int argc, char **argv);
 moejit_status cli_bench(int argc, char **argv);

@@ -34,6 +34,14 @@ moejit_context_options cli_context_options(void)
                                     .progress = logging ? NULL : cli_progress};
 }
 
+moejit_context_options cli_cache_options(const char *folder)
+{
+    moejit_context_options options = cli_context_options();
+    options.cache_dir = folder;
+    options.cache_path = folder ? "" : NULL;
+    return options;
+}
+
 moejit_status cli_open_context(moejit_context_options options, const char *arch,
                                const char *fallback_arch, moejit_context **context)
 {

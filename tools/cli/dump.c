@@ -1,16 +1,22 @@
-#include "shape.h"
+#include "plans.h"
+
+#include "ops/make.h"
+#include "ops/warm.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 typedef struct dump {
-    cli_shape shape;
+    cli_plans source;
     const char *key, *arch, *emit;
     uint32_t tokens, step;
     bool lineinfo, untuned, list;
     moejit_context *context;
     moejit_plan *plan;
+    moejit_dump_args args;
+    mj_buffer shown; /* the keys of recorded plans' kernels, so far */
 } dump;
 
 static moejit_status make_plan(dump *d, moejit_gemm_desc *desc)
@@ -37,48 +43,103 @@ static moejit_status list_candidates(const dump *d)
     }
 }
 
-static moejit_status print_kernel(dump *d)
+/* Prints what `d->args` names, which with a `bucket` is one of its launches. */
+static moejit_status print_kernel(const dump *d, const moejit_bucket_info *bucket)
 {
     static const char *const choices[] = {"default", "explicit", "stored winner", "winner"};
-    moejit_dump_args args = {.struct_size = sizeof args,
-                             .emit = cli_choice("emit", d->emit, "ptx|source|cubin|stats"),
-                             .tokens = d->tokens,
-                             .key = d->key,
-                             .lineinfo = d->lineinfo};
-    moejit_bucket_info bucket = {.struct_size = sizeof bucket};
-    moejit_gemm_desc desc;
-    if (args.emit == MOEJIT_EMIT_CUBIN && isatty(STDOUT_FILENO))
-        cli_usage_error("a cubin is binary: send it to a file");
-    if (!d->key)
-        MJ_TRY(cli_shape_desc(&d->shape, &desc));
-    MJ_TRY(
-        cli_open_context(cli_context_options(), d->key ? "sm_90" : d->arch, "sm_90", &d->context));
-    if (!d->key) {
-        MJ_TRY(make_plan(d, &desc));
-        if (d->list)
-            return list_candidates(d);
-        MJ_TRY(moejit_plan_query(d->plan, d->tokens, &bucket));
-        args.plan = d->plan;
-        args.index = d->step == CLI_UNSET ? bucket.main_kernel : d->step;
-    }
-
     void *data;
     uint64_t bytes;
-    MJ_TRY(moejit_dump(d->context, &args, &data, &bytes));
-    if (!d->key && args.emit == MOEJIT_EMIT_STATS)
-        printf("config: %s\nchoice: %s\n", bucket.config, choices[d->untuned ? 0 : bucket.choice]);
+    MJ_TRY(moejit_dump(d->context, &d->args, &data, &bytes));
+    if (bucket && d->args.emit == MOEJIT_EMIT_STATS)
+        printf("config: %s\nchoice: %s\n", bucket->config,
+               choices[d->untuned ? 0 : bucket->choice]);
     fwrite(data, 1, bytes, stdout);
     free(data);
     return MOEJIT_OK;
 }
 
+static moejit_status print_shape(dump *d)
+{
+    moejit_bucket_info bucket = {.struct_size = sizeof bucket};
+    moejit_gemm_desc desc;
+    MJ_TRY(cli_shape_desc(&d->source.shape, &desc));
+    MJ_TRY(make_plan(d, &desc));
+    if (d->list)
+        return list_candidates(d);
+    MJ_TRY(moejit_plan_query(d->plan, d->tokens, &bucket));
+    d->args.plan = d->plan;
+    d->args.tokens = d->tokens;
+    d->args.index = d->step == CLI_UNSET ? bucket.main_kernel : d->step;
+    return print_kernel(d, &bucket);
+}
+
+static moejit_status print_bucket(void *data, moejit_plan *plan, uint32_t index)
+{
+    dump *d = data;
+    moejit_bucket_info bucket = {.struct_size = sizeof bucket};
+    moejit_kernel_info kernel = {.struct_size = sizeof kernel};
+    d->args.plan = plan;
+    d->args.tokens = plan->buckets.bounds[index];
+    MJ_TRY(moejit_plan_query(plan, d->args.tokens, &bucket));
+    for (d->args.index = 0; d->args.index < bucket.kernel_count; d->args.index++) {
+        MJ_TRY(moejit_plan_kernel(plan, d->args.tokens, d->args.index, &kernel));
+        if (d->shown.size && strstr(d->shown.data, kernel.key))
+            continue;
+        printf("%s// %s, key %s\n", d->shown.size ? "\n" : "", kernel.name, kernel.key);
+        mj_buffer_printf(&d->shown, "%s ", kernel.key);
+        MJ_TRY(print_kernel(d, &bucket));
+    }
+    return MOEJIT_OK;
+}
+
+static moejit_status print_plans(dump *d)
+{
+    MJ_TRY(cli_plans_collect(&d->source));
+    for (const char *line = NULL; (line = mj_records_next(&d->source.records, line));) {
+        moejit_plan_destroy(d->plan);
+        MJ_TRY(mj_plan_replay(d->context, line, 0, &d->plan));
+        MJ_TRY(mj_each_bucket(d->plan, d->tokens, print_bucket, d));
+    }
+    return MOEJIT_OK;
+}
+
+static moejit_status print_all(dump *d)
+{
+    MJ_TRY(
+        cli_open_context(cli_context_options(), d->key ? "sm_90" : d->arch, "sm_90", &d->context));
+    return d->key                        ? print_kernel(d, NULL)
+           : cli_has_records(&d->source) ? print_plans(d)
+                                         : print_shape(d);
+}
+
+static void check_flags(const dump *d)
+{
+    const cli_shape *shape = &d->source.shape;
+    const bool records = cli_has_records(&d->source), cubin = d->args.emit == MOEJIT_EMIT_CUBIN;
+    const bool for_shape = cli_shape_given(shape) || shape->config || shape->dtype || d->untuned ||
+                           d->list || d->step != CLI_UNSET;
+    if (d->key && (for_shape || records || d->tokens || d->arch || d->lineinfo))
+        cli_usage_error("--key names a finished kernel, so it goes only with --emit");
+    if (records && for_shape)
+        cli_usage_error("--plans goes only with --tokens, --arch, --emit and --lineinfo");
+    if (records && cubin)
+        cli_usage_error("plans have many cubins: find one's key with --emit stats, and give --key");
+    if (!d->key && !records && !d->tokens)
+        cli_usage_error("give --key, --plans, or a shape and --tokens above 0");
+    if (d->untuned && shape->config)
+        cli_usage_error("give --default or --config, not both");
+    if (cubin && isatty(STDOUT_FILENO))
+        cli_usage_error("a cubin is binary: send it to a file");
+}
+
 moejit_status cli_dump(int argc, char **argv)
 {
-    dump d = {.emit = "ptx", .step = CLI_UNSET};
+    static dump d = {.emit = "ptx", .step = CLI_UNSET};
     const cli_flag flags[] = {
-        CLI_FORMAT_AND_OP_FLAGS(d.shape),
-        CLI_SHAPE_FLAGS(d.shape),
-        {"tokens", "T", "picks the bucket", .number = &d.tokens},
+        CLI_FORMAT_AND_OP_FLAGS(d.source.shape),
+        CLI_SHAPE_FLAGS(d.source.shape),
+        {"tokens", "T", "picks the bucket (default, for plans: all)", .number = &d.tokens},
+        CLI_RECORD_FLAGS(d.source),
         {"arch", "A", "such as sm_80 (default: this GPU's, else sm_90a)", .text = &d.arch},
         {"key", "KEY", "a cached kernel, instead of a shape; needs no NVRTC", .text = &d.key},
         {"emit", "WHAT", "ptx (default), source, cubin or stats", .text = &d.emit},
@@ -90,21 +151,22 @@ moejit_status cli_dump(int argc, char **argv)
         {0},
     };
     const cli_command command = {
-        "dump --format F --experts E --n N --k K --tokens T [FLAGS]\n       moejit dump --key KEY "
-        "[--emit WHAT]",
+        "dump --format F --experts E --n N --k K --tokens T [FLAGS]\n"
+        "       moejit dump --plans FILE [--tokens T] [FLAGS]\n"
+        "       moejit dump --key KEY [--emit WHAT]",
         "Prints the kernel that a shape runs: its stored winner, else its default. Needs no GPU.\n"
         "MOEJIT_TEMPLATE_DIR=kernel_templates shows an edit without a rebuild.",
         flags};
     cli_parse(&command, argc, argv);
-    if (d.key && (cli_shape_given(&d.shape) || d.shape.config || d.shape.dtype || d.tokens ||
-                  d.arch || d.lineinfo || d.untuned || d.list || d.step != CLI_UNSET))
-        cli_usage_error("--key names a finished kernel, so it goes only with --emit");
-    if (!d.key && !d.tokens)
-        cli_usage_error("give --key, or a shape and --tokens above 0");
-    if (d.untuned && d.shape.config)
-        cli_usage_error("give --default or --config, not both");
+    d.args = (moejit_dump_args){.struct_size = sizeof d.args,
+                                .emit = cli_choice("emit", d.emit, "ptx|source|cubin|stats"),
+                                .key = d.key,
+                                .lineinfo = d.lineinfo};
+    check_flags(&d);
 
-    const moejit_status status = print_kernel(&d);
+    const moejit_status status = print_all(&d);
+    cli_plans_free(&d.source);
+    mj_buffer_free(&d.shown);
     moejit_plan_destroy(d.plan);
     moejit_context_destroy(d.context);
     return status;

@@ -77,6 +77,8 @@ static int parse_flag(const cli_command *command, const char *word, const char *
         cli_usage_error("--%s %s", flag->name, flag->on ? "takes no value" : "needs a value");
     if (flag->on)
         *flag->on = true;
+    else if (flag->list)
+        mj_buffer_printf(flag->list, "%s\n", value);
     else if (flag->text)
         *flag->text = value;
     else

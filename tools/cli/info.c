@@ -47,6 +47,8 @@ moejit_status cli_info(int argc, char **argv)
     const moejit_context_info info = cli_context_info(context);
     printf("cache      %s\n",
            info.cache_dir[0] ? info.cache_dir : "memory only (set MOEJIT_CACHE_DIR)");
+    if (info.cache_dir[0] && info.cache_limit != UINT64_MAX)
+        printf("limit      %g MiB\n", (double)info.cache_limit / (1 << 20));
     if (info.cache_path[0])
         printf("read-only  %s\n", info.cache_path);
     printf("mode       %s\n", mj_name_mode(info.mode));

@@ -10,7 +10,8 @@ static const struct subcommand {
     {"info", "show the driver, NVRTC, the devices and the cache", cli_info},
     {"run", "take one layer of a checkpoint through its expert GEMMs", cli_run},
     {"dump", "print a kernel's PTX, source, cubin or statistics", cli_dump},
-    {"warm", "fill the cache for a checkpoint or a shape", cli_warm},
+    {"warm", "fill the cache for a checkpoint, a host's plans or a shape", cli_warm},
+    {"cache", "list, verify, prune, export or import the cache", cli_cache},
     {"bench", "time the benchmark suite, or a shape of your own", cli_bench},
 };
 

@@ -1,5 +1,6 @@
 #include "shape.h"
 
+#include "checkpoint/checkpoint.h"
 #include "kernels/descriptor.h"
 #include "util/numbers.h"
 
@@ -138,8 +139,9 @@ moejit_status cli_layer_desc(const moejit_checkpoint *checkpoint, moejit_part_of
     moejit_router_tensors tensors = {.struct_size = sizeof tensors};
     desc->struct_size = sizeof *desc;
     MJ_TRY(moejit_checkpoint_layer(checkpoint, &part, desc));
-    MJ_TRY(moejit_checkpoint_router(checkpoint, part.layer, &tensors));
-    if (!tensors.weight.data)
+    if (!checkpoint->is_config_only)
+        MJ_TRY(moejit_checkpoint_router(checkpoint, part.layer, &tensors));
+    if (!checkpoint->is_config_only && !tensors.weight.data)
         desc->router = (moejit_router){0};
     desc->type = (uint32_t)mj_or(dtype, desc->type);
     desc->routed.gate.config = desc->routed.up.config = desc->routed.down.config = config;

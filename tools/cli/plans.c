@@ -1,0 +1,193 @@
+#include "plans.h"
+
+#include "kernels/layer.h"
+#include "util/files.h"
+
+#include <dirent.h>
+#include <stdio.h>
+#include <string.h>
+
+static moejit_status add_desc(cli_plans *p, mj_plan_kind kind, const void *desc)
+{
+    mj_record record;
+    MJ_TRY(mj_record_init(&record, kind, desc));
+    if (p->settings.size && mj_record_set(&record, p->settings.data) != MOEJIT_OK)
+        cli_usage_error("--set: %s", moejit_last_error());
+    MJ_TRY(mj_records_add(&p->records, &record));
+    if (kind != MJ_PLAN_GEMM || record.desc.gemm.grouping != MOEJIT_GROUPING_SORTED)
+        return MOEJIT_OK;
+    const moejit_sort_desc sort = cli_sort_desc(&record.desc.gemm);
+    MJ_TRY(mj_record_init(&record, MJ_PLAN_SORT, &sort));
+    return mj_records_add(&p->records, &record);
+}
+
+static void quantize_inputs(const char *how, moejit_layer_desc *desc)
+{
+    moejit_linear *linears[] = {&desc->routed.gate, &desc->routed.up, &desc->routed.down,
+                                &desc->shared.gate, &desc->shared.up, &desc->shared.down};
+    char type[16] = "";
+    const char *recipe = mj_next_item(how, ",", type, sizeof type);
+    if (!recipe || !*recipe++)
+        cli_usage_error("--quantize takes a type and a recipe, as in e4m3,1x128");
+    cli_choice("quantize", type, "e4m3|i8");
+    for (size_t i = 0; i < MJ_COUNT(linears); i++) {
+        moejit_linear *l = linears[i];
+        if (!l->weights.n || mj_is_wide_float(l->weights.format.element))
+            continue;
+        l->input_type = mj_type_named(type);
+        l->input_recipe = cli_named("quantize", recipe, mj_name_recipe);
+        l->weights.layout = MOEJIT_LAYOUT_PACKED_8BIT_V1;
+    }
+}
+
+/* Ranks differ by one expert at most, and one of them may have the shared expert to itself. */
+static moejit_status add_expert_ranks(cli_plans *p, moejit_layer_desc desc)
+{
+    const uint32_t all = desc.experts;
+    if (p->expert_ranks <= 1)
+        return add_desc(p, MJ_PLAN_LAYER, &desc);
+    if (p->expert_ranks > all)
+        return mj_fail(MOEJIT_ERR_INVALID, "--ep is %u, but a layer has only %u experts",
+                       p->expert_ranks, all);
+    desc.global_experts = all;
+    for (desc.experts = all / p->expert_ranks; desc.experts <= mj_ceil_div(all, p->expert_ranks);
+         desc.experts++) {
+        moejit_layer_desc routed = desc;
+        routed.shared = (moejit_mlp){0};
+        routed.shared_gate = 0;
+        MJ_TRY(add_desc(p, MJ_PLAN_LAYER, &desc));
+        MJ_TRY(add_desc(p, MJ_PLAN_LAYER, &routed));
+    }
+    return MOEJIT_OK;
+}
+
+static moejit_status add_rank(cli_plans *p, const moejit_checkpoint *checkpoint,
+                              moejit_part_of_layer part)
+{
+    moejit_layer_desc desc;
+    MJ_TRY(cli_layer_desc(checkpoint, part, cli_float_type("dtype", p->shape.dtype),
+                          p->shape.config, &desc));
+    if (p->ids) {
+        cli_choice("ids", p->ids, "i32|u32|i64");
+        desc.router = (moejit_router){0};
+        desc.id_type = mj_type_named(p->ids);
+    }
+    desc.router.logits_type = cli_float_type("logits", p->logits);
+    if (p->quantize)
+        quantize_inputs(p->quantize, &desc);
+    return add_expert_ranks(p, desc);
+}
+
+static moejit_status add_layers(cli_plans *p, const moejit_checkpoint *checkpoint)
+{
+    uint32_t layer;
+    MJ_TRY(cli_first_layer(checkpoint, &layer));
+    for (; layer < cli_checkpoint_info(checkpoint).layers; layer++) {
+        if (!moejit_checkpoint_has_experts(checkpoint, layer))
+            continue;
+        for (uint32_t rank = 0; rank < mj_or(p->tensor_ranks, 1); rank++)
+            MJ_TRY(add_rank(p, checkpoint, (moejit_part_of_layer){layer, rank, p->tensor_ranks}));
+    }
+    return MOEJIT_OK;
+}
+
+/* `model_type` gets the model's own float. */
+static moejit_status add_config(cli_plans *p, const char *folder, uint32_t scale_type,
+                                uint32_t *model_type)
+{
+    moejit_checkpoint *checkpoint;
+    MJ_TRY(moejit_checkpoint_open_config(folder, scale_type, &checkpoint));
+    *model_type = cli_checkpoint_info(checkpoint).activation_type;
+    const moejit_status status = add_layers(p, checkpoint);
+    moejit_checkpoint_close(checkpoint);
+    return status;
+}
+
+/* True for a config.json, or a folder with no weights. */
+static bool find_lone_config(const char *path, char folder[PATH_MAX])
+{
+    const char *name = basename(path);
+    if (!strcmp(name, "config.json"))
+        return name == path ? mj_path(folder, ".")
+                            : mj_path(folder, "%.*s", (int)(name - path), path);
+    DIR *files = opendir(path);
+    if (!files)
+        return false;
+    bool has_weights = false;
+    for (const struct dirent *file; !has_weights && (file = readdir(files));) {
+        const char *dot = strrchr(file->d_name, '.');
+        has_weights = dot && !strcmp(dot, ".safetensors");
+    }
+    closedir(files);
+    return !has_weights && mj_path(folder, "%s", path);
+}
+
+static moejit_status add_checkpoint(cli_plans *p)
+{
+    char folder[PATH_MAX];
+    uint32_t model_type;
+    moejit_checkpoint *checkpoint;
+    if (find_lone_config(p->checkpoint, folder)) {
+        MJ_TRY(add_config(p, folder, cli_float_type("scales", p->scales), &model_type));
+        /* Some makers keep scales in the model's type, and the config doesn't tell. */
+        return p->scales ? MOEJIT_OK : add_config(p, folder, model_type, &model_type);
+    }
+    if (p->scales)
+        cli_usage_error("--scales is for config.json alone; these weights have their own");
+    MJ_TRY(moejit_checkpoint_open(p->checkpoint, &checkpoint));
+    const moejit_status status = add_layers(p, checkpoint);
+    moejit_checkpoint_close(checkpoint);
+    return status;
+}
+
+static moejit_status add_text(cli_plans *p, const mj_buffer *text, const char *source)
+{
+    const moejit_status status = mj_records_parse(&p->records, text->data, text->size);
+    if (status != MOEJIT_OK)
+        return mj_fail(status, "%s: %s", source, moejit_last_error());
+    return p->records.count ? MOEJIT_OK : mj_fail(MOEJIT_ERR_INVALID, "%s holds no plans", source);
+}
+
+static moejit_status add_file(cli_plans *p, const char *path)
+{
+    mj_buffer text = {0};
+    moejit_status status = cli_read(path, MJ_MAX_RECORDS_BYTES, &text);
+    if (status == MOEJIT_OK)
+        status = add_text(p, &text, path);
+    mj_buffer_free(&text);
+    return status;
+}
+
+moejit_status cli_plans_collect(cli_plans *p)
+{
+    const bool has_shape = cli_shape_given(&p->shape);
+    char path[PATH_MAX];
+    moejit_gemm_desc gemm;
+    if (p->checkpoint ? has_shape : !has_shape && !cli_has_records(p))
+        cli_usage_error("give either a checkpoint or a shape, or --plans");
+    if (!p->checkpoint &&
+        (p->tensor_ranks || p->expert_ranks || p->ids || p->logits || p->quantize || p->scales))
+        cli_usage_error("--tp, --ep, --ids, --logits, --quantize and --scales need a checkpoint");
+    if (!p->checkpoint && !has_shape && (p->settings.size || p->shape.dtype || p->shape.config))
+        cli_usage_error("recorded plans are whole, so they take no --set, --dtype or --config");
+
+    for (const char *list = p->files.data; (list = mj_next_item(list, "\n", path, sizeof path));)
+        MJ_TRY(add_file(p, path));
+    if (p->lines.size)
+        MJ_TRY(add_text(p, &p->lines, "--plan"));
+    if (has_shape) {
+        MJ_TRY(cli_shape_desc(&p->shape, &gemm));
+        MJ_TRY(add_desc(p, MJ_PLAN_GEMM, &gemm));
+    }
+    if (p->checkpoint)
+        MJ_TRY(add_checkpoint(p));
+    return p->records.count ? MOEJIT_OK : mj_fail(MOEJIT_ERR_INVALID, "--plans names no file");
+}
+
+void cli_plans_free(cli_plans *p)
+{
+    mj_buffer_free(&p->files);
+    mj_buffer_free(&p->lines);
+    mj_buffer_free(&p->settings);
+    mj_buffer_free(&p->records.lines);
+}

@@ -1,0 +1,9 @@
+/* Compiling into the cache in several processes. NVRTC's threads hold each other up in one, mostly
+ * over its address space; a library can't fork or retune its host's allocator, but the command can.
+ */
+#pragma once
+
+#include "ops/warm.h"
+
+/* Uses as many processes as the context has compile threads. Stops at the first failure. */
+moejit_status cli_compile_to_disk(moejit_context *context, mj_need *needs, size_t count);
