@@ -20,6 +20,8 @@ support_dep = declare_dependency(
 )
 run_vector = executable('run_vector', 'runner/grouped.c', 'runner/layer.c', 'runner/main.c', 'runner/weights.c', dependencies: internal_dep)
 read_expert = executable('read_expert', 'checkpoint/read_expert.c', dependencies: internal_dep)
+serve = executable('serve', 'gpu/serve.c', dependencies: internal_dep)
+fake_model = shared_module('fake-model', 'cli/fake_model.c', dependencies: internal_dep, link_with: fake_driver, include_directories: '.')
 
 # No test touches the user's cache, or depends on their settings.
 clean = {
@@ -76,14 +78,14 @@ test(
   suite: 'cpu',
 )
 
-foreach name : ['checkpoints', 'commands', 'install']
+foreach name : ['cache', 'checkpoints', 'commands', 'install', 'warm']
   test(
     name,
     python,
     args: files('cli/test_@0@.py'.format(name)),
     suite: 'cli',
     env: clean + {'BUILD': meson.project_build_root(), 'SANITIZE': get_option('b_sanitize')},
-    depends: [fakes, moejit_command, example_host, read_expert],
+    depends: [fakes, moejit_command, example_host, read_expert, serve, fake_model],
     timeout: 900,
   )
 endforeach
@@ -102,3 +104,7 @@ test('vectors', python, args: [check_vectors, run_vector, 'cpu'], suite: 'cpu', 
 test('vectors', python, args: [check_vectors, run_vector, 'fake'], suite: 'fake', env: faked, depends: fakes, timeout: 900)
 test('vectors', python, args: [check_vectors, run_vector, 'gpu'], suite: 'gpu', env: clean, timeout: 1800, is_parallel: false, priority: -1)
 test('torch', python, args: [files('gpu/test_torch.py'), run_vector], suite: 'gpu', env: clean, timeout: 600, is_parallel: false, priority: -1)
+
+deploy = [files('gpu/test_deploy.py'), moejit_command, serve]
+test('deploy', python, args: deploy + ['--fake', fake_model], suite: 'fake', env: faked, depends: fakes, timeout: 900)
+test('deploy', python, args: deploy, suite: 'gpu', env: clean, timeout: 1800, is_parallel: false, priority: -1)

@@ -155,11 +155,10 @@ static void spell_format(const moejit_checkpoint *c, const mj_scheme *s, uint32_
         mj_append(name, size, "int%u", s->bits);
     if (grouped)
         mj_append(name, size, "-g%u%s", s->group, s->act_order ? "-actorder" : "");
-    mj_append(name, size, "-%s%s",
-              grouped || hqq || scale == MOEJIT_TYPE_E8M0 ? moejit_type_name(scale) : "row",
-              hqq                                               ? "-fzp"
-              : !s->symmetric || s->origin == MOEJIT_ORIGIN_AWQ ? "-zp"
-                                                                : "");
+    mj_append(name, size, "-%s",
+              grouped || hqq || scale == MOEJIT_TYPE_E8M0 ? moejit_type_name(scale) : "row");
+    if (hqq || (!fp8 && !s->symmetric))
+        mj_append(name, size, "-%s", hqq ? "fzp" : "zp");
 }
 
 static moejit_status imply_format(const moejit_checkpoint *c, uint32_t layer, uint32_t projection,

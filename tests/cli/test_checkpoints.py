@@ -4,6 +4,7 @@ import json
 import math
 import os
 import random
+import re
 import shutil
 import struct
 import subprocess
@@ -132,6 +133,39 @@ class Folders(CheckpointTest):
                 expected = self.write_vector(name, quantization)
                 self.assert_both_halves(self.read(GATE_UP), format_name, expected)
 
+    def test_each_methods_config_alone_implies_that_format(self):
+        hqq = {"quant_config": {"weight_quant_params": {"nbits": 4, "group_size": 64}}}
+        for name, (quantization, format_name) in METHODS.items():
+            with self.subTest(name):
+                self.write_vector(name, quantization | (hqq if "hqq" in name else {}))
+                plans = self.moejit("warm", self.folder / "config.json", "--print")
+                self.assertIn(f" routed.up.weights.format={format_name} ", plans)
+
+    def test_a_config_alone_says_which_modules_are_left_unquantized(self):
+        def formats(quantization, **settings):
+            self.write({}, 256, 256, quantization, n_shared_experts=1, **settings)
+            (self.folder / "model.safetensors").unlink()
+            plans = self.moejit("warm", self.folder, "--print", "--scales", "f16").splitlines()
+            return [" ".join(re.findall(r"format=(\w+)", plan)) for plan in plans]
+
+        usual, awq = compressed(num_bits=4, group_size=32), {"quant_method": "awq"}
+        routed_only = ["int4 int4 bf16 bf16"]
+        self.assertEqual(formats(usual | {"ignore": ["lm_head", "re:.*shared_e"]}), routed_only)
+        self.assertEqual(formats(gptq(dynamic={"-:.*shared": {}})), routed_only)
+        self.assertEqual(
+            formats(awq | {"modules_to_not_convert": ["gate", "shared*"]}), routed_only
+        )
+        usual["config_groups"]["group_0"]["targets"] = [r"re:.*\.experts\."]
+        self.assertEqual(formats(usual), routed_only)
+        apart = awq | {"modules_to_not_convert": ["layers.0.mlp.experts.0.gate_proj"]}
+        self.assertEqual(formats(apart), ["bf16 int4 int4 int4 int4", "int4 int4 int4 int4"])
+        for dense in (
+            {"first_k_dense_replace": 1},
+            {"mlp_only_layers": [0]},
+            {"decoder_sparse_step": 2},
+        ):
+            self.assertEqual(formats(apart, **dense), ["int4 int4 int4 int4"])
+
     def test_a_quantizers_own_file_stands_in(self):
         expected = self.write_vector("gptq4_v1_sym", None)
         self.assertIn("no quantization_config", self.read(GATE, fails=True))
@@ -244,7 +278,11 @@ class Blocks(CheckpointTest):
         blocks = {
             "mixtral": ("mixtral", {}, "softmax, normalized\nactivation: SiLU"),
             "qwen3_moe": ("qwen3_unnormalized", {"norm_topk_prob": False}, "softmax\n"),
-            "deepseek_v3": ("deepseek_v3", {}, "sigmoid, normalized(.|\n)*shared down"),
+            "deepseek_v3": (
+                "deepseek_v3",
+                {"n_shared_experts": 1},
+                "sigmoid, normalized(.|\n)*shared down",
+            ),
             "gpt_oss": ("gptoss", {}, "normalized\nactivation: clamped SwiGLU"),
             "llama4_text": ("llama4", {}, "sigmoid, on the input(.|\n)*shared down"),
         }
@@ -257,6 +295,11 @@ class Blocks(CheckpointTest):
                 config |= {"num_experts": given["experts"], "num_experts_per_tok": given["top_k"]}
                 self.write(tensors, given["k"], given["n"], model_type=model_type, **config)
                 self.assertRegex(self.moejit("run", self.folder, "--device", "cpu"), expected)
+                by_weights, by_config = (
+                    self.moejit("warm", path, "--print", "--tp", 2)
+                    for path in (self.folder, self.folder / "config.json")
+                )
+                self.assertEqual(by_config, by_weights)
 
 
 class Demo(CheckpointTest):

@@ -10,16 +10,12 @@ import unittest
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "support"))
-from command import BUILD, FAKE, RECORDING, ROOT, CommandTest
-
-SHAPE = ["--format", "int4-g128", "--experts", 4, "--n", 64, "--k", 256]
-DEMO = ROOT / "tools/demo"
-NO_NVRTC = {"MOEJIT_NVRTC": "/nonexistent"}
+from command import BUILD, DEMO, FAKE, NO_NVRTC, RECORDING, ROOT, SHAPE, CommandTest
 
 
 class Usage(CommandTest):
     def test_every_command_has_help(self):
-        for name in ("info", "run", "dump", "warm", "bench"):
+        for name in ("info", "run", "dump", "warm", "cache", "bench"):
             self.assertIn(f"  {name} ", self.moejit("--help"))
             self.assertIn(f"Usage: moejit {name}", self.moejit(name, "--help"))
 
@@ -34,6 +30,8 @@ class Usage(CommandTest):
             "--tokens needs a value": ["run", DEMO, "--tokens"],
             "needs --k": ["dump", *SHAPE[:-2], "--tokens", 1],
             "ptx|source|cubin|stats": ["dump", *SHAPE, "--tokens", 1, "--emit", "sass"],
+            "many cubins": ["dump", "--plan", "v1 pack", "--emit", "cubin"],
+            "sorted|offsets|lists": ["dump", *SHAPE, "--tokens", 1, "--grouping", "ids"],
             "either a checkpoint or a shape": ["warm", DEMO, *SHAPE],
             "mixtral-8x7b": ["bench", "--model", "mixtral"],
         }
@@ -91,27 +89,11 @@ class Dump(CommandTest):
 
 
 class WarmAndRun(CommandTest):
-    def test_warm_counts_what_was_sound_on_disk(self):
-        cache_only = FAKE | {"MOEJIT_MODE": "cache-only"}  # which binds the server, and not warm
-
-        def counts():
-            last = self.moejit("warm", DEMO, "--arch", "sm_80", env=cache_only).splitlines()[-1]
-            return tuple(map(int, re.fullmatch(r"compiled (\d+), cached (\d+)", last).groups()))
-
-        total = counts()[0]
-        entries = list(self.cache.rglob("*.kernel"))
-        self.assertEqual(len(entries), total)
-        self.assertEqual(counts(), (0, total))
-        entries[0].write_bytes(entries[0].read_bytes()[:-9])
-        self.assertEqual(counts(), (1, total - 1))
-
-        serving = cache_only | NO_NVRTC | {"FAKE_CUDA_SM": "80"}
-        self.assertIn("compiled 0", self.moejit("run", DEMO, "--tokens", 2, env=serving))
-
-    def test_warm_fails_if_it_cannot_write(self):
-        nowhere = FAKE | {"MOEJIT_CACHE_DIR": "/dev/null/cache"}
-        error = self.moejit("warm", *SHAPE, "--arch", "sm_90", env=nowhere, status=1)
-        self.assertIn("could not be written", error)
+    def test_a_warmed_cache_runs_with_no_nvrtc(self):
+        self.moejit("warm", DEMO, "--arch", "sm_80", "--max-tokens", 2, env=FAKE)
+        serving = FAKE | NO_NVRTC | {"MOEJIT_MODE": "cache-only", "FAKE_CUDA_SM": "80"}
+        output = self.moejit("run", DEMO, "--tokens", 2, env=serving)
+        self.assertRegex(output, r"compiled 0 .*cached 6, missed 0, tuned 0 ")
 
     def test_warm_on_a_gpu_tunes_once_and_dump_shows_the_winner(self):
         arguments = ["warm", *SHAPE, "--max-tokens", 4]
