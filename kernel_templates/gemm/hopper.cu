@@ -33,6 +33,7 @@ DEV void consume(Ring ring, const Maps &maps, int warp)
                                                         ring.shared.parts_landed, warp % SPLIT);
         if (has_total)
             output.store(epilogue, sums);
+        __syncwarp();
     }
     output.drain();
     if constexpr (SHARE > 1)

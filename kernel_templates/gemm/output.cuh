@@ -23,7 +23,8 @@ DEV char *output_at(const Params &p, const Tile &tile, int row, int feature)
     const OutputMatrix matrix = {p.output.data + tile.matrix() * p.output.expert_stride +
                                      u32(slice_of(tile)) * p.slice_stride,
                                  p.output.stride};
-    return const_cast<char *>(matrix.address(tile.row_in_matrix(p, row), feature));
+    const OutputMatrix from_feature = {held(matrix.address(0, feature)), matrix.stride};
+    return const_cast<char *>(from_feature.address(tile.row_in_matrix(p, row), 0));
 }
 
 // Stores COUNT numbers of a row from `feature` on, short of the row's end. There may be no row.

@@ -45,8 +45,8 @@ template <int COUNT> DEV Words<COUNT> load_once(const char *from)
 // Stores the first SIZE bytes of some words. A branch around each store would make a run of them
 // wait for each other's shuffles and addresses.
 #define MJ_STORE_IF(type, values, ...)                                                             \
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global." type " [%1], " values       \
-                 "; }" ::"r"(u32(wanted)),                                                         \
+    asm volatile("{ .reg .pred p; setp.eq.u32 p, %0, 0; @p st.global.L1::no_allocate." type        \
+                 " [%1], " values "; }" ::"r"(u32(!wanted)),                                       \
                  "l"(to), __VA_ARGS__                                                              \
                  : "memory")
 
@@ -94,9 +94,9 @@ template <bool AHEAD = false> DEV void copy_async(char *to, const char *from, bo
 DEV void copy_async_if(bool wanted, char *to, const char *from, bool valid)
 {
 #if __CUDA_ARCH__ >= 800
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0; @p cp.async.cg.shared.global [%0], [%1], "
+    asm volatile("{ .reg .pred p; setp.eq.u32 p, %3, 0; @p cp.async.cg.shared.global [%0], [%1], "
                  "16, %2; }" ::"r"(shared_address(to)),
-                 "l"(from), "r"(valid ? 16 : 0), "r"(u32(wanted))
+                 "l"(from), "r"(valid ? 16 : 0), "r"(u32(!wanted))
                  : "memory");
 #else
     if (wanted)

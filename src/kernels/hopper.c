@@ -30,9 +30,16 @@ static bool maps_input(const mj_problem *problem)
     return problem->path.prepares_input || problem->shape.desc.input_rows == MOEJIT_ROWS_POSITION;
 }
 
-static uint32_t producer_registers(const mj_problem *problem)
+/* Three consumers fit second sums of 96 rows only if nobody holds anything else. */
+static bool is_lean(const mj_problem *problem, const mj_config *c)
 {
-    return maps_input(problem) ? 40 : 56;
+    return c->consumers == 3 && mj_hopper_is_direct(problem) && maps_input(problem) &&
+           !problem->path.input.has_blocks && !problem->path.weights.has_blocks;
+}
+
+static uint32_t producer_registers(const mj_problem *problem, const mj_config *c)
+{
+    return is_lean(problem, c) ? 32 : maps_input(problem) ? 40 : 56;
 }
 
 /* What a consumer thread may use. A lone block hands the producer's spare registers over. */
@@ -42,12 +49,13 @@ static uint32_t consumer_registers(const mj_problem *problem, const mj_config *c
                    even = (uint32_t)mj_min(255, 512 / (groups * c->blocks)) / 8 * 8;
     if (c->blocks > 1 || c->consumers == 1)
         return even;
-    return (even * groups - producer_registers(problem)) / c->consumers / 8 * 8;
+    return (even * groups - producer_registers(problem, c)) / c->consumers / 8 * 8;
 }
 
 int mj_hopper_spare_registers(const mj_problem *problem, const mj_config *c)
 {
-    const uint32_t others = mj_hopper_is_direct(problem)                      ? 28
+    const uint32_t others = is_lean(problem, c)                               ? 16
+                            : mj_hopper_is_direct(problem)                    ? 28
                             : mj_is_narrow(problem) || !problem->shape.packed ? 64
                                                                               : 56;
     return (int)consumer_registers(problem, c) - (int)(c->rows + others);
@@ -198,7 +206,7 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
                            .resident = c->split > 1 ? 0 : c->blocks,
                            .k_parts = c->split,
                            .tile_blocks = c->share};
-    mj_define(&step->spec, "PRODUCER_REGISTERS", producer_registers(problem));
+    mj_define(&step->spec, "PRODUCER_REGISTERS", producer_registers(problem, c));
     mj_define(&step->spec, "CONSUMER_REGISTERS",
               c->blocks == 1 && c->consumers > 1 ? consumer_registers(problem, c) : 0);
     mj_define(&step->spec, "DIRECT", mj_hopper_is_direct(problem));

@@ -38,8 +38,10 @@ static void propose_packed(const mj_problem *problem, mj_load load, mj_configs *
  * configs. It is in constants, so that defaults don't depend on the card. */
 enum {
     MULTIPROCESSORS = 132,
-    IN_CLUSTERS_OF_4 = 120,
-    CLUSTER_CLOCKS = 1000,
+    IN_LARGER_CLUSTERS = 112, /* than pairs, with a block to each */
+    SHARE_CLOCKS = 1000,
+    SPLIT_CLOCKS = 400,
+    RELAUNCH_CLOCKS = 3000, /* between a block that splits K and the next */
     L2_BYTES_A_CLOCK = 54,
     DRAM_BYTES_A_CLOCK = 1750,
     TRIED = 6,
@@ -77,7 +79,8 @@ static double tile_clocks(const mj_problem *problem, const mj_config *c, double 
     const double mma = multiply_clocks(problem, c, width);
     const double weights = 4.0 * c->consumers * mj_strip_chunk_bytes(problem);
     const double load = (weights / (c->share > 1 ? 1.2 : 1) + 128 * width) / L2_BYTES_A_CLOCK;
-    const double ends = 300 + 3 * width * c->consumers + (c->split > 1 ? 1000 + 8 * width : 0);
+    const double ends =
+        300 + 3 * width * c->consumers + (c->split > 1 ? SPLIT_CLOCKS + 12 * width : 0);
     return ceil((double)mj_chunks(problem) / c->split) *
                hypot(fmax(mma, load), fmin(mma, load) / 3) +
            ends / c->blocks;
@@ -102,11 +105,13 @@ static double estimate(const mj_problem *problem, mj_load load, const mj_config 
     const double across =
         (double)load.active_experts * mj_columns(problem, 4 * c->consumers) * c->split;
     const double all = across * count / (double)samples;
-    const double waves = ceil(all / (c->split > 2 ? IN_CLUSTERS_OF_4 : MULTIPROCESSORS));
+    const double waves =
+        ceil(all / (c->split > 2 && c->blocks == 1 ? IN_LARGER_CLUSTERS : MULTIPROCESSORS));
     if (c->split > 1 && waves > 2)
         return INFINITY;
-    const double busy = waves * (clocks / count + (c->split > 1 ? CLUSTER_CLOCKS : 0)) +
-                        (c->share > 1 ? 2 * CLUSTER_CLOCKS : 0);
+    const double busy = waves * clocks / count +
+                        (c->split > 1 && c->blocks == 1 ? (waves - 1) * RELAUNCH_CLOCKS : 0) +
+                        (c->share > 1 ? SHARE_CLOCKS : 0);
     const double dram = (double)load.active_experts * problem->shape.layout.strips *
                         mj_chunks(problem) * mj_strip_chunk_bytes(problem) / DRAM_BYTES_A_CLOCK;
     return hypot(fmax(busy, dram * (0.95 + 0.05 * weight_reads / (double)samples)),
@@ -131,7 +136,7 @@ static size_t rank_heights(const mj_problem *problem, mj_load load, mj_config c,
             continue;
         c.rows = heights[i];
         c.step = mj_hopper_step(problem, c.rows);
-        if (!mj_hopper_fits(problem, &c) || (c.blocks > 1 && c.rows > 64) ||
+        if (!mj_hopper_fits(problem, &c) || (c.blocks > 1 && c.rows > (c.split > 1 ? 32 : 64)) ||
             (c.split > 1 && c.rows * c.consumers > 128))
             break;
         all[count++] = (ranked){c, estimate(problem, load, &c) * (1 + 1e-4 * c.rows)};
@@ -149,7 +154,8 @@ static size_t rank_heights(const mj_problem *problem, mj_load load, mj_config c,
 static bool is_possible(const mj_problem *problem, mj_load load, const mj_config *way)
 {
     const mj_gemm_shape *shape = &problem->shape;
-    if (way->consumers == 3 && !mj_has_short_spans(problem))
+    if (way->consumers == 3 && !mj_has_short_spans(problem) &&
+        (mj_can_scale_fragments(problem) || problem->path.input.has_blocks))
         return false;
     if (way->share > 1 && (load.rows_per_expert < 256 || shape->fusion.most_blocks))
         return false;
@@ -167,11 +173,14 @@ static void propose_in_place(const mj_problem *problem, mj_load load, mj_configs
         {.consumers = 2, .blocks = 1, .split = 1, .share = 1},
         {.consumers = 2, .blocks = 1, .split = 1, .share = 2},
         {.consumers = 1, .blocks = 1, .split = 2, .share = 1},
+        {.consumers = 1, .blocks = 1, .split = 3, .share = 1},
         {.consumers = 1, .blocks = 1, .split = 4, .share = 1},
+        {.consumers = 1, .blocks = 2, .split = 3, .share = 1},
+        {.consumers = 1, .blocks = 2, .split = 5, .share = 1},
+        {.consumers = 1, .blocks = 2, .split = 8, .share = 1},
         {.consumers = 2, .blocks = 1, .split = 2, .share = 1},
         {.consumers = 2, .blocks = 1, .split = 4, .share = 1},
         {.consumers = 3, .blocks = 1, .split = 1, .share = 1},
-
     };
     ranked all[2 * MJ_COUNT(ways)];
     size_t count = 0;

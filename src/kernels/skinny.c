@@ -64,7 +64,7 @@ static uint32_t resident_warps(const mj_problem *problem, const mj_config *c)
 static void propose_clusters(const mj_problem *problem, mj_load load, mj_configs *configs)
 {
     const uint64_t tiles = (uint64_t)problem->shape.layout.strips * load.active_experts;
-    if (problem->shape.packed || load.rows_per_expert > 16)
+    if (load.rows_per_expert > (problem->shape.packed ? 4 : 16))
         return;
     for (uint32_t cluster = 2; cluster <= mj_most_cluster_split(problem); cluster *= 2) {
         const uint64_t blocks = tiles * cluster, chunks = mj_ceil_div(mj_chunks(problem), cluster);

@@ -89,18 +89,24 @@ template <int WIDTH> struct Runs {
             steps[run].template start<WIDTH, false>(unscaled[run % IN_FLIGHT], of);
     }
 
-    DEV RowTerms terms(int run, int octet) const
+    // Shared memory is what limits these loops, so a span's terms are read once for both slices.
+    // A weights' scale that those share too joins them at once.
+    DEV RowTerms read_terms(int span, int octet) const
     {
-        return with_slice_scale(Scaling::read(of.scales, run / 2, octet), of.chunk, run % 2,
-                                run / 2);
+        const RowTerms terms = Scaling::read(of.scales, span, octet);
+        return SHARING_FEATURES == 4 ? with_slice_scale(terms, of.chunk, 0, span) : terms;
     }
 
-    DEV void hold_terms(int run)
+    DEV RowTerms terms(int slice, int span, int octet) const
     {
-        if (run % 2 == 1 && SHARING_FEATURES != 2) // those of the first slice serve
-            return;
+        const RowTerms terms = octet < HELD ? held[octet] : read_terms(span, octet);
+        return SHARING_FEATURES == 4 ? terms : with_slice_scale(terms, of.chunk, slice, span);
+    }
+
+    DEV void hold_terms(int span)
+    {
         UNROLLED_FOR (int octet = 0; octet < HELD; octet++)
-            held[octet] = terms(run, octet);
+            held[octet] = read_terms(span, octet);
         UNROLLED_FOR (int i = 0; i < 2 * HELD; i++)
             pin(held[i / 2].scales[i % 2]);
     }
@@ -121,7 +127,7 @@ template <int WIDTH> struct Runs {
         const int slice = run % 2, span = run / 2;
         UNROLLED_FOR (int octet = 0; octet < OCTETS; octet++)
             accumulate(sums.of(slice, octet), unscaled[run % IN_FLIGHT] + 4 * octet, of.chunk,
-                       slice, span, octet < HELD ? held[octet] : terms(run, octet));
+                       slice, span, terms(slice, span, octet));
         UNROLLED_FOR (int i = 0; i < WIDTH / 2; i++)
             pin(sums.slices[slice][i]); // these are done before later MMAs reuse the registers
     }
@@ -138,7 +144,8 @@ DEV void multiply_then_scale(Sums<ROWS> &sums, const Operands &of, Work meanwhil
     UNROLLED_FOR (int run = 0; run < runs.COUNT; run++) {
         __syncwarp(); // or ptxas puts what follows between the MMAs, and holds them up
         runs.decode(run + runs.IN_FLIGHT);
-        runs.hold_terms(run);
+        if (run % 2 == 0)
+            runs.hold_terms(run / 2);
         if (run == 1)
             meanwhile();
         runs.await(run);

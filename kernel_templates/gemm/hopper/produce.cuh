@@ -68,10 +68,13 @@ DEV void copy_bulk_stage(Ring &ring, const Maps &maps, const Tile &tile, int fir
 }
 
 // What a tile needs first and would get late: its packed weights wait for the routes, and
-// consumers only ask for block scales once the first stage is there.
+// consumers only ask for routes and block scales once the first stage is there.
 template <class Source> DEV void prefetch_tile(const Params &p, const Tile &tile)
 {
     const int strip = tile.strip + int(threadIdx.x % 128);
+    if (const int row = 8 * int(threadIdx.x % 128); HAS_ROUTES && !RELAYS && row < tile.rows + 7)
+        prefetch(
+            reinterpret_cast<const char *>(p.routes + tile.first + smaller(row, tile.rows - 1)));
     if constexpr (!PACKED)
         Source::template prefetch_scales<TILE_STRIPS, PRODUCERS>(p, tile);
     else if (strip < smaller(tile.strip + TILE_STRIPS, STRIPS))
@@ -82,7 +85,7 @@ template <class Source> DEV void prefetch_tile(const Params &p, const Tile &tile
 DEV void produce_tile(Ring &ring, const Maps &maps, const Tile &tile)
 {
 
-    const GatheredRows rows(maps.gemm, tile);
+    GatheredRows rows(maps.gemm, tile);
     const Scaling scaling(maps.gemm, tile);
     Scaling::Loaded scales[STAGE_CHUNKS];
     UNROLLED_FOR (int i = 0; i < STAGE_CHUNKS; i++)
