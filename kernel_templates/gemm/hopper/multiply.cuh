@@ -162,8 +162,16 @@ template <int WIDTH> DEV void pin_sums(Sums<ROWS> &sums)
 
 using Reader = WeightReader<TILE_STRIPS, STAGE_CHUNKS>;
 
+// Waits for a stage, and reads its first chunk.
+DEV Chunk open_stage(const Ring &ring, const Reader &reader)
+{
+    ring.full().wait(ring.parity);
+    return reader.read<!DIRECT>(ring.shared.weights[ring.stage], 0);
+}
+
 template <int WIDTH>
-DEV void multiply_stage(Sums<ROWS> &sums, const Ring &ring, Reader &reader, int first)
+DEV void multiply_stage(Sums<ROWS> &sums, const Ring &ring, Reader &reader, int first,
+                        const Chunk &opening)
 {
     const char *weights = ring.shared.weights[ring.stage];
     const SharedTile rows = SharedTile::at(ring.shared.rows[ring.stage]);
@@ -175,7 +183,7 @@ DEV void multiply_stage(Sums<ROWS> &sums, const Ring &ring, Reader &reader, int 
     UNROLLED_FOR (int i = 0; i < STAGE_CHUNKS; i++) {
         if (!reader.tile.has_chunk<STAGE_CHUNKS>(first, i))
             break;
-        const Operands of = {reader.read<!DIRECT>(weights, i),
+        const Operands of = {i == 0 ? opening : reader.read<!DIRECT>(weights, i),
                              direct + Weights::staged_at<TILE_STRIPS, STAGE_CHUNKS>(0, i),
                              rows + i * Rows::CHUNK_BYTES, ring.shared.scales(ring.stage, i)};
         const auto load_ahead = [&] { reader.load_ahead(first, i); };
@@ -191,19 +199,24 @@ DEV void multiply_stage(Sums<ROWS> &sums, const Ring &ring, Reader &reader, int 
 template <int WIDTH> DEV void multiply_tile(Sums<ROWS> &sums, Ring &ring, Reader &reader)
 {
     // Wide tiles leave their last MMAs running while they start the next stage's. With fragments in
-    // registers, ptxas would serialize every wgmma for that.
+    // registers, ptxas would serialize every wgmma for that, so they only open the next stage
+    // early.
     constexpr bool LAG = DIRECT && !SCALE_SUMS && WIDTH >= 64 && STAGES > 2;
+    constexpr bool EARLY = !DIRECT && !SCALE_SUMS;
     const Tile &tile = reader.tile;
+    Chunk opening = EARLY ? open_stage(ring, reader) : Chunk{};
     int before = 0;
-    ROLLED_FOR (int first = tile.begin(); first < tile.end();
-                first += STAGE_CHUNKS, ring.advance()) {
-        ring.full().wait(ring.parity);
-
-        multiply_stage<WIDTH>(sums, ring, reader, first);
+    ROLLED_FOR (int first = tile.begin(); first < tile.end(); first += STAGE_CHUNKS) {
+        multiply_stage<WIDTH>(sums, ring, reader, first,
+                              EARLY ? opening : open_stage(ring, reader));
+        const int done = ring.stage;
+        ring.advance();
+        if (EARLY && first + STAGE_CHUNKS < tile.end())
+            opening = open_stage(ring, reader);
         wgmma_wait<LAG ? 2 : 0>();
         if (!LAG || first > tile.begin())
-            ring.release(LAG ? before : ring.stage);
-        before = ring.stage;
+            ring.release(LAG ? before : done);
+        before = done;
     }
     if constexpr (LAG) {
         wgmma_wait<0>();
