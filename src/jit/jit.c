@@ -23,6 +23,7 @@ typedef struct job {
 
 typedef struct batch {
     mj_jit *jit;
+    mj_cache cache; /* the workers' copy, since only the caller's thread may log */
     job *jobs;
     size_t count, finished;
 } batch;
@@ -121,10 +122,9 @@ static void compile_job(void *data, size_t index)
 {
     const batch *b = data;
     const mj_jit *jit = b->jit;
-    const mj_cache quiet = mj_cache_quietly(&jit->cache); /* only the caller's thread may log */
     job *j = &b->jobs[index];
-    j->lock = mj_cache_lock(&quiet, j->key);
-    j->arrived = mj_cache_read_kernel(&quiet, j->key, jit->newest_major, &j->entry) == MOEJIT_OK;
+    j->lock = mj_cache_lock(&b->cache, j->key);
+    j->arrived = mj_cache_read_kernel(&b->cache, j->key, jit->newest_major, &j->entry) == MOEJIT_OK;
     if (j->arrived)
         return;
     const double start = mj_seconds();
@@ -197,7 +197,7 @@ static moejit_status compile_batch(batch *b)
 
 moejit_status mj_jit_get(mj_jit *jit, const mj_request *requests, size_t count)
 {
-    batch b = {.jit = jit, .jobs = calloc(count + 1, sizeof(job))};
+    batch b = {jit, mj_cache_quietly(&jit->cache), calloc(count + 1, sizeof(job))};
     moejit_status status = b.jobs ? MOEJIT_OK : mj_no_memory();
     for (size_t i = 0; i < count && status == MOEJIT_OK; i++)
         status = look_up(&b, requests[i].spec);

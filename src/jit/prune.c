@@ -85,12 +85,13 @@ moejit_status mj_cache_prune(const mj_cache *cache, const mj_pruning *pruning, u
     if (s.items.failed)
         status = mj_no_memory();
 
+    const uint64_t goal = pruning->limit - (s.bytes > pruning->limit ? pruning->slack : 0);
     item *items = (item *)s.items.data;
     const size_t count = s.items.size / sizeof *items;
     if (count)
         qsort(items, count, sizeof *items, first_to_go);
     for (size_t i = 0; i < count && items[i].verdict != MJ_KEEP; i++) {
-        if (items[i].verdict != MJ_REMOVE && s.bytes <= pruning->limit)
+        if (items[i].verdict != MJ_REMOVE && s.bytes <= goal)
             break;
         const moejit_status removed = remove_item(cache, pruning, &items[i]);
         s.bytes -= removed == MOEJIT_OK ? items[i].bytes : 0;
@@ -109,9 +110,12 @@ void mj_cache_keep_limit(mj_cache *cache, uint64_t written)
         cache->room -= written;
         return;
     }
+    /* A step apart, so that a full cache is not added up at every write. */
+    const uint64_t step = cache->limit / 16;
+    const mj_pruning pruning = {MJ_KERNELS, MJ_KERNEL_SUFFIX, cache->limit, .slack = step};
     uint64_t kept;
-    if (mj_cache_prune(cache, &(mj_pruning){MJ_KERNELS, MJ_KERNEL_SUFFIX, cache->limit}, &kept))
+    if (mj_cache_prune(cache, &pruning, &kept))
         mj_log(cache->reporter, MOEJIT_LOG_WARNING, "not pruned: %s", moejit_last_error());
     /* Other processes may be filling the same room, so look again before long. */
-    cache->room = mj_min(cache->limit - mj_min(kept, cache->limit), cache->limit / 16);
+    cache->room = mj_min(cache->limit - mj_min(kept, cache->limit), step);
 }

@@ -12,7 +12,8 @@ typedef struct mj_pruning {
     mj_verdict (*judge)(void *data, const mj_cache_file *file, double idle);
     void (*removed)(void *data, const char *path, uint64_t bytes); /* may be NULL */
     void *data;
-    bool dry; /* reports, but removes nothing */
+    bool dry;       /* reports, but removes nothing */
+    uint64_t slack; /* files that are over the limit are pruned to this far under it */
 } mj_pruning;
 
 /* Also removes what killed writers left. Files with other names stay. `kept` gets bytes. */

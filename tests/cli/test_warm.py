@@ -61,6 +61,13 @@ class Promises(WarmTest):
             self.assertIn(mention, error)
             self.assertEqual(self.kernels(), [])
 
+    def test_it_fails_if_it_cannot_tune(self):
+        full = RECORDING | gpu_model("full")
+        error = self.moejit("warm", *SHAPE, "--max-tokens", 1, env=full, status=1)
+        self.assertRegex(error, "out of memory(.|\n)*could not be tuned")
+        untuned = full | {"MOEJIT_MODE": "default"}
+        self.assertEqual(self.warm(*SHAPE, "--max-tokens", 1, env=untuned)[0], 0)
+
     def test_the_limit_spares_what_it_warmed(self):
         arguments = [*SHAPE, "--max-tokens", 1, "--arch"]
         count = self.warm(*arguments, "sm_80")[0]

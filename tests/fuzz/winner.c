@@ -22,7 +22,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     mj_buffer text = {0};
     mj_winner_format(&winner, &text);
     FUZZ_CHECK(mj_winner_parse(text.data, text.size, &again) == MOEJIT_OK);
-    FUZZ_CHECK(!memcmp(&winner, &again, sizeof again));
+    FUZZ_CHECK(!strcmp(winner.config, again.config) && winner.tokens == again.tokens);
     check_name(&again);
     mj_buffer_free(&text);
     return 0;

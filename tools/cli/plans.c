@@ -27,7 +27,7 @@ static void quantize_inputs(const char *how, moejit_layer_desc *desc)
                                 &desc->shared.gate, &desc->shared.up, &desc->shared.down};
     char type[16] = "";
     const char *recipe = mj_next_item(how, ",", type, sizeof type);
-    if (!recipe || !*recipe++)
+    if (!recipe || !*recipe)
         cli_usage_error("--quantize takes a type and a recipe, as in e4m3,1x128");
     cli_choice("quantize", type, "e4m3|i8");
     for (size_t i = 0; i < MJ_COUNT(linears); i++) {
@@ -35,7 +35,7 @@ static void quantize_inputs(const char *how, moejit_layer_desc *desc)
         if (!l->weights.n || mj_is_wide_float(l->weights.format.element))
             continue;
         l->input_type = mj_type_named(type);
-        l->input_recipe = cli_named("quantize", recipe, mj_name_recipe);
+        l->input_recipe = cli_named("quantize", recipe + 1, mj_name_recipe);
         l->weights.layout = MOEJIT_LAYOUT_PACKED_8BIT_V1;
     }
 }
@@ -127,7 +127,8 @@ static moejit_status add_checkpoint(cli_plans *p)
     char folder[PATH_MAX];
     uint32_t model_type;
     moejit_checkpoint *checkpoint;
-    if (find_lone_config(p->checkpoint, folder)) {
+    p->lacks_weights = find_lone_config(p->checkpoint, folder);
+    if (p->lacks_weights) {
         MJ_TRY(add_config(p, folder, cli_float_type("scales", p->scales), &model_type));
         /* Some makers keep scales in the model's type, and the config doesn't tell. */
         return p->scales ? MOEJIT_OK : add_config(p, folder, model_type, &model_type);

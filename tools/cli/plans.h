@@ -12,7 +12,9 @@ typedef struct cli_plans {
     uint32_t tensor_ranks, expert_ranks;
     const char *ids, *logits, *quantize, *scales;
     mj_buffer settings;
+    /* What they come to. */
     mj_records records;
+    bool lacks_weights;
 } cli_plans;
 
 // clang-format off

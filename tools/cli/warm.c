@@ -115,17 +115,33 @@ static moejit_status compile_missing(const warm *w, const mj_buffer *missing)
     return MOEJIT_OK;
 }
 
+/* A host goes on with the default, but whoever warms a cache is about to ship it. */
+static moejit_status require_settled(void *data, moejit_plan *plan, uint32_t bucket)
+{
+    mj_candidate choice;
+    bool settled;
+    (void)data;
+    MJ_TRY(mj_plan_choose(plan, bucket, &choice, &settled));
+    return settled
+               ? MOEJIT_OK
+               : mj_fail(MOEJIT_ERR_DRIVER, "some buckets could not be tuned, as the warnings say; "
+                                            "MOEJIT_MODE=default warms without tuning");
+}
+
 static moejit_status load_and_tune(const warm *w)
 {
     for (size_t i = 0; i < w->plan_count; i++)
         MJ_TRY(moejit_plan_warm(w->plans[i], 0, NULL));
     const moejit_context_info info = cli_context_info(w->context);
-    if (tunes(w))
-        printf("tuned %zu buckets\n", (size_t)info.buckets_tuned);
     if (info.kernels_unsaved || info.winners_unsaved)
         return mj_fail(MOEJIT_ERR_IO,
                        "%zu kernels and %zu winners could not be written to the cache \"%s\"",
                        (size_t)info.kernels_unsaved, (size_t)info.winners_unsaved, info.cache_dir);
+    if (!tunes(w))
+        return MOEJIT_OK;
+    printf("tuned %zu buckets\n", (size_t)info.buckets_tuned);
+    for (size_t i = 0; i < w->plan_count; i++)
+        MJ_TRY(mj_each_bucket(w->plans[i], 0, require_settled, NULL));
     return MOEJIT_OK;
 }
 
@@ -181,6 +197,8 @@ static moejit_status keep_limit(warm *w)
 static moejit_status warm_up(warm *w)
 {
     char arch[32];
+    if (w->source.lacks_weights)
+        printf("planning from config.json alone\n");
     if (!w->archs.size)
         MJ_TRY(warm_target(w, NULL));
     for (const char *list = w->archs.data; (list = mj_next_item(list, ", \n", arch, sizeof arch));)
