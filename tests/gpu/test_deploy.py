@@ -128,9 +128,10 @@ def tune_then_ship(options, arch, env):
 
 
 def deploy(options):
-    device = re.search(r"device 0 +(.*), (sm_\w+),", info := run("./moejit", "info", check=False))
+    info = run("./moejit", "info")
+    device = re.search(r"device 0 +(.*), (sm_\w+),", info)
     if not device:
-        print("SKIPPED, as there is no GPU")
+        print(f"{info}SKIPPED, as there is no GPU")
         sys.exit(77)
     options.cuda = min(int(re.search(r"driver +CUDA (\d+)", info)[1]), 13)
     may_switch = os.geteuid() == 0 and not options.execute  # to run a kernel, the fake writes files

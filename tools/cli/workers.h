@@ -1,6 +1,5 @@
-/* Compiling into the cache in several processes. NVRTC's threads hold each other up in one, mostly
- * over its address space; a library can't fork or retune its host's allocator, but the command can.
- */
+/* Compiling into the cache in several processes, so that NVRTC's work shares no heap or address
+ * space. A library can't fork, or retune its host's allocator; the command can. */
 #pragma once
 
 #include "ops/warm.h"
