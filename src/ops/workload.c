@@ -231,7 +231,7 @@ moejit_status mj_workload_create(mj_workload *w, const moejit_context *context,
     w->ids = calloc(w->rows, sizeof *w->ids);
     if (!w->ids)
         return mj_no_memory();
-    mj_random_routing(w->ids, tokens, d->experts, d->top_k);
+    (rotation.route ? rotation.route : mj_random_routing)(w->ids, tokens, d->experts, d->top_k);
     w->extents = mj_extents_of(shape, tokens);
     choose_rotation(w, rotation);
     MJ_TRY(mj_context_borrow(context, lay_out(w, NULL), (void **)&w->memory));

@@ -12,6 +12,8 @@ enum { MJ_PATTERN_ROWS = 5 * MJ_STRIP, MJ_PATTERNS = 3 };
 typedef struct mj_rotation {
     uint64_t cold_bytes; /* of other weights, between two launches on the same ones */
     uint32_t fewest_launches, most_launches;
+    /* The first launch's ids; by default mj_random_routing(). */
+    void (*route)(int32_t *ids, uint32_t tokens, uint32_t experts, uint32_t top_k);
 } mj_rotation;
 
 typedef struct mj_workload {

@@ -26,7 +26,8 @@ static void sampled_rows_agree(void **state)
     moejit_plan *plan;
     bench_cell cell;
     assert_ok(moejit_gemm_plan(gpu, &desc, &plan));
-    const moejit_status status = bench_time_cell(gpu, plan, &desc, c->tokens, &cell);
+    const moejit_status status =
+        bench_time_cell(gpu, plan, &desc, (bench_method){c->tokens}, &cell);
     moejit_plan_destroy(plan);
     if (status == MOEJIT_ERR_NO_MEMORY) {
         print_message("SKIPPED: %s\n", moejit_last_error());

@@ -4,6 +4,7 @@
 #include "util/numbers.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,7 +38,8 @@ typedef struct gemm {
 
 typedef struct bench {
     cli_shape shape;
-    const char *formats, *models, *ops, *token_list, *csv_path;
+    const char *formats, *models, *ops, *token_list, *routing, *csv_path;
+    bench_method method;
     bool costs, packing, exact_sums, invariant;
     uint32_t workspace_mib, multiprocessors;
     uint32_t gemm_count;
@@ -45,6 +47,8 @@ typedef struct bench {
     moejit_plan *plans[MAX_GEMMS];
     moejit_context *context;
     FILE *csv;
+    uint32_t compared; /* cells whose candidates were timed */
+    double log_gains, log_losses;
 } bench;
 
 static void choose_tokens(const char *list, gemm *g)
@@ -80,10 +84,10 @@ static void shape_projection(const struct model *model, const char *op, cli_shap
 static void make_layer(const bench *b, gemm *g)
 {
     const cli_shape *s = &b->shape;
-    if (b->costs || b->packing || s->grouping || s->split_k || s->input_layout || s->rows ||
-        s->block_rows)
+    if (b->costs || b->packing || b->method.candidates || s->grouping || s->split_k ||
+        s->input_layout || s->rows || s->block_rows)
         cli_usage_error("--op layer arranges its own GEMMs, so it takes no flags of theirs, nor "
-                        "--costs or --packing");
+                        "--candidates, --costs or --packing");
     g->layer = bench_layer_desc(&g->desc);
     g->layer.batch_invariant = b->invariant;
     g->layer.max_workspace_bytes = (uint64_t)b->workspace_mib << 20;
@@ -164,7 +168,19 @@ static moejit_status choose_cells(bench *b)
     return MOEJIT_OK;
 }
 
-static moejit_status time_cell(const bench *b, uint32_t index, uint32_t tokens)
+static moejit_status write_row(const bench *b, const gemm *g, const bench_cell *cell,
+                               const char *configs)
+{
+    fprintf(b->csv, "%s,%s,%s,%u,%.2f,%.1e,\"%s\"", g->format, g->model, g->op, b->method.tokens,
+            cell->microseconds, cell->error, configs);
+    if (b->method.candidates)
+        fprintf(b->csv, ",%.2f,%.2f", cell->default_microseconds, cell->best_microseconds);
+    if (fputc('\n', b->csv) == EOF || fflush(b->csv) || ferror(b->csv))
+        return mj_fail(MOEJIT_ERR_IO, "cannot write %s: %s", b->csv_path, strerror(errno));
+    return MOEJIT_OK;
+}
+
+static moejit_status time_cell(bench *b, uint32_t index, uint32_t tokens)
 {
     const gemm *g = &b->gemms[index];
     bench_cell cell;
@@ -172,9 +188,11 @@ static moejit_status time_cell(const bench *b, uint32_t index, uint32_t tokens)
     if ((uint64_t)tokens * g->desc.top_k > MOEJIT_MAX_ROUTES)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "%u tokens times top-%u is over %d routes", tokens,
                        g->desc.top_k, MOEJIT_MAX_ROUTES);
+    b->method.tokens = tokens;
     const moejit_status status =
-        g->layer.experts ? bench_time_layer(b->context, b->plans[index], &g->layer, tokens, &cell)
-                         : bench_time_cell(b->context, b->plans[index], &g->desc, tokens, &cell);
+        g->layer.experts
+            ? bench_time_layer(b->context, b->plans[index], &g->layer, b->method, &cell)
+            : bench_time_cell(b->context, b->plans[index], &g->desc, b->method, &cell);
     if (status != MOEJIT_OK)
         return mj_fail(status, "%s %s %s at %u tokens: %s", g->format, g->model, g->op, tokens,
                        moejit_last_error());
@@ -185,11 +203,12 @@ static moejit_status time_cell(const bench *b, uint32_t index, uint32_t tokens)
     printf("%-12s %-17s %-10s %6u %9.2f %6.0f %7.1f %8.1e  %s\n", g->format, g->model, g->op,
            tokens, cell.microseconds, cell.weight_bytes / cell.microseconds / 1e3,
            flop / cell.microseconds / 1e6, cell.error, configs);
-    if (b->csv && (fprintf(b->csv, "%s,%s,%s,%u,%.2f,%.1e,\"%s\"\n", g->format, g->model, g->op,
-                           tokens, cell.microseconds, cell.error, configs) < 0 ||
-                   fflush(b->csv)))
-        return mj_fail(MOEJIT_ERR_IO, "cannot write %s: %s", b->csv_path, strerror(errno));
-    return MOEJIT_OK;
+    if (b->method.candidates) {
+        b->compared++;
+        b->log_gains += log(cell.default_microseconds / cell.microseconds);
+        b->log_losses += log(cell.microseconds / cell.best_microseconds);
+    }
+    return b->csv ? write_row(b, g, &cell, configs) : MOEJIT_OK;
 }
 
 /* Compiles for each run of GEMMs that have the same token counts, on all cores. */
@@ -205,7 +224,8 @@ static moejit_status compile_cells(const bench *b)
             .plans = b->plans + first,
             .tokens = g->tokens,
             .token_count = g->token_count,
-            .candidates = cli_context_info(b->context).mode == MOEJIT_MODE_TUNE});
+            .candidates =
+                b->method.candidates || cli_context_info(b->context).mode == MOEJIT_MODE_TUNE});
         if (status !=
             MOEJIT_ERR_COMPILE) /* the tuner reports such a candidate, and does without it */
             MJ_TRY(status);
@@ -240,7 +260,8 @@ static moejit_status time_cells(bench *b)
         b->csv = fopen(b->csv_path, "we");
         if (!b->csv)
             return mj_fail(MOEJIT_ERR_IO, "cannot write %s: %s", b->csv_path, strerror(errno));
-        fprintf(b->csv, "format,model,op,tokens,us,error,config\n");
+        fprintf(b->csv, "format,model,op,tokens,us,error,config%s\n",
+                b->method.candidates ? ",default_us,best_us" : "");
     }
     MJ_TRY(compile_cells(b));
     MJ_TRY(compile_checks(b));
@@ -250,6 +271,11 @@ static moejit_status time_cells(bench *b)
     for (uint32_t i = 0; i < b->gemm_count; i++)
         for (uint32_t t = 0; t < b->gemms[i].token_count; t++)
             MJ_TRY(time_cell(b, i, b->gemms[i].tokens[t]));
+    if (b->compared)
+        printf(
+            "As geometric means, the defaults take %.3f times as long as these configs, and these "
+            "%.3f times as long as the best candidates.\n",
+            exp(b->log_gains / b->compared), exp(b->log_losses / b->compared));
     return MOEJIT_OK;
 }
 
@@ -274,7 +300,7 @@ static moejit_status run_bench(bench *b)
 
 moejit_status cli_bench(int argc, char **argv)
 {
-    static bench b = {.formats = "int4-g128"};
+    static bench b = {.formats = "int4-g128", .routing = "uniform"};
     const cli_flag flags[] = {
         {"format", "F,...", "default int4-g128", .text = &b.formats},
         {"model", "M,...", MOE_MODELS " (the default), or dense", .text = &b.models},
@@ -282,6 +308,10 @@ moejit_status cli_bench(int argc, char **argv)
          .text = &b.ops},
         {"tokens", "T,...", "default 1,16,128,1024,8192, and for dense up to 4096",
          .text = &b.token_list},
+        {"routing", "R", "uniform (the default) or zipf; tuning is on uniform either way",
+         .text = &b.routing},
+        {"candidates", NULL, "also time the default, and all else that tuning tries",
+         .on = &b.method.candidates},
         {"exact-sums", NULL, "time fp8-row without fast accumulation, which its peers use",
          .on = &b.exact_sums},
         {"batch-invariant", NULL, "for a layer", .on = &b.invariant},
@@ -303,8 +333,11 @@ moejit_status cli_bench(int argc, char **argv)
                                  "models; a layer's is that of its up.",
                                  flags};
     cli_parse(&command, argc, argv);
-    if (b.csv_path && (b.costs || b.packing))
-        cli_usage_error("--csv goes with neither --costs nor --packing");
+    b.method.zipf = cli_choice("routing", b.routing, "uniform|zipf") == 1;
+    if ((b.csv_path || b.method.zipf || b.method.candidates) && (b.costs || b.packing))
+        cli_usage_error("--csv, --routing and --candidates go with neither --costs nor --packing");
+    if (b.method.candidates && b.shape.config)
+        cli_usage_error("--config leaves no --candidates to time");
 
     const moejit_status status = run_bench(&b);
     if (b.csv)

@@ -7,10 +7,17 @@
 
 typedef struct bench_cell {
     double microseconds, error;
-    double weight_bytes; /* the weights that a launch touches */
+    double weight_bytes;                            /* the weights that a launch touches */
+    double default_microseconds, best_microseconds; /* of the candidates, if they were timed */
 } bench_cell;
 
-extern const mj_rotation bench_rotation;
+/* Which cell of a plan to time, and how. */
+typedef struct bench_method {
+    uint32_t tokens;
+    bool zipf, candidates;
+} bench_method;
+
+mj_rotation bench_rotation(bench_method method);
 
 /* Microseconds for each of a graph's launches. */
 moejit_status bench_time_launches(mj_timer *timer, mj_enqueue_fn launch, void *data,
@@ -24,7 +31,7 @@ moejit_status bench_check(const mj_workload *workload, mj_stream stream, double 
 
 /* Warms the bucket, checks sampled rows against the reference, and times the plan. */
 moejit_status bench_time_cell(moejit_context *context, moejit_plan *plan,
-                              const moejit_gemm_desc *desc, uint32_t tokens, bench_cell *cell);
+                              const moejit_gemm_desc *desc, bench_method method, bench_cell *cell);
 
 /* The layer that begins with this GEMM, and a plan that checks single tokens of it. */
 moejit_layer_desc bench_layer_desc(const moejit_gemm_desc *up);
@@ -32,7 +39,8 @@ moejit_status bench_generic_layer(moejit_context *context, moejit_layer_desc des
                                   moejit_plan **plan);
 
 moejit_status bench_time_layer(moejit_context *context, moejit_plan *plan,
-                               const moejit_layer_desc *desc, uint32_t tokens, bench_cell *cell);
+                               const moejit_layer_desc *desc, bench_method method,
+                               bench_cell *cell);
 
 /* Prints what first use and each call cost the host. Works in a temporary cache. */
 moejit_status bench_costs(const moejit_gemm_desc *desc, const uint32_t *tokens,

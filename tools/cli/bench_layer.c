@@ -3,7 +3,6 @@
 
 #include "formats/random.h"
 #include "kernels/layer.h"
-#include "ops/routing.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -20,6 +19,7 @@ typedef struct measurement {
     uint32_t launches;
     char *memory, *sample;
     void *host;
+    mj_rotation rotation;
     mj_timer timer;
 } measurement;
 
@@ -82,7 +82,7 @@ static moejit_status make_weights(measurement *m, uint32_t tokens)
 {
     for (int i = 0; i < 2; i++) {
         const moejit_gemm_desc desc = mj_linear_desc(&m->shape, MJ_ROUTED, MJ_UP + i);
-        mj_rotation rotation = bench_rotation;
+        mj_rotation rotation = m->rotation;
         rotation.cold_bytes = rotation.cold_bytes * (uint64_t)(2 - i) / 3;
         MJ_TRY(mj_gemm_shape_init(&m->gemms[i], &desc));
         MJ_TRY(mj_workload_create(&m->loads[i], m->context, &m->gemms[i],
@@ -128,7 +128,7 @@ static moejit_status make_batch(measurement *m, uint32_t tokens)
                                   .workspace = m->memory,
                                   .workspace_bytes = workspace};
     int32_t *ids = m->host;
-    mj_random_routing(ids, tokens, d->experts, d->top_k);
+    m->rotation.route(ids, tokens, d->experts, d->top_k);
     for (uint64_t i = routes; i < all_ids; i++)
         ids[i] = (int32_t)(((uint32_t)ids[i - routes] + d->top_k) % d->experts);
     MJ_TRY(mj_copy_now(m->timer.device, (void *)m->args.ids, ids, 4 * all_ids, m->timer.stream));
@@ -195,10 +195,10 @@ static moejit_status measure(measurement *m, const moejit_layer_desc *desc, uint
 }
 
 moejit_status bench_time_layer(moejit_context *context, moejit_plan *plan,
-                               const moejit_layer_desc *desc, uint32_t tokens, bench_cell *cell)
+                               const moejit_layer_desc *desc, bench_method method, bench_cell *cell)
 {
-    measurement m = {context, plan};
-    const moejit_status status = measure(&m, desc, tokens, cell);
+    measurement m = {context, plan, .rotation = bench_rotation(method)};
+    const moejit_status status = measure(&m, desc, method.tokens, cell);
     mj_timer_close(&m.timer);
     mj_context_return(context, m.memory);
     mj_workload_destroy(&m.loads[0]);
