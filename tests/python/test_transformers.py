@@ -167,6 +167,22 @@ def test_loads_quantized_checkpoints(name, quantize, tmp_path):
     check_generate(model, original)
 
 
+def test_loads_a_name_from_the_hubs_cache(tmp_path):
+    write_quantized(make("qwen3_moe", num_hidden_layers=1), tmp_path / "blobs", gptq)
+    repository, commit = tmp_path / "models--some--model", "0" * 40
+    (repository / "snapshots" / commit).mkdir(parents=True)
+    for file in (tmp_path / "blobs").iterdir():
+        (repository / "snapshots" / commit / file.name).symlink_to(file)
+    hub = {"revision": commit, "cache_dir": tmp_path, "local_files_only": True}
+    options = {"device_map": DEVICE, "dtype": torch.float16, "attn_implementation": "eager"}
+    model = moejit.transformers.from_pretrained("some/model", **hub, **options)
+    assert isinstance(model.model.layers[0].mlp.experts, Layer)
+    assert model.config._attn_implementation == "eager"
+    assert model(prompt()).logits.dtype == torch.float16
+    with pytest.raises(TypeError, match="takes no quantization_config"):
+        moejit.transformers.from_pretrained("some/model", **hub, quantization_config={})
+
+
 def test_generates_compiled_with_a_static_cache(tmp_path):
     write_quantized(make("qwen3_moe", num_hidden_layers=1), tmp_path, gptq)
     model, given = moejit.transformers.from_pretrained(tmp_path, device_map=DEVICE), prompt()

@@ -79,11 +79,18 @@ def _experts_forward(
 
 moe.ExpertsInterface.register("moejit", _experts_forward)
 
+_EXPERTS = re.compile(r"(?:(?:model|language_model)\.)*layers\.(\d+)\.\w+\.experts")
 # A tensor that only a quantized module has.
 _QUANTIZED = re.compile(r"(.*)\.(qweight|weight_packed|W_q|weight_scale|weight_scale_inv|scale)")
 _HUB_OPTIONS = {"revision", "cache_dir", "token", "local_files_only", "force_download"}
 _REFUSED = {"config", "quantization_config", "gguf_file", "subfolder", "variant", "state_dict"}
-_REFUSED |= {"experts_implementation", "distributed_config", "tp_plan", "tp_size"}
+_REFUSED |= {
+    "experts_implementation",
+    "distributed_config",
+    "tp_plan",
+    "tp_size",
+    "trust_remote_code",
+}
 
 
 def from_pretrained(name_or_path: str | os.PathLike[str], **options: Any) -> Any:
@@ -99,11 +106,12 @@ def from_pretrained(name_or_path: str | os.PathLike[str], **options: Any) -> Any
     if os.path.isfile(folder):
         raise ValueError(f"{folder} is no folder; for GGUF, see moejit.torch.load_block()")
     if not os.path.isdir(folder):
-        wanted = ["*.json", "*.safetensors"]
+        wanted = ["*.json", "model*.safetensors"]
         folder = snapshot_download(folder, allow_patterns=wanted, ignore_patterns="*/*", **hub)
 
-    config, options = AutoConfig.from_pretrained(folder, return_unused_kwargs=True, **options)
-    config.quantization_config = {"quant_method": "moejit"}
+    config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    for own in (config, config.get_text_config()):
+        own.quantization_config = {"quant_method": "moejit"}
     with_info = options.pop("output_loading_info", False)
     options.setdefault("device_map", "cuda")
     loaded: Any = AutoModelForCausalLM.from_pretrained(
@@ -137,8 +145,9 @@ class _Quantizer(HfQuantizer):
         self.checkpoint = Checkpoint(Path(given["checkpoint_files"][0]).parent)
         self.layers: dict[str, tuple[int, c.Activation]] = {}
         for name, module in list(model.named_modules()):
-            place = re.search(r"\blayers\.(\d+)\.", name)
-            if place and hasattr(module, "_apply_gate"):
+            if hasattr(module, "is_concatenated"):  # which ExpertsInterface gives its modules
+                if not (place := _EXPERTS.fullmatch(name)):
+                    raise NotImplementedError(f"moejit can't tell which layer {name} is")
                 self.layers[name] = int(place[1]), c.Activation(**_activation(module))
                 self._load(model, name, "meta")  # its size guides device_map="auto"
                 model._keys_to_ignore_on_load_missing.add(re.escape(name))
