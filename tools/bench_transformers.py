@@ -47,14 +47,17 @@ def round_to_int4(weight: torch.Tensor, interleave: bool) -> Linear:
     return pack(source, interleave=interleave)
 
 
-def median_seconds(work: Callable[[], Any], rounds: int = ROUNDS) -> float:
-    times = []
-    for _ in range(1 + rounds):  # the first warms up
-        start = time.perf_counter()
-        work()
-        torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
+def seconds(work: Callable[[], Any]) -> float:
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    work()
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def median_seconds(work: Callable[[], Any], rounds: int) -> float:
+    work()
+    return statistics.median(seconds(work) for _ in range(rounds))
 
 
 def graphed(work: Callable[[], Any]) -> Callable[[], Any]:
@@ -115,15 +118,18 @@ class Bench:
         if name != "eager" and not name.startswith("moejit"):  # one op, with nothing to fuse
             torch.compiler.reset()
             ways[2] = graphed(functools.partial(run, torch.compile(call, fullgraph=True)))
-        rounds = 1 if name == "eager" else ROUNDS
+        rounds = 1 if name == "eager" else ROUNDS  # it is ten times as slow, or more
         return [None if way is None else median_seconds(way, rounds) / CALLS * 1e6 for way in ways]
 
-    def time_generate(self, name: str) -> float:
-        """Tokens a second for one sequence, from a prompt of one token, without torch.compile."""
-        self.select(name)
+    def time_generate(self, names: list[str]) -> dict[str, list[float]]:
+        """Tokens a second for one sequence. The host's speed drifts, so the names take turns."""
         prompt = torch.ones(1, 1, dtype=torch.long, device="cuda")
         options = {"max_new_tokens": NEW_TOKENS, "do_sample": False, "pad_token_id": 0}
-        return NEW_TOKENS / median_seconds(lambda: self.model.generate(prompt, **options), 3)
+        rates: dict[str, list[float]] = {name: [] for name in names}
+        for name in names * (1 + ROUNDS):
+            self.select(name)
+            rates[name].append(NEW_TOKENS / seconds(lambda: self.model.generate(prompt, **options)))
+        return {name: own[1:] for name, own in rates.items()}
 
 
 def main() -> None:
@@ -148,9 +154,10 @@ def main() -> None:
             cells = ["" if us is None else f"{us:.1f}" for us in bench.time_experts(name, batches)]
             print(f"| {tokens} | {name} | {' | '.join(cells)} |", flush=True)
 
-    print(f"\n| Experts | generate() with {given.layers} layers, tokens/s |\n|---|---|")
-    for name in names:
-        print(f"| {name} | {bench.time_generate(name):.0f} |", flush=True)
+    print(f"\n| Experts | generate() with {given.layers} layers, tokens/s | Range |")
+    print("|---|---|---|")
+    for name, rates in bench.time_generate(names).items():
+        print(f"| {name} | {statistics.median(rates):.0f} | {min(rates):.0f} to {max(rates):.0f} |")
 
 
 if __name__ == "__main__":
