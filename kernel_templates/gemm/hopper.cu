@@ -1,6 +1,5 @@
 // The hopper family: persistent blocks, in which a producer warpgroup feeds a ring of stages and
 // consumer warpgroups run wgmma on them. A consumer warp owns a strip.
-
 #include "gemm/hopper/finish.cuh"
 #include "gemm/hopper/multiply.cuh"
 #include "gemm/hopper/produce.cuh"
@@ -11,7 +10,6 @@ DEV Tile await_tile(const Ring &ring)
     ring.full().wait(ring.parity); // the stage that begins a tile names it
     Tile tile = ring.shared.tiles[ring.stage];
     tile.rows = __shfl_sync(ALL_LANES, tile.rows, 0);
-
     if constexpr (CUT_K) {
         tile.from = __shfl_sync(ALL_LANES, tile.from, 0);
         tile.to = __shfl_sync(ALL_LANES, tile.to, 0);
@@ -33,7 +31,7 @@ DEV void consume(Ring ring, const Maps &maps, int warp)
                                                         ring.shared.parts_landed, warp % SPLIT);
         if (has_total)
             output.store(epilogue, sums);
-        __syncwarp();
+        __syncwarp(); // lets ptxas keep the ring in uniform registers
     }
     output.drain();
     if constexpr (SHARE > 1)

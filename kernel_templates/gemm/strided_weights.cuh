@@ -125,7 +125,6 @@ struct Weights {
             const char *from = held(matrix.address(row_of(strip, feature), column));
             UNROLLED_FOR (int line = 0; line < CHUNK_BYTES / LINE_BYTES; line += 32 / PIECES) {
                 const bool real = K % CHUNK == 0 || column + (TRANSPOSED ? line : 0) < K;
-
                 if (exists(strip, feature + (TRANSPOSED ? 0 : line)))
                     copy_async<true>(staged + piece_at(first_line + line, piece),
                                      real ? from : matrix.data, real);
@@ -158,7 +157,7 @@ struct Weights {
         return out;
     }
 
-    // A thread takes a sector of one strip's scales, or of one row's where each has its own.
+    // A thread takes a sector of the scales of 8 rows, or of one where each has its own.
     template <int SLOTS, int THREADS>
     static DEV void prefetch_scales(const Params &p, const Tile &tile)
     {

@@ -10,9 +10,8 @@ static const struct tile {
     double from, to;
     uint32_t rows, step, consumers, blocks;
 } tiles[] = {
-    {0, 8, 16, 8, 1, 3},      {0, 8, 16, 8, 2, 2},     {0, 16, 32, 8, 2, 1},
-    {4, 16, 32, 8, 3, 1},     {8, 32, 48, 8, 2, 1},    {8, 32, 48, 8, 3, 1},
-    {32, 128, 80, 16, 2, 1},  {32, 128, 80, 16, 3, 1}, {64, 1e9, 128, 16, 2, 1},
+    {0, 8, 16, 8, 2, 2},      {4, 16, 32, 8, 3, 1},    {8, 32, 48, 8, 2, 1},
+    {8, 32, 48, 8, 3, 1},     {32, 128, 80, 16, 2, 1}, {32, 128, 80, 16, 3, 1},
     {64, 1e9, 144, 16, 2, 1},
 };
 
@@ -154,6 +153,7 @@ static size_t rank_heights(const mj_problem *problem, mj_load load, mj_config c,
 static bool is_possible(const mj_problem *problem, mj_load load, const mj_config *way)
 {
     const mj_gemm_shape *shape = &problem->shape;
+    /* A third consumer only helps to hide the scaling of sums, and has no room for rows' scales. */
     if (way->consumers == 3 && !mj_has_short_spans(problem) &&
         (mj_can_scale_fragments(problem) || problem->path.input.has_blocks))
         return false;

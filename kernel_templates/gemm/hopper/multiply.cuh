@@ -90,7 +90,7 @@ template <int WIDTH> struct Runs {
     }
 
     // Shared memory is what limits these loops, so a span's terms are read once for both slices.
-    // A weights' scale that those share too joins them at once.
+    // A scale of the weights that both share joins them at once.
     DEV RowTerms read_terms(int span, int octet) const
     {
         const RowTerms terms = Scaling::read(of.scales, span, octet);
@@ -142,7 +142,8 @@ DEV void multiply_then_scale(Sums<ROWS> &sums, const Operands &of, Work meanwhil
         runs.start(run);
     }
     UNROLLED_FOR (int run = 0; run < runs.COUNT; run++) {
-        __syncwarp(); // or ptxas puts what follows between the MMAs, and holds them up
+        if constexpr (SPAN_STEPS > 1) // or ptxas puts what follows between a run's MMAs
+            __syncwarp();
         runs.decode(run + runs.IN_FLIGHT);
         if (run % 2 == 0)
             runs.hold_terms(run / 2);

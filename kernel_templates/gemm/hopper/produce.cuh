@@ -84,7 +84,6 @@ template <class Source> DEV void prefetch_tile(const Params &p, const Tile &tile
 
 DEV void produce_tile(Ring &ring, const Maps &maps, const Tile &tile)
 {
-
     GatheredRows rows(maps.gemm, tile);
     const Scaling scaling(maps.gemm, tile);
     Scaling::Loaded scales[STAGE_CHUNKS];

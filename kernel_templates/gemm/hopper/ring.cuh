@@ -26,8 +26,7 @@ using Parts = ClusterSum<SPLIT, ROWS>;
 using Maps = mj_mapped_params;
 
 // One thread makes all the tensor copies. Where rows are gathered, three warps do that and stage
-// any scales, and the fourth relays: its proxy fence would stall a consumer until all its loads
-// land.
+// any scales. The fourth relays, since its fence would stall a consumer until all its loads land.
 constexpr bool RELAYS = !INPUT_BOX;
 constexpr int PRODUCERS = RELAYS ? 96 : InputScales::HAS_BLOCKS ? 128 : 32;
 
