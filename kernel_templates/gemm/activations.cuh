@@ -36,7 +36,6 @@ template <int TILE_ROWS, int THREADS> struct StagedRows {
     // THREADS threads copy chunks [first, first + COUNT).
     template <int COUNT> DEV void copy(char *stage, const Tile &tile, int first) const
     {
-
         UNROLLED_FOR (int i = 0; i < COUNT * TERMS; i++) {
             if (!tile.has_chunk<COUNT>(first, i / TERMS))
                 break;

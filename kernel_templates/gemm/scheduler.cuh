@@ -155,7 +155,6 @@ DEV Tile only_tile(const Params &p, u32 index)
                       int(index / K_PARTS % COLUMNS) * TILE_STRIPS},
                      index % K_PARTS);
     } else if constexpr (GROUPING == Grouping::sorted && TILE_ROWS == 8) {
-
         const mj_octet octet = p.octets[index / K_PARTS / COLUMNS];
         const bool sound = u32(octet.group) < GROUPS && u32(octet.first) < u32(p.rows);
         const bool skipped = octet.group < EXPERTS && octet.group_rows < p.min_rows;

@@ -106,7 +106,7 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
     MJ_TRY(mj_check_knob("rows", c->rows, 8, 32));
     MJ_TRY(mj_check_knob("depth", c->depth, 1, 8));
     const uint32_t split = usual_split(problem, load);
-    const uint32_t most = 1u << (31 - __builtin_clz(resident_warps(problem, c)));
+    const uint32_t most = mj_power_of_two_in(resident_warps(problem, c));
     mj_choose(&c->split, c->warps ? mj_alignment_of(c->warps, split) : mj_min(split, most));
     MJ_TRY(mj_check_knob("split", c->split, 1, 32));
     mj_choose(&c->warps, mj_max(c->split, 2));

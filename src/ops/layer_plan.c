@@ -123,11 +123,6 @@ static moejit_status add_variant(mj_layer_plan *plan, int mlp, mj_variant varian
     return MOEJIT_OK;
 }
 
-static uint32_t power_of_two_in(uint64_t value)
-{
-    return 1u << (63 - __builtin_clzll(mj_max(value, 1)));
-}
-
 /* Up to so many tokens, few routes share an expert, so sorting them would save little. */
 static uint32_t unsorted_tokens(const mj_layer_shape *s, int mlp)
 {
@@ -135,8 +130,8 @@ static uint32_t unsorted_tokens(const mj_layer_shape *s, int mlp)
     if (!mj_is_routed(s, mlp) || d->batch_invariant || d->max_multiprocessors ||
         d->top_k > MOST_UNSORTED_ROUTES)
         return 0;
-    return power_of_two_in(mj_min(mj_or(d->global_experts, d->experts) / 4, MOST_UNSORTED_ROUTES) /
-                           d->top_k);
+    return mj_power_of_two_in(
+        mj_min(mj_or(d->global_experts, d->experts) / 4, MOST_UNSORTED_ROUTES) / d->top_k);
 }
 
 /* The first and the last variant are given up if an explicit config can't run them. */
@@ -155,7 +150,8 @@ static moejit_status add_variants(mj_layer_plan *plan, int mlp)
     if (!is_e4m3 || !mj_recipes[down->input_recipe].type || s->desc.batch_invariant)
         return add_variant(plan, mlp, (mj_variant){UINT32_MAX, .quantizes = given});
 
-    MJ_TRY(add_variant(plan, mlp, (mj_variant){power_of_two_in(FUSED_FROM_ROWS * tokens_a_row)}));
+    MJ_TRY(
+        add_variant(plan, mlp, (mj_variant){mj_power_of_two_in(FUSED_FROM_ROWS * tokens_a_row)}));
     const uint32_t before = m->variant_count;
     status = add_variant(plan, mlp, (mj_variant){UINT32_MAX, .quantizes = true});
     return status == MOEJIT_ERR_UNSUPPORTED && m->variant_count == before
@@ -230,7 +226,7 @@ static moejit_status choose_chunk(mj_layer_plan *plan)
             most = middle - 1;
     }
     /* A whole bucket is what gets tuned. */
-    plan->base.chunk_tokens = fits < wanted ? power_of_two_in(fits) : fits;
+    plan->base.chunk_tokens = fits < wanted ? mj_power_of_two_in(fits) : fits;
     return MOEJIT_OK;
 }
 

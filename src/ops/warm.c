@@ -8,7 +8,6 @@ moejit_status mj_each_bucket(moejit_plan *plan, uint32_t tokens, mj_bucket_visit
                              void *data)
 {
     const mj_plan_part whole = {.plan = plan, .first = 1, .last = UINT32_MAX};
-
     const uint64_t most = mj_min(mj_or(tokens, UINT32_MAX), mj_or(plan->chunk_tokens, UINT32_MAX));
     const uint64_t fewest = tokens > most ? most / 2 : tokens; /* chunks are of even sizes */
     for (uint32_t index = 0; index == 0 || index < plan->part_count; index++) {

@@ -36,6 +36,12 @@ static inline uint32_t mj_alignment_of(uint64_t value, uint32_t most)
     return 1u << __builtin_ctzll(value | most);
 }
 
+/* The largest power of two up to `value`; 1 for 0. */
+static inline uint32_t mj_power_of_two_in(uint32_t value)
+{
+    return 1u << (31 - __builtin_clz(value | 1));
+}
+
 /* splitmix64 */
 static inline uint64_t mj_random(uint64_t *state)
 {

@@ -34,6 +34,8 @@ class Usage(CommandTest):
             "sorted|offsets|lists": ["dump", *SHAPE, "--tokens", 1, "--grouping", "ids"],
             "either a checkpoint or a shape": ["warm", DEMO, *SHAPE],
             "mixtral-8x7b": ["bench", "--model", "mixtral"],
+            "uniform|zipf": ["bench", "--routing", "skewed"],
+            "no --candidates": ["bench", "--candidates", "--config", "skinny"],
         }
         for mention, arguments in mistakes.items():
             self.assertIn(mention, self.moejit(*arguments, status=2))
@@ -134,6 +136,20 @@ class WarmAndRun(CommandTest):
         self.assertIn(
             "output is wrong", self.moejit("bench", *shape, env=untuned | RECORDING, status=1)
         )
+
+    def test_bench_times_zipf_routing_and_every_candidate(self):
+        path = self.folder / "results.csv"
+        shape = ["--experts", 64, "--n", 512, "--k", 64, "--tokens", 32, "--csv", path]
+        untuned = FAKE | {"MOEJIT_MODE": "default"}
+        tables = [
+            self.moejit("bench", *shape, *flags, env=untuned)
+            for flags in ([], ["--routing", "zipf", "--candidates"])
+        ]
+        uniform, zipf = (int(table.splitlines()[2].split()[5]) for table in tables)
+        self.assertLess(zipf, 0.9 * uniform)  # in GB/s, as fewer experts are touched
+        self.assertIn("the defaults take 1.000 times", tables[1])
+        (row,) = csv.DictReader(path.read_text().splitlines())
+        self.assertEqual((row["default_us"], row["best_us"]), ("10.00", "10.00"))
 
     def test_bench_tunes_and_checks_every_grouping(self):
         shape = ["--experts", 3, "--n", 32, "--k", 128, "--tokens", 2]

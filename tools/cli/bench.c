@@ -1,5 +1,6 @@
 /* `moejit bench`: which cells to time, and the table and CSV that they go to. */
 #include "bench.h"
+#include "workers.h"
 
 #include "util/numbers.h"
 
@@ -34,6 +35,7 @@ typedef struct gemm {
     moejit_gemm_desc desc;   /* a layer's first */
     moejit_layer_desc layer; /* if its experts are set */
     uint32_t token_count, tokens[MAX_TOKEN_COUNTS];
+    moejit_plan *plan, *generic; /* the second checks a layer */
 } gemm;
 
 typedef struct bench {
@@ -44,7 +46,6 @@ typedef struct bench {
     uint32_t workspace_mib, multiprocessors;
     uint32_t gemm_count;
     gemm gemms[MAX_GEMMS];
-    moejit_plan *plans[MAX_GEMMS];
     moejit_context *context;
     FILE *csv;
     uint32_t compared; /* cells whose candidates were timed */
@@ -100,8 +101,7 @@ static moejit_status write_configs(moejit_plan *plan, uint32_t tokens, char *tex
     moejit_bucket_info bucket = {.struct_size = sizeof bucket};
     moejit_part_info part = {.struct_size = sizeof part};
     for (uint32_t i = 0; moejit_plan_part(plan, i, &part) == MOEJIT_OK && part.name; i++) {
-        const uint32_t chunk =
-            (uint32_t)mj_ceil_div(tokens, mj_ceil_div(tokens, part.chunk_tokens));
+        const uint32_t chunk = mj_next_chunk(plan, tokens);
         MJ_TRY(moejit_plan_query(part.plan, chunk, &bucket));
         if (chunk >= part.first_tokens && chunk <= part.last_tokens && strchr(bucket.config, ','))
             mj_append(text, size, "%s%s", text[0] ? ";" : "", bucket.config);
@@ -180,9 +180,8 @@ static moejit_status write_row(const bench *b, const gemm *g, const bench_cell *
     return MOEJIT_OK;
 }
 
-static moejit_status time_cell(bench *b, uint32_t index, uint32_t tokens)
+static moejit_status time_cell(bench *b, const gemm *g, uint32_t tokens)
 {
-    const gemm *g = &b->gemms[index];
     bench_cell cell;
     char configs[2 * MOEJIT_CONFIG_SIZE] = "";
     if ((uint64_t)tokens * g->desc.top_k > MOEJIT_MAX_ROUTES)
@@ -190,13 +189,12 @@ static moejit_status time_cell(bench *b, uint32_t index, uint32_t tokens)
                        g->desc.top_k, MOEJIT_MAX_ROUTES);
     b->method.tokens = tokens;
     const moejit_status status =
-        g->layer.experts
-            ? bench_time_layer(b->context, b->plans[index], &g->layer, b->method, &cell)
-            : bench_time_cell(b->context, b->plans[index], &g->desc, b->method, &cell);
+        g->layer.experts ? bench_time_layer(g->plan, g->generic, &g->layer, b->method, &cell)
+                         : bench_time_cell(b->context, g->plan, &g->desc, b->method, &cell);
     if (status != MOEJIT_OK)
         return mj_fail(status, "%s %s %s at %u tokens: %s", g->format, g->model, g->op, tokens,
                        moejit_last_error());
-    MJ_TRY(write_configs(b->plans[index], tokens, configs, sizeof configs));
+    MJ_TRY(write_configs(g->plan, tokens, configs, sizeof configs));
 
     const double flop = (g->layer.experts ? 3.0 : 2.0) * tokens * g->desc.top_k *
                         g->desc.weights.n * (double)mj_or(g->desc.rows, g->desc.weights.k);
@@ -211,50 +209,44 @@ static moejit_status time_cell(bench *b, uint32_t index, uint32_t tokens)
     return b->csv ? write_row(b, g, &cell, configs) : MOEJIT_OK;
 }
 
-/* Compiles for each run of GEMMs that have the same token counts, on all cores. */
-static moejit_status compile_cells(const bench *b)
+static moejit_status find_needs(bench *b, mj_buffer *needs)
 {
-    for (uint32_t first = 0, end = 0; first < b->gemm_count; first = end) {
-        const gemm *g = &b->gemms[first];
-        while (end < b->gemm_count && !memcmp(b->gemms[end].tokens, g->tokens, sizeof g->tokens))
-            end++;
-        const moejit_status status = moejit_compile(&(moejit_compile_args){
-            .struct_size = sizeof(moejit_compile_args),
-            .plan_count = end - first,
-            .plans = b->plans + first,
-            .tokens = g->tokens,
-            .token_count = g->token_count,
-            .candidates =
-                b->method.candidates || cli_context_info(b->context).mode == MOEJIT_MODE_TUNE});
-        if (status !=
-            MOEJIT_ERR_COMPILE) /* the tuner reports such a candidate, and does without it */
-            MJ_TRY(status);
+    const bool tunes = b->context->mode == MOEJIT_MODE_TUNE;
+    const mj_coverage coverage = b->method.candidates ? MJ_TO_TUNE_AFRESH
+                                 : tunes              ? MJ_TO_TUNE
+                                                      : MJ_TO_SERVE;
+    for (gemm *g = b->gemms; g < b->gemms + b->gemm_count; g++) {
+        for (uint32_t t = 0; t < g->token_count; t++)
+            MJ_TRY(mj_add_needs(g->plan, g->tokens[t], coverage, needs));
+        if (g->generic)
+            MJ_TRY(mj_add_needs(g->generic, 1, MJ_TO_SERVE, needs));
     }
     return MOEJIT_OK;
 }
 
-/* Each cell makes its own plan to check with, and then finds these kernels compiled. */
-static moejit_status compile_checks(const bench *b)
+/* On all cores. A cell compiles whatever this could not store, and reports it if that fails too. */
+static moejit_status compile_ahead(bench *b)
 {
-    static moejit_plan *plans[MAX_GEMMS];
-    uint32_t count = 0;
-    moejit_status status = MOEJIT_OK;
-    for (const gemm *g = b->gemms; g < b->gemms + b->gemm_count && status == MOEJIT_OK; g++)
-        if (g->layer.experts)
-            status = bench_generic_layer(b->context, g->layer, &plans[count++]);
-    if (status == MOEJIT_OK)
-        status = moejit_compile(&(moejit_compile_args){sizeof(moejit_compile_args), count, plans});
-    while (count > 0)
-        moejit_plan_destroy(plans[--count]);
+    mj_buffer buffer = {0};
+    const moejit_status status = find_needs(b, &buffer);
+    mj_need *needs = (mj_need *)buffer.data;
+    size_t missing = 0;
+    for (size_t i = 0; i < buffer.size / sizeof *needs; i++)
+        if (!cli_is_on_disk(&b->context->jit, &needs[i]))
+            needs[missing++] = needs[i];
+    if (missing && cli_context_info(b->context).cache_dir[0])
+        cli_compile_to_disk(b->context, needs, missing);
+    mj_buffer_free(&buffer);
     return status;
 }
 
 static moejit_status time_cells(bench *b)
 {
-    for (uint32_t i = 0; i < b->gemm_count; i++) {
-        const gemm *g = &b->gemms[i];
-        MJ_TRY(g->layer.experts ? moejit_layer_plan(b->context, &g->layer, &b->plans[i])
-                                : moejit_gemm_plan(b->context, &g->desc, &b->plans[i]));
+    for (gemm *g = b->gemms; g < b->gemms + b->gemm_count; g++) {
+        MJ_TRY(g->layer.experts ? moejit_layer_plan(b->context, &g->layer, &g->plan)
+                                : moejit_gemm_plan(b->context, &g->desc, &g->plan));
+        if (g->layer.experts)
+            MJ_TRY(bench_generic_layer(b->context, g->layer, &g->generic));
     }
     if (b->csv_path) {
         b->csv = fopen(b->csv_path, "we");
@@ -263,14 +255,13 @@ static moejit_status time_cells(bench *b)
         fprintf(b->csv, "format,model,op,tokens,us,error,config%s\n",
                 b->method.candidates ? ",default_us,best_us" : "");
     }
-    MJ_TRY(compile_cells(b));
-    MJ_TRY(compile_checks(b));
+    MJ_TRY(compile_ahead(b));
 
     printf("%-12s %-17s %-10s %6s %9s %6s %7s %8s  %s\n", "format", "model", "op", "tokens", "us",
            "GB/s", "TFLOP/s", "error", "config");
-    for (uint32_t i = 0; i < b->gemm_count; i++)
-        for (uint32_t t = 0; t < b->gemms[i].token_count; t++)
-            MJ_TRY(time_cell(b, i, b->gemms[i].tokens[t]));
+    for (const gemm *g = b->gemms; g < b->gemms + b->gemm_count; g++)
+        for (uint32_t t = 0; t < g->token_count; t++)
+            MJ_TRY(time_cell(b, g, g->tokens[t]));
     if (b->compared)
         printf(
             "As geometric means, the defaults take %.3f times as long as these configs, and these "
@@ -342,8 +333,10 @@ moejit_status cli_bench(int argc, char **argv)
     const moejit_status status = run_bench(&b);
     if (b.csv)
         fclose(b.csv);
-    for (uint32_t i = 0; i < b.gemm_count; i++)
-        moejit_plan_destroy(b.plans[i]);
+    for (uint32_t i = 0; i < b.gemm_count; i++) {
+        moejit_plan_destroy(b.gemms[i].plan);
+        moejit_plan_destroy(b.gemms[i].generic);
+    }
     moejit_context_destroy(b.context);
     return status;
 }

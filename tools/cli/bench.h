@@ -38,7 +38,7 @@ moejit_layer_desc bench_layer_desc(const moejit_gemm_desc *up);
 moejit_status bench_generic_layer(moejit_context *context, moejit_layer_desc desc,
                                   moejit_plan **plan);
 
-moejit_status bench_time_layer(moejit_context *context, moejit_plan *plan,
+moejit_status bench_time_layer(moejit_plan *plan, moejit_plan *generic,
                                const moejit_layer_desc *desc, bench_method method,
                                bench_cell *cell);
 

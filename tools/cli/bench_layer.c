@@ -3,6 +3,7 @@
 
 #include "formats/random.h"
 #include "kernels/layer.h"
+#include "ops/plan.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -183,7 +184,6 @@ static moejit_status measure(measurement *m, const moejit_layer_desc *desc, uint
                              bench_cell *cell)
 {
     MJ_TRY(mj_layer_shape_init(&m->shape, desc));
-    MJ_TRY(bench_generic_layer(m->context, *desc, &m->generic));
     MJ_TRY(moejit_plan_warm(m->plan, tokens, NULL));
     MJ_TRY(mj_timer_open(&m->timer, &m->context->device));
     MJ_TRY(make_weights(m, tokens));
@@ -194,16 +194,15 @@ static moejit_status measure(measurement *m, const moejit_layer_desc *desc, uint
     return bench_time_launches(&m->timer, enqueue, m, m->launches, &cell->microseconds);
 }
 
-moejit_status bench_time_layer(moejit_context *context, moejit_plan *plan,
+moejit_status bench_time_layer(moejit_plan *plan, moejit_plan *generic,
                                const moejit_layer_desc *desc, bench_method method, bench_cell *cell)
 {
-    measurement m = {context, plan, .rotation = bench_rotation(method)};
+    measurement m = {plan->context, plan, generic, .rotation = bench_rotation(method)};
     const moejit_status status = measure(&m, desc, method.tokens, cell);
     mj_timer_close(&m.timer);
-    mj_context_return(context, m.memory);
+    mj_context_return(m.context, m.memory);
     mj_workload_destroy(&m.loads[0]);
     mj_workload_destroy(&m.loads[1]);
-    moejit_plan_destroy(m.generic);
     free(m.host);
     return status;
 }

@@ -65,14 +65,6 @@ static moejit_status open_target(warm *w, const char *arch)
     return MOEJIT_OK;
 }
 
-static bool is_on_disk(const mj_jit *jit, const mj_need *need)
-{
-    mj_buffer entry = {0};
-    const bool found = !mj_cache_read_kernel(&jit->cache, need->key, jit->newest_major, &entry);
-    mj_buffer_free(&entry);
-    return found;
-}
-
 static bool tunes(const warm *w)
 {
     return w->context->jit.device && w->context->mode == MOEJIT_MODE_TUNE && !w->check;
@@ -90,7 +82,7 @@ static moejit_status find_missing(warm *w, mj_buffer *missing)
         MJ_TRY(mj_add_needs(w->plans[i], 0, coverage, &w->needs));
     const mj_need *needs = (const mj_need *)w->needs.data;
     for (size_t i = first; i < count_of(&w->needs); i++) {
-        if (is_on_disk(&w->context->jit, &needs[i]))
+        if (cli_is_on_disk(&w->context->jit, &needs[i]))
             continue;
         mj_buffer_append(missing, &needs[i], sizeof *needs);
         w->missing++;
@@ -106,7 +98,7 @@ static moejit_status compile_missing(const warm *w, const mj_buffer *missing)
     mj_need *needs = (mj_need *)missing->data;
     MJ_TRY(cli_compile_to_disk(w->context, needs, count_of(missing)));
     for (size_t i = 0; i < count_of(missing); i++)
-        if (!is_on_disk(jit, &needs[i]))
+        if (!cli_is_on_disk(jit, &needs[i]))
             return mj_fail(MOEJIT_ERR_IO, "%s is not in the cache after all: %s",
                            needs[i].spec.name, moejit_last_error());
     if (!jit->newest_major)

@@ -24,6 +24,14 @@ typedef struct team {
     int ticks[2]; /* a pipe that gets a byte for each kernel */
 } team;
 
+bool cli_is_on_disk(const mj_jit *jit, const mj_need *need)
+{
+    mj_buffer entry = {0};
+    const bool found = !mj_cache_read_kernel(&jit->cache, need->key, jit->newest_major, &entry);
+    mj_buffer_free(&entry);
+    return found;
+}
+
 static void report(board *b, moejit_status status)
 {
     if (status == MOEJIT_OK || atomic_exchange(&b->failed, true))

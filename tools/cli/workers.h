@@ -4,5 +4,7 @@
 
 #include "ops/warm.h"
 
+bool cli_is_on_disk(const mj_jit *jit, const mj_need *need);
+
 /* Uses as many processes as the context has compile threads. Stops at the first failure. */
 moejit_status cli_compile_to_disk(moejit_context *context, mj_need *needs, size_t count);
