@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { MAX_OPTIONS = 8, NO_CACHE_VERSION = 12090 };
+enum { MAX_OPTIONS = 8, NO_CACHE_VERSION = 12090, NVRTC_OUT_OF_MEMORY = 1 };
 
 static void write_options(const mj_target *target, const mj_spec *spec, mj_buffer *text)
 {
@@ -46,16 +46,18 @@ static mj_result run_compiler(const mj_nvrtc *nvrtc, mj_program program, const c
     return nvrtc->nvrtcCompileProgram(program, count, list);
 }
 
+/* Fetches one of the compiler's outputs. The first error stays in `result`. */
 static void fetch(mj_program program, mj_result (*get_size)(mj_program, size_t *),
-                  mj_result (*get)(mj_program, char *), bool is_text, mj_buffer *out)
+                  mj_result (*get)(mj_program, char *), bool is_text, mj_buffer *out,
+                  mj_result *result)
 {
     size_t size = 0;
-    if (get_size(program, &size))
-        size = 0;
-    if (mj_buffer_extend(out, size) && size && get(program, out->data))
-        out->failed = true;
-    if (is_text && !out->failed)
+    mj_result own = get_size(program, &size);
+    if (mj_buffer_extend(out, own ? 0 : size) && out->size)
+        own = get(program, out->data);
+    if (is_text && !own && !out->failed)
         out->size = strlen(out->data);
+    *result = *result ? *result : own;
 }
 
 static moejit_status compile_sections(const mj_nvrtc *nvrtc, const mj_spec *spec,
@@ -64,20 +66,23 @@ static moejit_status compile_sections(const mj_nvrtc *nvrtc, const mj_spec *spec
     mj_program program;
     mj_result result = nvrtc->nvrtcCreateProgram(&program, sections[MJ_SECTION_SOURCE].data,
                                                  "specialized.cu", 0, NULL, NULL);
-    if (result)
-        return mj_fail(MOEJIT_ERR_COMPILE, "nvrtcCreateProgram failed with error %u", result);
-    result = run_compiler(nvrtc, program, sections[MJ_SECTION_OPTIONS].data);
-    fetch(program, nvrtc->nvrtcGetProgramLogSize, nvrtc->nvrtcGetProgramLog, true,
-          &sections[MJ_SECTION_LOG]);
-    fetch(program, nvrtc->nvrtcGetPTXSize, nvrtc->nvrtcGetPTX, true, &sections[MJ_SECTION_PTX]);
-    fetch(program, nvrtc->nvrtcGetCUBINSize, nvrtc->nvrtcGetCUBIN, false,
-          &sections[MJ_SECTION_CUBIN]);
-    nvrtc->nvrtcDestroyProgram(&program);
+    if (!result) {
+        result = run_compiler(nvrtc, program, sections[MJ_SECTION_OPTIONS].data);
+        fetch(program, nvrtc->nvrtcGetProgramLogSize, nvrtc->nvrtcGetProgramLog, true,
+              &sections[MJ_SECTION_LOG], &result);
+        fetch(program, nvrtc->nvrtcGetPTXSize, nvrtc->nvrtcGetPTX, true, &sections[MJ_SECTION_PTX],
+              &result);
+        fetch(program, nvrtc->nvrtcGetCUBINSize, nvrtc->nvrtcGetCUBIN, false,
+              &sections[MJ_SECTION_CUBIN], &result);
+        nvrtc->nvrtcDestroyProgram(&program);
+    }
+    /* Not the kernel's fault, so the tuner must not take it for one that can't compile. */
+    if (result == NVRTC_OUT_OF_MEMORY)
+        return mj_fail(MOEJIT_ERR_NO_MEMORY, "NVRTC ran out of memory for %s", spec->name);
     MJ_TRY(mj_buffer_status(&sections[MJ_SECTION_LOG]));
-
     if (result)
         return mj_fail(MOEJIT_ERR_COMPILE, "NVRTC cannot compile %s (error %u):\n%s", spec->name,
-                       result, sections[MJ_SECTION_LOG].data);
+                       result, sections[MJ_SECTION_LOG].size ? sections[MJ_SECTION_LOG].data : "");
     return MOEJIT_OK;
 }
 

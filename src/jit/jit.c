@@ -111,8 +111,12 @@ static moejit_status look_up(batch *b, const mj_spec *spec)
         known = !strcmp(b->jobs[i].key, j->key);
     if (known)
         return MOEJIT_OK;
-    if (mj_cache_read_kernel(&jit->cache, j->key, jit->newest_major, &j->entry) == MOEJIT_OK)
+    const moejit_status read =
+        mj_cache_read_kernel(&jit->cache, j->key, jit->newest_major, &j->entry);
+    if (read == MOEJIT_OK)
         return adopt_cached(jit, j);
+    if (read == MOEJIT_ERR_NO_MEMORY) /* no miss, so warming is no cure */
+        return read;
     b->count++;
     jit->missed++;
     return MOEJIT_OK;

@@ -150,8 +150,10 @@ moejit_status moejit_malloc(moejit_context *context, uint64_t bytes, void **memo
 
 void moejit_free(moejit_context *context, void *memory)
 {
-    if (memory && mj_context_enter(context) == MOEJIT_OK)
-        mj_device_free(&context->device, memory);
+    if (!memory || !context || !context->jit.device)
+        return;
+    mj_context_enter(context); /* if that fails, the driver may still free it */
+    mj_device_free(&context->device, memory);
 }
 
 moejit_status moejit_copy(moejit_context *context, void *to, const void *from, uint64_t bytes)
