@@ -158,11 +158,8 @@ static mj_result enqueue(const launch *l, mj_stream stream)
     return 0;
 }
 
-static mj_result cuLaunchKernelEx(const mj_cuda_launch *given, mj_function function, void **params,
-                                  void **extra)
+static mj_result launch_with(const mj_launch_config *c, mj_function function, void **params)
 {
-    FAKE_MAY_FAIL();
-    const mj_launch_config *c = (const mj_launch_config *)given;
     launch l = {.kernel = (mj_library)function,
                 .grid = {c->grid[0], 1, c->block[0], c->shared_bytes}};
     for (unsigned i = 0; i < c->attribute_count; i++)
@@ -180,14 +177,22 @@ static mj_result cuLaunchKernelEx(const mj_cuda_launch *given, mj_function funct
     return enqueue(&l, c->stream);
 }
 
+static mj_result cuLaunchKernelEx(const mj_cuda_launch *config, mj_function function, void **params,
+                                  void **extra)
+{
+    FAKE_MAY_FAIL();
+    return launch_with((const mj_launch_config *)config, function, params);
+}
+
 static mj_result cuLaunchKernel(mj_function function, unsigned blocks, unsigned y, unsigned z,
                                 unsigned threads, unsigned threads_y, unsigned threads_z,
                                 unsigned shared_bytes, mj_stream stream, void **params,
                                 void **extra)
 {
+    FAKE_MAY_FAIL();
     const mj_launch_config config = {
         {blocks, y, z}, {threads, threads_y, threads_z}, shared_bytes, stream};
-    return cuLaunchKernelEx((const mj_cuda_launch *)&config, function, params, extra);
+    return launch_with(&config, function, params);
 }
 
 /* With the limits that cuda.h states. */

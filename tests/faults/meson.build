@@ -8,6 +8,28 @@ test(
   timeout: 120,
 )
 
+wrapped = []
+foreach name : [
+  'malloc', 'calloc', 'realloc', 'strdup', 'strndup', 'vasprintf', '__vasprintf_chk',
+  'scandir64', 'mmap64', 'munmap', 'pthread_create', 'mj_embedded_templates',
+]
+  wrapped += '-Wl,--wrap=' + name
+endforeach
 demo = meson.project_source_root() / 'tools/demo'
+gguf = custom_target(
+  output: '2-5', # Q4_0, with a router and a shared expert
+  command: [python, '-B', files('../fuzz/seeds/gguf.py'), '@OUTDIR@'],
+  build_by_default: true,
+)
+program = executable(
+  'test_failures',
+  'test_failures.c',
+  'injector.c',
+  link_args: wrapped,
+  dependencies: support_dep,
+  link_with: fake_driver,
+)
+test('failures', program, args: [demo, gguf], suite: 'fake', env: faked, depends: fakes, timeout: 600)
+
 program = executable('test_threads', 'test_threads.c', dependencies: support_dep, link_with: fake_driver)
 test('threads', program, args: demo, suite: 'fake', env: faked, depends: fakes, timeout: 600)
