@@ -137,11 +137,11 @@ static int attribute(unsigned which)
     case MJ_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return fake.multiprocessors;
     case MJ_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: return fake.l2_bytes;
     case MJ_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
-        return 1024 * (sm == 70                ? 96
-                       : sm == 75              ? 64
-                       : sm == 80              ? 163
-                       : sm == 90 || sm == 100 ? 227
-                                               : 99);
+        return 1024 * (sm == 70                             ? 96
+                       : sm == 75                           ? 64
+                       : sm == 80 || sm == 87               ? 163
+                       : sm == 90 || sm == 100 || sm == 103 ? 227
+                                                            : 99);
     default: return 0;
     }
 }

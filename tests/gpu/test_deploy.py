@@ -18,7 +18,7 @@ import tempfile
 import time
 from pathlib import Path
 
-FAKE_SMS = [70, 75, 80, 86, 89, 90, 100, 120, 121]  # those whose shared memory the fake knows
+FAKE_SMS = [70, 75, 80, 86, 87, 89, 90, 100, 103, 120, 121]
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []}
 EXPERTS, GROUP = 16, 128
