@@ -44,7 +44,7 @@ template <int WIDTH> class Epilogue
     const Params &p;
     int destinations[HELD];
     float router_weights[HELD], row_scales[HELD];
-    float factors[4], biases[4], input_factor;
+    float factors[4], biases[4], input_factor = 1;
 
     DEV void load_features()
     {
