@@ -123,13 +123,13 @@ def from_pretrained(name_or_path: str | os.PathLike[str], **options: Any) -> Any
 
 
 @register_quantization_config("moejit")
-class _Config(QuantizationConfigMixin):
+class _Config(QuantizationConfigMixin):  # type: ignore[misc]
     def __init__(self, **_: Any) -> None:
-        self.quant_method = "moejit"  # type: ignore[assignment]
+        self.quant_method = "moejit"
 
 
 @register_quantizer("moejit")
-class _Quantizer(HfQuantizer):
+class _Quantizer(HfQuantizer):  # type: ignore[misc]
     """Keeps the experts from Transformers' own loading, and packs them where it would put them."""
 
     is_trainable = False
