@@ -98,4 +98,10 @@ MOEJIT_API moejit_status moejit_checkpoint_load(const moejit_checkpoint *checkpo
 MOEJIT_API moejit_status moejit_checkpoint_bias(const moejit_checkpoint *checkpoint, uint32_t layer,
                                                 uint32_t projection, moejit_tensor *bias);
 
+/* Another linear module of a folder, such as "model.layers.0.self_attn.q_proj", for moejit_pack().
+ * Set `struct_size`, `n` and `k` first. Its tensors are valid until the checkpoint closes. If it
+ * has a bias, that is the host's to read. */
+MOEJIT_API moejit_status moejit_checkpoint_module(const moejit_checkpoint *checkpoint,
+                                                  const char *name, moejit_source *source);
+
 #endif

@@ -10,6 +10,7 @@ typedef struct module {
     const moejit_checkpoint *checkpoint;
     const char *name;
     moejit_source *source;
+    bool may_have_bias;
 } module;
 
 /* Each role's names, space-separated, across the makers. The importer then checks shape and type.
@@ -46,8 +47,8 @@ static moejit_status assign_tensor(const module *m, const mj_stored *stored, con
         return MOEJIT_OK;
     }
     /* AutoGPTQ saves a bias of zeros for modules that have none. */
-    if (!mj_is_listed(suffix, other_suffixes) ||
-        (!strcmp(suffix, "bias") && !mj_all_zero(stored->tensor.data, stored->bytes)))
+    if (!mj_is_listed(suffix, other_suffixes) || (!strcmp(suffix, "bias") && !m->may_have_bias &&
+                                                  !mj_all_zero(stored->tensor.data, stored->bytes)))
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "tensor %s is not supported, and can't be left out",
                        stored->tensor.name);
     return MOEJIT_OK;
@@ -149,10 +150,11 @@ static moejit_status apply_scheme(const module *m, const mj_scheme *scheme)
     return check_stated_shape(m, "weight_shape");
 }
 
-moejit_status mj_module_source(const moejit_checkpoint *checkpoint, const char *name,
-                               moejit_source *source)
+static moejit_status read_module(const module m)
 {
-    const module m = {checkpoint, name, source};
+    const moejit_checkpoint *checkpoint = m.checkpoint;
+    const char *name = m.name;
+    moejit_source *source = m.source;
     MJ_TRY(assign_tensors(&m));
     /* A module that the quantizer skipped keeps its plain weight, whatever the config's patterns
      * say. */
@@ -171,4 +173,27 @@ moejit_status mj_module_source(const moejit_checkpoint *checkpoint, const char *
     mj_scheme scheme;
     MJ_TRY(mj_quantization_scheme(checkpoint->method, checkpoint->quantization, name, &scheme));
     return apply_scheme(&m, &scheme);
+}
+
+moejit_status mj_module_source(const moejit_checkpoint *checkpoint, const char *name,
+                               moejit_source *source)
+{
+    return read_module((module){checkpoint, name, source});
+}
+
+moejit_status moejit_checkpoint_module(const moejit_checkpoint *checkpoint, const char *name,
+                                       moejit_source *source)
+{
+    moejit_source given;
+    MJ_REQUIRE(checkpoint);
+    MJ_REQUIRE(name);
+    MJ_TRY(mj_read_struct(&given, sizeof given, source, "moejit_source"));
+    if (checkpoint->is_gguf || checkpoint->is_config_only)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "only a folder's tensors have modules, not %s",
+                       checkpoint->is_gguf ? "GGUF" : "config.json alone");
+    if (strlen(name) >= MJ_NAME_SIZE)
+        return mj_fail(MOEJIT_ERR_INVALID, "a module's name must be under %d bytes", MJ_NAME_SIZE);
+    moejit_source found = {sizeof found, .n = given.n, .k = given.k};
+    MJ_TRY(read_module((module){checkpoint, name, &found, .may_have_bias = true}));
+    return mj_write_struct(source, &found, sizeof found, "moejit_source");
 }
