@@ -198,9 +198,20 @@ def test_generates_compiled_with_a_static_cache(tmp_path):
     assert error(compiled.logits[1], eager.logits[1]) <= BOUND
 
 
+@pytest.mark.parametrize("quantize", [gptq, fp8])
+def test_decodes_other_quantized_linears(quantize, tmp_path):
+    model = make("qwen3_moe", attention_bias=True, num_hidden_layers=1)
+    model.model.layers[0].self_attn.q_proj.bias.data.normal_()
+    original = write_quantized(model, tmp_path, quantize, (".experts.", "_proj."))
+    model = moejit.transformers.from_pretrained(tmp_path, device_map=DEVICE)
+    ours, theirs = (dict(own.named_parameters()) for own in (model, original))
+    assert ours.keys() == {key for key in theirs if ".experts." not in key}
+    assert all(torch.equal(ours[key], theirs[key]) for key in ours)
+
+
 def test_refuses_other_quantized_modules(tmp_path):
-    write_quantized(make("qwen3_moe"), tmp_path, fp8, (".experts.", "_attn.o_proj"))
-    with pytest.raises(NotImplementedError, match="o_proj.weight_scale_inv is quantized"):
+    write_quantized(make("qwen3_moe"), tmp_path, fp8, (".experts.", "embed_tokens"))
+    with pytest.raises(NotImplementedError, match="embed_tokens.weight_scale_inv is quantized"):
         moejit.transformers.from_pretrained(tmp_path, device_map=DEVICE)
 
 

@@ -74,6 +74,7 @@ SIGNATURES: dict[str, list[Any]] = {
     "checkpoint_layer": [_status, _handle, c.PartOfLayer, c.LayerDesc],
     "checkpoint_router": [_status, _handle, _layer, c.RouterTensors],
     "checkpoint_bias": [_status, _handle, _layer, _projection, c.Tensor],
+    "checkpoint_module": [_status, _handle, c_char_p, c.Source],
     "checkpoint_load": [_status, _handle, c.LoadArgs],
 }
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from huggingface_hub import snapshot_download
+from safetensors import safe_open
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 from transformers import AutoConfig, AutoModelForCausalLM
@@ -20,6 +21,7 @@ from .checkpoint import Checkpoint
 from .enums import Function, Gating
 from .torch import load_experts
 from .torch._tensors import split_names
+from .torch.checkpoint import decode_module
 from .torch.layer import layer_op
 
 __all__ = ["from_pretrained"]
@@ -96,6 +98,8 @@ _REFUSED |= {
 def from_pretrained(name_or_path: str | os.PathLike[str], **options: Any) -> Any:
     """Loads a MoE language model, with its experts packed by moejit from the checkpoint's bytes.
 
+    Other quantized linears, such as attention's, are decoded to the model's dtype.
+
     Takes a folder or a name on the Hub. The options and the result are those of
     AutoModelForCausalLM.from_pretrained(), except that `device_map` is "cuda" by default.
     """
@@ -118,7 +122,7 @@ def from_pretrained(name_or_path: str | os.PathLike[str], **options: Any) -> Any
         folder, config=config, output_loading_info=True, **options
     )
     if left := sorted(filter(_QUANTIZED.fullmatch, loaded[1]["unexpected_keys"])):
-        raise NotImplementedError(f"{left[0]} is quantized, but is not an expert's")
+        raise NotImplementedError(f"{left[0]} is quantized, but is no expert's or Linear's")
     return loaded if with_info else loaded[0]
 
 
@@ -142,30 +146,38 @@ class _Quantizer(HfQuantizer):  # type: ignore[misc]
         pass
 
     def _process_model_before_weight_loading(self, model: Any, **given: Any) -> None:
+        """Leaves tensors of the right size in each place, which guide device_map="auto"."""
         self.checkpoint = Checkpoint(Path(given["checkpoint_files"][0]).parent)
         self.layers: dict[str, tuple[int, c.Activation]] = {}
+        self.linears: dict[str, torch.nn.Linear] = {}
+        quantized = _quantized_modules(given["checkpoint_files"])
         for name, module in list(model.named_modules()):
             if hasattr(module, "is_concatenated"):  # which ExpertsInterface gives its modules
                 if not (place := _EXPERTS.fullmatch(name)):
                     raise NotImplementedError(f"moejit can't tell which layer {name} is")
                 self.layers[name] = int(place[1]), c.Activation(**_activation(module))
-                self._load(model, name, "meta")  # its size guides device_map="auto"
+                self._load(model, name, "meta")
                 model._keys_to_ignore_on_load_missing.add(re.escape(name))
                 model._keys_to_ignore_on_load_unexpected.add(rf"layers\.{place[1]}\.\w+\.experts\.")
+            elif name in quantized and isinstance(module, torch.nn.Linear):
+                self.linears[name], room = module, module.weight.data
+                del module.weight
+                module.register_buffer("weight", room, persistent=False)
+                model._keys_to_ignore_on_load_unexpected.add(rf"^{re.escape(name)}\.")
         if not self.layers:
-            raise NotImplementedError(
-                f"{type(model).__name__} has no experts behind ExpertsInterface"
-            )
+            raise NotImplementedError(f"{type(model).__name__} does not use ExpertsInterface")
 
     def _process_model_after_weight_loading(self, model: Any, **_: Any) -> Any:
         with self.checkpoint:
             for name in self.layers:
-                device = model.get_submodule(name).routed.down.weight.device
-                if device.type == "meta":
-                    raise ValueError(f"device_map offloads {name}, but experts must stay in place")
+                device = _place_of(name, model.get_submodule(name).routed.down.weight)
                 model.set_submodule(name, torch.nn.Identity())  # frees the room that it held
                 self._load(model, name, device)
-        del self.checkpoint
+            for name, linear in self.linears.items():
+                _place_of(name, linear.weight)
+                decoded = decode_module(self.checkpoint, name, linear.weight)
+                linear.weight = torch.nn.Parameter(decoded)
+        del self.checkpoint, self.linears
         return model
 
     def _load(self, model: Any, name: str, device: torch.device | str) -> None:
@@ -173,3 +185,15 @@ class _Quantizer(HfQuantizer):  # type: ignore[misc]
         model.set_submodule(
             name, load_experts(self.checkpoint, layer, device, activation=activation)
         )
+
+
+def _place_of(name: str, room: Tensor) -> torch.device:
+    if room.is_meta:
+        raise ValueError(f"device_map offloads {name}, but quantized modules must stay in place")
+    return room.device
+
+
+def _quantized_modules(files: list[str]) -> set[str]:
+    opened: list[Any] = [safe_open(file, "pt") for file in files]
+    keys = [key for file in opened for key in file.offset_keys()]
+    return {found[1] for found in map(_QUANTIZED.fullmatch, keys) if found}
