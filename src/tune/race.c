@@ -36,12 +36,13 @@ moejit_status mj_race_run(const mj_timer *timer, mj_race *race)
     if (best == 0 || !race->graphs[0])
         return MOEJIT_OK;
 
-    /* The best of many is partly lucky. In a fresh final its slow runs must beat the default's fast
-     * ones. */
+    /* The best of many is partly lucky. In a fresh final it must win all rounds but one. Each
+     * stands alone, since a GPU at its power limit changes speed from one to the next. */
     const mj_graph_exec finalists[] = {race->graphs[0], race->graphs[best]};
     MJ_TRY(time_rounds(timer, finalists, 2, FINAL_ROUNDS, samples));
-    if (mj_quantile(samples[1], FINAL_ROUNDS, 0.75) * margin >=
-        mj_quantile(samples[0], FINAL_ROUNDS, 0.25))
-        race->winner = 0;
+    int lost = 0;
+    for (int round = 0; round < FINAL_ROUNDS; round++)
+        lost += samples[1][round] * margin >= samples[0][round];
+    race->winner = lost > 1 ? 0 : best;
     return MOEJIT_OK;
 }
