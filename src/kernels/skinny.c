@@ -88,6 +88,8 @@ static void propose(const mj_problem *problem, mj_load load, mj_configs *configs
         mj_propose(configs, (mj_config){.rows = 16, .split = (uint32_t)mj_ceil_div(split, 2)});
     if (split > 1)
         mj_propose(configs, (mj_config){.split = split / 2});
+    if (split == 16) /* so that two blocks share a multiprocessor */
+        mj_propose(configs, (mj_config){.split = 12});
     if (split < 16 && has_rounds_left)
         mj_propose(configs, (mj_config){.split = split * 2});
     if (depth > 1)
@@ -109,7 +111,7 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
     const uint32_t most = mj_power_of_two_in(resident_warps(problem, c));
     mj_choose(&c->split, c->warps ? mj_alignment_of(c->warps, split) : mj_min(split, most));
     MJ_TRY(mj_check_knob("split", c->split, 1, 32));
-    mj_choose(&c->warps, mj_max(c->split, 2));
+    mj_choose(&c->warps, c->split > 1 ? c->split : mj_min(most, 4));
     MJ_TRY(mj_check_knob("warps", c->warps, c->split, 32));
     mj_choose(&c->blocks, mj_max(1, resident_warps(problem, c) / c->warps));
 

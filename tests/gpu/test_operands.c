@@ -126,6 +126,7 @@ static const gemm_case small_cases[] = {
     {"skinny, in a cluster", "e4m3", 4, 1, 40, 72, 912, RAGGED, {OFFSETS, SCALED(E4M3, 1X32, 32X32), .bias_type = F32, .config = "skinny,warps=6,split=3,cluster=3"}, IN_PLACE, .runs = 20},
     {"skinny, packed, split three ways", "int4-g64", 2, 2, 9, 40, 1088, ROUTE_INVALID, .options = {.split_k = 2, .bias_type = F32, .config = "skinny,split=2,cluster=2"}, .runs = 20},
     {"split both ways", "int4-g64", 2, 2, 9, 40, 576, ROUTE_INVALID, .options = {.split_k = 2, .bias_type = F32, .config = "hopper,rows=16,split=2"}, .runs = 20},
+    {"gathered through two stages", "int4-g64", 2, 2, 20, 40, 576, .options = {.config = "hopper,rows=16,depth=1,stages=2"}},
     {"shared weights", "e4m3", 3, 1, 60, 136, 256, ROUTE_BY_SIZES, {41, 5, 14}, {OFFSETS, SCALED(E4M3, 1X128, 128X128), .config = "hopper,rows=16,share=2,stages=2"}, IN_PLACE},
     {"shared weights, gathered", "bf16", 2, 2, 20, 40, 192, ROUTE_INVALID, .options = {.config = "hopper,rows=16,share=2,consumers=2"}, .column_major = true},
     {"three consumers", "e4m3", 1, 1, 43, 392, 160, .options = {BATCHED, SCALED(E4M3, 1X32, 32X32), .config = "hopper,rows=40,consumers=3"}, IN_PLACE},

@@ -201,10 +201,11 @@ template <int WIDTH> DEV void multiply_tile(Sums<ROWS> &sums, Ring &ring, Reader
 {
     // Wide tiles leave their last MMAs running while they start the next stage's. With fragments in
     // registers, ptxas would serialize every wgmma for that, so they only open the next stage
-    // early. Codes that need no decoding can't: they are the fragments, which the MMAs are still
-    // reading.
-    constexpr bool LAG = DIRECT && !SCALE_SUMS && WIDTH >= 64 && STAGES > 2;
-    constexpr bool EARLY = BITS < BITS_OF<DECODED> && !SCALE_SUMS;
+    // early; and not if the codes are the fragments, which the MMAs are still reading. Either way
+    // they hold two stages, so the relay needs a third.
+    constexpr bool MAY_HOLD_TWO = !SCALE_SUMS && STAGES > 2;
+    constexpr bool LAG = MAY_HOLD_TWO && DIRECT && WIDTH >= 64;
+    constexpr bool EARLY = MAY_HOLD_TWO && BITS < BITS_OF<DECODED>;
     const Tile &tile = reader.tile;
     Chunk opening = EARLY ? open_stage(ring, reader) : Chunk{};
     int before = 0;

@@ -44,7 +44,8 @@ DEV void load_boxes(Ring &ring, const Maps &maps, const Tile &tile, int chunk, i
 template <class Source>
 DEV void copy_bulk_stage(Ring &ring, const Maps &maps, const Tile &tile, int first)
 {
-    const int thread = int(threadIdx.x % 128), chunks = chunks_in_stage(tile, first);
+    const int thread = int(threadIdx.x % (RELAYS ? 32 : 128)),
+              chunks = chunks_in_stage(tile, first);
     int bytes =
         INPUT_BOX ? chunks * ceil_div(tile.rows, larger(INPUT_BOX, 1)) * INPUT_BOX * 128 : 0;
     if constexpr (PACKED) {
@@ -61,14 +62,16 @@ DEV void copy_bulk_stage(Ring &ring, const Maps &maps, const Tile &tile, int fir
     }
     if (thread != 0)
         return;
+    if (first == tile.begin())
+        ring.shared.tiles[ring.stage] = tile;
     ring.full().arrive_expecting(bytes);
     UNROLLED_FOR (int i = 0; i < STAGE_CHUNKS; i++)
         if (i < chunks)
             load_boxes<Source>(ring, maps, tile, first + i, i);
 }
 
-// What a tile needs first and would get late: its packed weights wait for the routes, and
-// consumers only ask for routes and block scales once the first stage is there.
+// What a tile needs first and would get late. Consumers only ask for routes and block scales once
+// its first stage is there, and that may have to wait for the kernel before.
 template <class Source> DEV void prefetch_tile(const Params &p, const Tile &tile)
 {
     const int strip = tile.strip + int(threadIdx.x % 128);
@@ -93,12 +96,11 @@ DEV void produce_tile(Ring &ring, const Maps &maps, const Tile &tile)
     ROLLED_FOR (int first = tile.begin(); first < tile.end();
                 first += STAGE_CHUNKS, ring.advance()) {
         ring.empty().wait(ring.parity ^ 1); // no consumer still reads this stage
-        if (first == tile.begin() && threadIdx.x % 128 == 0)
-            ring.shared.tiles[ring.stage] = tile;
-        copy_bulk_stage<Weights>(ring, maps, tile, first);
         if constexpr (RELAYS) {
             rows.copy(ring.shared.rows[ring.stage], tile, first);
             ring.gathered().arrive_after_copies();
+        } else {
+            copy_bulk_stage<Weights>(ring, maps, tile, first);
         }
         if constexpr (Scaling::ANY) {
             UNROLLED_FOR (int i = 0; i < STAGE_CHUNKS; i++)
@@ -112,16 +114,29 @@ DEV void produce_tile(Ring &ring, const Maps &maps, const Tile &tile)
 }
 
 // wgmma may read what copy_async wrote only after a proxy fence.
-DEV void relay_tile(Ring &ring, const Tile &tile)
+DEV void relay_stage(Ring &ring)
 {
+    ring.gathered().wait(ring.parity);
+    fence_async_proxy();
+    __syncwarp();
+    if (lane_id() == 0)
+        ring.full().arrive();
+    ring.advance();
+}
+
+// The warp that gathers nothing starts each stage's weights, and then relays the stage before.
+DEV void relay_tile(Ring &ring, const Maps &maps, const Tile &tile)
+{
+    Ring behind = ring;
     ROLLED_FOR (int first = tile.begin(); first < tile.end();
                 first += STAGE_CHUNKS, ring.advance()) {
-        ring.gathered().wait(ring.parity);
-        fence_async_proxy();
+        ring.empty().wait(ring.parity ^ 1);
+        copy_bulk_stage<Weights>(ring, maps, tile, first);
         __syncwarp();
-        if (lane_id() == 0)
-            ring.full().arrive();
+        if (first > tile.begin())
+            relay_stage(behind);
     }
+    relay_stage(behind);
 }
 
 // This block's rows of a tile that its cluster shares. There may be none.
@@ -175,7 +190,7 @@ DEV void produce(Ring ring, const Maps &maps, int warp)
         if (!(copies || relays) || (whole.rows == 0 && !whole.is_padding()))
             break;
         if (multiplies && relays)
-            relay_tile(ring, tile);
+            relay_tile(ring, maps, tile);
         else if (multiplies)
             produce_tile(ring, maps, tile);
         else if (whole.rows > 0 && copies)

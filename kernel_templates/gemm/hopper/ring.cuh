@@ -25,8 +25,9 @@ using Maxima = RowMaxima<ROWS, TILE_STRIPS>; // in place of staged output
 using Parts = ClusterSum<SPLIT, ROWS>;
 using Maps = mj_mapped_params;
 
-// One thread makes all the tensor copies. Where rows are gathered, three warps do that and stage
-// any scales. The fourth relays, since its fence would stall a consumer until all its loads land.
+// One warp drives the copy engine. Where rows are gathered, three others do that and stage any
+// scales, and it relays their work, since its fence would stall a consumer until all its loads
+// land.
 constexpr bool RELAYS = !INPUT_BOX;
 constexpr int PRODUCERS = RELAYS ? 96 : InputScales::HAS_BLOCKS ? 128 : 32;
 
