@@ -3,6 +3,8 @@ kernel_flags = ['-std=c++17', '-O0', '-g1', '-shared', '-fPIC', '-fno-exceptions
 kernel_flags += '-Wl,-Bsymbolic' # a kernel may share its name with a function of the library
 if get_option('b_sanitize').contains('address')
   kernel_flags += ['-fsanitize=address,alignment,bounds', '-fno-sanitize-recover=all']
+  # Calls in place of inline checks compile sooner, and most kernels run just once.
+  kernel_flags += meson.get_compiler('c').get_supported_arguments('--param=asan-instrumentation-with-call-threshold=0')
 endif
 
 configure_file(

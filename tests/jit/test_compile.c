@@ -71,8 +71,10 @@ static void compiles(void **state)
     assert_ok(moejit_gemm_plan(context, &desc, &plans[0]));
     assert_ok(
         moejit_sort_plan(context, &(moejit_sort_desc){sizeof(moejit_sort_desc), 8}, &plans[1]));
-    const moejit_status status = moejit_compile(
-        &(moejit_compile_args){sizeof(moejit_compile_args), 2, plans, &c->tokens, 1, .packer = 1});
+    /* The sort and the packer are the same for all of a target's cases. */
+    const bool is_first = c == cases || strcmp(c->arch, c[-1].arch) != 0;
+    const moejit_status status = moejit_compile(&(moejit_compile_args){
+        sizeof(moejit_compile_args), 1 + is_first, plans, &c->tokens, 1, .packer = is_first});
     if (status == MOEJIT_OK) {
         char *ptx = dump(context, plans[0], c->tokens, MOEJIT_EMIT_PTX),
              *stats = dump(context, plans[0], c->tokens, MOEJIT_EMIT_STATS);
