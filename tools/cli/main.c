@@ -8,7 +8,7 @@ static const struct subcommand {
     moejit_status (*run)(int argc, char **argv);
 } subcommands[] = {
     {"info", "show the driver, NVRTC, the devices and the cache", cli_info},
-    {"run", "take one layer of a checkpoint through its expert GEMMs", cli_run},
+    {"run", "run one layer's block of a checkpoint", cli_run},
     {"dump", "print a kernel's PTX, source, cubin or statistics", cli_dump},
     {"warm", "fill the cache for a checkpoint, a host's plans or a shape", cli_warm},
     {"cache", "list, verify, prune, export or import the cache", cli_cache},
