@@ -33,7 +33,7 @@ moejit_status mj_jit_open(mj_jit *jit, const moejit_context_options *options,
 {
     jit->reporter = reporter;
     jit->device = device;
-    jit->threads = options->compile_threads ? options->compile_threads : mj_usable_cpus();
+    jit->threads = options->compile_threads;
     jit->may_compile = options->mode != MOEJIT_MODE_CACHE_ONLY;
     const char *nvrtc = options->nvrtc_path ? options->nvrtc_path : mj_getenv("MOEJIT_NVRTC");
     jit->nvrtc_path = nvrtc ? strdup(nvrtc) : NULL;
@@ -173,6 +173,11 @@ moejit_status mj_jit_open_compiler(mj_jit *jit)
     return jit->nvrtc.version ? MOEJIT_OK : mj_nvrtc_open(&needs, &jit->nvrtc);
 }
 
+uint32_t mj_jit_threads(const mj_jit *jit)
+{
+    return jit->threads ? jit->threads : mj_usable_cpus();
+}
+
 static moejit_status fail_to_get(const mj_jit *jit, const job *j, moejit_status status)
 {
     char obstacle[1024] = "", cause[1024] = "";
@@ -191,7 +196,7 @@ static moejit_status compile_batch(batch *b)
 
     const double start = mj_seconds();
     mj_progress(jit->reporter, "compiling", 0, b->count);
-    mj_parallel_for(b->count, jit->threads, compile_job, finish_job, b);
+    mj_parallel_for(b->count, mj_jit_threads(jit), compile_job, finish_job, b);
     jit->compile_seconds += mj_seconds() - start;
     for (const job *j = b->jobs; j < b->jobs + b->count; j++)
         if (j->status != MOEJIT_OK)

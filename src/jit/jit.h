@@ -23,7 +23,7 @@ typedef struct mj_jit {
     mj_cache cache;
     char *nvrtc_path;
     mj_nvrtc nvrtc;
-    uint32_t threads;
+    uint32_t threads; /* 0 for the default */
     bool may_compile;
     int newest_major; /* of the compilers whose kernels the driver can load; 0 for any */
     mj_kernel *kernels;
@@ -47,6 +47,9 @@ moejit_status mj_jit_get(mj_jit *jit, const mj_request *requests, size_t count);
 
 /* Getting a kernel does this when it first must. */
 moejit_status mj_jit_open_compiler(mj_jit *jit);
+
+/* How many may compile at once. The default takes system calls, which a warm start is spared. */
+uint32_t mj_jit_threads(const mj_jit *jit);
 
 /* Writes why the cache can't serve a key, as a clause. */
 void mj_explain_miss(const mj_jit *jit, const char *key, char *cause, size_t size);

@@ -71,7 +71,7 @@ static _Noreturn void work(const team *t)
 
 static moejit_status lead(const team *t)
 {
-    const size_t wanted = mj_min(mj_min(t->context->jit.threads, t->count), MAX_WORKERS);
+    const size_t wanted = mj_min(mj_min(mj_jit_threads(&t->context->jit), t->count), MAX_WORKERS);
     pid_t workers[MAX_WORKERS];
     size_t started = 0, done = 0;
     for (; started < wanted && (workers[started] = fork()) >= 0; started++)
