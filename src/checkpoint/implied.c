@@ -75,6 +75,17 @@ static moejit_status note_matches(const json_t *list, const char *module, bool *
     return MOEJIT_OK;
 }
 
+/* Only a whole name stands for the class. Patterns are for modules' names. */
+static bool targets_all_linears(const json_t *targets)
+{
+    for (size_t i = 0; i < json_array_size(targets); i++) {
+        const char *target = json_string_value(json_array_get(targets, i));
+        if (target && !strcmp(target, "Linear"))
+            return true;
+    }
+    return false;
+}
+
 /* Some configs list what is quantized. Without such a list, everything is. */
 static moejit_status is_targeted(const json_t *options, const char *module, bool *targeted)
 {
@@ -87,8 +98,7 @@ static moejit_status is_targeted(const json_t *options, const char *module, bool
         MJ_TRY(note_match(key, module, targeted));
     json_object_foreach ((json_t *)groups, key, value) {
         const json_t *targets = mj_json_get(value, "targets");
-        *targeted |= !targets;
-        MJ_TRY(note_matches(targets, "Linear", targeted));
+        *targeted |= !targets || targets_all_linears(targets);
         MJ_TRY(note_matches(targets, module, targeted));
     }
     return MOEJIT_OK;

@@ -155,8 +155,9 @@ class Folders(CheckpointTest):
         self.assertEqual(
             formats(awq | {"modules_to_not_convert": ["gate", "shared*"]}), routed_only
         )
-        usual["config_groups"]["group_0"]["targets"] = [r"re:.*\.experts\."]
-        self.assertEqual(formats(usual), routed_only)
+        for target in (r"re:.*\.experts\.", "re:(?!.*shared)"):
+            usual["config_groups"]["group_0"]["targets"] = [target]
+            self.assertEqual(formats(usual), routed_only)
         apart = awq | {"modules_to_not_convert": ["layers.0.mlp.experts.0.gate_proj"]}
         self.assertEqual(formats(apart), ["bf16 int4 int4 int4 int4", "int4 int4 int4 int4"])
         for dense in (
