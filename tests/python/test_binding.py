@@ -140,6 +140,13 @@ def test_a_plan_ends_with_its_context():
         plan.workspace_bytes(1)
 
 
+def test_a_contexts_empty_texts_are_texts():
+    with moejit.Context(None, arch="sm_90", cache_dir="", cache_path="") as context:
+        info = context.info()
+    assert [info[name] for name in ("device_name", "cache_dir", "cache_path")] == ["", "", ""]
+    assert info["kernels_compiled"] == 0 and "struct_size" not in info
+
+
 def test_the_wheel_serves_every_python():
     assert "Tag: py3-none-linux" in importlib.metadata.distribution("moejit").read_text("WHEEL")
     assert importlib.metadata.version("moejit") == moejit.__version__

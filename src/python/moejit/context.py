@@ -43,7 +43,8 @@ class Context(Handle):
         """The fields of moejit_context_info: the target, the cache and the counters."""
         info = c.ContextInfo()
         lib.moejit_context_query(self.pointer, info)
-        return {name: 0 for name, *_ in info._fields_[1:]} | info.to_dict()
+        fields = {name: getattr(info, name) for name, *_ in info._fields_[1:]}
+        return fields | {k: os.fsdecode(v) for k, v in fields.items() if isinstance(v, bytes)}
 
     def plan(self, desc: Desc) -> "Plan":
         """Checks the descriptor, and compiles nothing yet."""
