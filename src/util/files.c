@@ -68,7 +68,7 @@ moejit_status mj_make_parents(const char *path)
 {
     char folder[PATH_MAX];
     struct stat info;
-    for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+    for (const char *slash = path; *slash && (slash = strchr(slash + 1, '/'));) {
         snprintf(folder, sizeof folder, "%.*s", (int)(slash - path), path);
         if (!access(folder, F_OK))
             continue;
