@@ -22,8 +22,7 @@ static bool find_stem(const moejit_checkpoint *c, uint32_t layer, char stem[MJ_N
         else
             snprintf(stem, MJ_NAME_SIZE / 2, "%slayers.%u.%s.experts.", roots[i / MJ_COUNT(blocks)],
                      layer, blocks[i % MJ_COUNT(blocks)]);
-        const mj_stored *next = mj_tensors_from(&c->tensors, stem);
-        if (next < mj_tensors_end(&c->tensors) && !strncmp(next->tensor.name, stem, strlen(stem)))
+        if (mj_tensors_have_prefix(&c->tensors, stem))
             return true;
     }
     return false;
@@ -124,9 +123,8 @@ static moejit_status find_source(const place *p, uint32_t projection, moejit_sou
         return stacked_source(p, projection, source);
 
     char module[MJ_NAME_SIZE];
-    const size_t length = (size_t)snprintf(module, sizeof module, "%s%u.w", p->stem, 0);
-    const mj_stored *next = mj_tensors_from(&c->tensors, module);
-    if (next < mj_tensors_end(&c->tensors) && !strncmp(next->tensor.name, module, length))
+    snprintf(module, sizeof module, "%s0.w", p->stem);
+    if (mj_tensors_have_prefix(&c->tensors, module))
         snprintf(module, sizeof module, "%s%u.%s", p->stem, p->expert, mixtral_names[projection]);
     else
         snprintf(module, sizeof module, "%s%u.%s_proj", p->stem, p->expert,
@@ -144,11 +142,9 @@ static int block_length(const place *p)
 static bool find_shared_stem(const place *p, char stem[MJ_NAME_SIZE])
 {
     static const char *const names[] = {"shared_experts.", "shared_expert.", "ffn_down_shexp."};
-    const mj_tensors *tensors = &p->checkpoint->tensors;
     for (size_t i = 0; i < MJ_COUNT(names); i++) {
         snprintf(stem, MJ_NAME_SIZE, "%.*s%s", block_length(p), p->stem, names[i]);
-        const mj_stored *next = mj_tensors_from(tensors, stem);
-        if (next < mj_tensors_end(tensors) && !strncmp(next->tensor.name, stem, strlen(stem)))
+        if (mj_tensors_have_prefix(&p->checkpoint->tensors, stem))
             return true;
     }
     return false;

@@ -2,6 +2,7 @@
 #include "checkpoint/checkpoint.h"
 
 #include "checkpoint/quantization.h"
+#include "formats/types.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -158,9 +159,7 @@ static moejit_status read_module(const module m)
     MJ_TRY(assign_tensors(&m));
     /* A module that the quantizer skipped keeps its plain weight, whatever the config's patterns
      * say. */
-    const uint32_t type = source->codes.type;
-    if (!source->scales.data &&
-        (type == MOEJIT_TYPE_BF16 || type == MOEJIT_TYPE_F16 || type == MOEJIT_TYPE_F32)) {
+    if (!source->scales.data && mj_is_wide_float(source->codes.type)) {
         source->origin = MOEJIT_ORIGIN_UNQUANTIZED;
         return MOEJIT_OK;
     }

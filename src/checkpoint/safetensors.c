@@ -3,7 +3,6 @@
 #include "util/files.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -144,9 +143,7 @@ static moejit_status read_all(mj_tensors *tensors, const char *folder)
     struct dirent **files = NULL;
     const int count = scandir(folder, &files, is_shard, alphasort);
     if (count < 0)
-        return errno == ENOMEM
-                   ? mj_no_memory()
-                   : mj_fail(MOEJIT_ERR_IO, "cannot list %s: %s", folder, strerror(errno));
+        return mj_io_error("list", folder);
     moejit_status status =
         count ? MOEJIT_OK : mj_fail(MOEJIT_ERR_IO, "%s has no .safetensors files", folder);
     for (int i = 0; i < count; i++) {
@@ -198,6 +195,5 @@ moejit_status mj_safetensors_write_floats(const char *path, const moejit_tensor 
         written = fwrite(tensors[i].data, mj_tensor_bytes(&tensors[i]), 1, file);
     written = file && !fclose(file) && written;
     mj_buffer_free(&header);
-    return written ? MOEJIT_OK
-                   : mj_fail(MOEJIT_ERR_IO, "cannot write %s: %s", path, strerror(errno));
+    return written ? MOEJIT_OK : mj_io_error("write", path);
 }

@@ -7,7 +7,7 @@
  */
 moejit_status mj_safetensors_read(mj_tensors *tensors, const char *path, json_t **metadata);
 
-/* Adds the shards that the folder's index names, or without one all its safetensors files. */
+/* Adds model.safetensors; else the shards that the index names; else all safetensors files. */
 moejit_status mj_safetensors_read_folder(mj_tensors *tensors, const char *folder);
 
 /* Writes a new file of f32 tensors, whose names need no escapes. */

@@ -1,6 +1,7 @@
 #include "checkpoint/tensors.h"
 
-#include <errno.h>
+#include "util/files.h"
+
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -33,8 +34,7 @@ static moejit_status map_open_file(int file, const char *path, mj_mapping *mappi
     *mapping = (mj_mapping){mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, file, 0),
                             (size_t)info.st_size};
     if (mapping->data == MAP_FAILED) /* NOLINT(performance-no-int-to-ptr) */
-        return mj_fail(errno == ENOMEM ? MOEJIT_ERR_NO_MEMORY : MOEJIT_ERR_IO, "cannot map %s: %s",
-                       path, strerror(errno));
+        return mj_io_error("map", path);
     return MOEJIT_OK;
 }
 
@@ -46,7 +46,7 @@ moejit_status mj_tensors_map(mj_tensors *tensors, const char *path, mj_mapping *
                        MAX_FILES);
     const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (file < 0)
-        return mj_fail(MOEJIT_ERR_IO, "cannot open %s: %s", path, strerror(errno));
+        return mj_io_error("open", path);
     const moejit_status status = map_open_file(file, path, mapping);
     close(file);
     MJ_TRY(status);
@@ -125,6 +125,12 @@ const mj_stored *mj_tensors_from(const mj_tensors *tensors, const char *name)
 const mj_stored *mj_tensors_end(const mj_tensors *tensors)
 {
     return first_of(tensors) + count_of(tensors);
+}
+
+bool mj_tensors_have_prefix(const mj_tensors *tensors, const char *prefix)
+{
+    const mj_stored *next = mj_tensors_from(tensors, prefix);
+    return next < mj_tensors_end(tensors) && !strncmp(next->tensor.name, prefix, strlen(prefix));
 }
 
 const mj_stored *mj_tensors_find(const mj_tensors *tensors, const char *format, ...)

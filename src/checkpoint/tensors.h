@@ -38,6 +38,8 @@ void mj_tensors_free(mj_tensors *tensors);
 const mj_stored *mj_tensors_from(const mj_tensors *tensors, const char *name);
 const mj_stored *mj_tensors_end(const mj_tensors *tensors);
 
+bool mj_tensors_have_prefix(const mj_tensors *tensors, const char *prefix);
+
 /* NULL if there is none. */
 const mj_stored *mj_tensors_find(const mj_tensors *tensors, const char *format, ...)
     MJ_PRINTF(2, 3);
