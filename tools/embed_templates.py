@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Writes the kernel templates as a C table. Usage: embed_templates.py OUT.c ROOT FILE..."""
 
+import hashlib
 import sys
 from pathlib import Path
 
@@ -11,12 +12,20 @@ def c_array(name: str, text: bytes) -> str:
     return f"static const unsigned char {name}[] = {{\n" + ",\n".join([*rows, "0"]) + "};\n"
 
 
+def hash_of(texts: dict[str, bytes]) -> str:
+    """As mj_templates_open() hashes a folder, so that a copy of the templates shares a cache."""
+    joined = b"".join(name.encode() + b"\0" + text + b"\0" for name, text in texts.items())
+    return hashlib.sha256(joined).hexdigest()[:32]
+
+
 def main(out: Path, root: Path, files: list[Path]) -> None:
     names = sorted(file.resolve().relative_to(root.resolve()).as_posix() for file in files)
-    arrays = [c_array(f"text{i}", (root / name).read_bytes()) for i, name in enumerate(names)]
+    texts = {name: (root / name).read_bytes() for name in names}
+    arrays = [c_array(f"text{i}", text) for i, text in enumerate(texts.values())]
     rows = [f'    {{"{name}", (const char *)text{i}}},\n' for i, name in enumerate(names)]
     table = ["const mj_template mj_embedded_templates[] = {\n", *rows, "    {0, 0},\n};\n"]
-    out.write_text("".join(['#include "jit/templates.h"\n', *arrays, *table]))
+    named = f'const char mj_embedded_hash[] = "{hash_of(texts)}";\n'
+    out.write_text("".join(['#include "jit/templates.h"\n', *arrays, *table, named]))
 
 
 if __name__ == "__main__":

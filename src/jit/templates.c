@@ -59,14 +59,15 @@ static moejit_status read_folder(mj_templates *templates, const char *folder)
 
 moejit_status mj_templates_open(mj_templates *templates, const char *folder)
 {
-    if (folder) {
-        const moejit_status status = read_folder(templates, folder);
-        if (status != MOEJIT_OK)
-            return mj_fail(status, "the template folder is not usable: %s", moejit_last_error());
-    } else {
+    if (!folder) {
         for (; mj_embedded_templates[templates->count].path; templates->count++)
             templates->files[templates->count] = mj_embedded_templates[templates->count];
+        memcpy(templates->hash, mj_embedded_hash, sizeof templates->hash);
+        return MOEJIT_OK;
     }
+    const moejit_status status = read_folder(templates, folder);
+    if (status != MOEJIT_OK)
+        return mj_fail(status, "the template folder is not usable: %s", moejit_last_error());
     mj_sha256 hash = mj_sha256_start();
     for (size_t i = 0; i < templates->count; i++) {
         mj_sha256_add_text(&hash, templates->files[i].path);

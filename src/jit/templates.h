@@ -9,8 +9,10 @@ typedef struct mj_template {
     const char *path, *text;
 } mj_template;
 
-/* Made by tools/embed_templates.py; ends in a NULL path. */
+/* Made by tools/embed_templates.py. The table ends in a NULL path. Hashing it at run time would be
+ * most of a warm start. */
 extern const mj_template mj_embedded_templates[];
+extern const char mj_embedded_hash[MOEJIT_KEY_SIZE];
 
 enum { MJ_MAX_TEMPLATES = 128 };
 

@@ -15,7 +15,7 @@ static const char *folder_path, *gguf_path;
 static char cache[PATH_MAX], shards[PATH_MAX], indexed[PATH_MAX], scratch[PATH_MAX];
 static _Alignas(16) char memory[1 << 16]; /* for kernels that are not run */
 
-/* Each context hashes the templates, which would be most of this test's time. So the linker gives
+/* Rendering the templates takes many allocations, and each is one more run. So the linker gives
  * the library this table, whose texts are blank unless they matter. */
 // NOLINTBEGIN(bugprone-reserved-identifier)
 extern const mj_template __real_mj_embedded_templates[];
