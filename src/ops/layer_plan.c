@@ -217,7 +217,6 @@ static moejit_status choose_chunk(mj_layer_plan *plan)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "max_workspace_bytes is %zu, but %s needs %zu",
                        (size_t)cap, d->capacity ? "a capacity of max_tokens" : "one token",
                        (size_t)least);
-    const uint32_t wanted = most;
     while (fits < most) {
         const uint32_t middle = most - (most - fits) / 2;
         if (mj_layer_space_of(plan, middle).bytes <= cap)
@@ -225,8 +224,7 @@ static moejit_status choose_chunk(mj_layer_plan *plan)
         else
             most = middle - 1;
     }
-    /* A whole bucket is what gets tuned. */
-    plan->base.chunk_tokens = fits < wanted ? mj_power_of_two_in(fits) : fits;
+    plan->base.chunk_tokens = fits;
     return MOEJIT_OK;
 }
 

@@ -49,16 +49,20 @@ static void weights_that_do_not_match_are_named(void **state)
     assert_refused(moejit_layer_plan(context, &desc, &plan), INVALID, "must be 128 by 128");
 }
 
-static void long_batches_keep_to_the_cap_in_whole_buckets(void **state)
+static void chunks_are_as_long_as_the_cap_allows(void **state)
 {
     (void)state;
-    const moejit_layer_desc desc = usual((moejit_layer_desc){.max_workspace_bytes = 1 << 20});
+    moejit_layer_desc desc = usual((moejit_layer_desc){.max_workspace_bytes = 1 << 20});
     moejit_part_info part = {.struct_size = sizeof part};
     moejit_plan *plan;
     assert_ok(moejit_layer_plan(context, &desc, &plan));
     assert_ok(moejit_plan_part(plan, 0, &part));
-    assert_int_equal(part.chunk_tokens, 1024);
     assert_in_range(moejit_plan_workspace_bytes(plan, 1000000), 1 << 19, 1 << 20);
+    moejit_plan_destroy(plan);
+
+    desc.max_workspace_bytes = 0;
+    assert_ok(moejit_layer_plan(context, &desc, &plan));
+    assert_true(moejit_plan_workspace_bytes(plan, part.chunk_tokens + 1) > 1 << 20);
     moejit_plan_destroy(plan);
 }
 
@@ -81,7 +85,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(weights_that_do_not_match_are_named),
-        cmocka_unit_test(long_batches_keep_to_the_cap_in_whole_buckets),
+        cmocka_unit_test(chunks_are_as_long_as_the_cap_allows),
         cmocka_unit_test(a_bad_expression_gives_the_compilers_message)};
     if (moejit_context_create(&(moejit_context_options){sizeof(moejit_context_options),
                                                         MOEJIT_NO_DEVICE, "sm_90", .cache_dir = ""},
