@@ -39,3 +39,16 @@ DEV float gate_at(const Params &p, int row, int feature)
                                 feature * BYTES<T>)
                : 0;
 }
+
+// Output `first + i` of a row, from a lane's finished sums. With halves, its two gates come first.
+DEV float output_of(const Params &p, const float *values, int i, int row, int first)
+{
+    if constexpr (GATING == Gating::halves)
+        return activate(values[i], values[2 + i]);
+    else if constexpr (GATING == Gating::pairs)
+        return activate(values[2 * i], values[2 * i + 1]);
+    else if constexpr (GATING == Gating::apart)
+        return activate(gate_at(p, row, first + i), values[i]);
+    else
+        return GATING == Gating::no_gate ? activate(values[i], 1) : values[i];
+}

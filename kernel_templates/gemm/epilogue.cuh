@@ -4,8 +4,8 @@
 
 #include "gemm/activation.cuh"
 #include "gemm/fold.cuh"
+#include "gemm/outer_terms.cuh"
 #include "gemm/quantized_output.cuh"
-#include "gemm/weights.cuh"
 
 // Turns features 8i + g of lane 4g + t into four adjacent ones, and returns the first.
 DEV int make_adjacent(float (&values)[4])
@@ -24,48 +24,38 @@ DEV int make_adjacent(float (&values)[4])
     return g % 4 * 8 + g / 4 * 4;
 }
 
-// Likewise for features g and 8 + g.
-template <int COUNT> DEV int make_pair_adjacent(float (&values)[COUNT])
+// Likewise for features i and LANES + i, in lane i of LANES that are DISTANCE apart.
+template <int LANES, int DISTANCE, int COUNT> DEV int make_pair_adjacent(float (&values)[COUNT])
 {
-    const int g = lane_id() / 4;
-    const float got = __shfl_xor_sync(ALL_LANES, g % 2 ? values[0] : values[1], 4);
-    values[0] = g % 2 ? got : values[0];
-    values[1] = g % 2 ? values[1] : got;
-    return g % 2 * 8 + g / 2 * 2;
+    const int i = lane_id() / DISTANCE % LANES;
+    const float got = __shfl_xor_sync(ALL_LANES, i % 2 ? values[0] : values[1], DISTANCE);
+    values[0] = i % 2 ? got : values[0];
+    values[1] = i % 2 ? values[1] : got;
+    return i % 2 * LANES + i / 2 * 2;
 }
 
 // One warp's, for one strip of a tile. Make it before the main loop, which then hides its loads.
 template <int WIDTH> class Epilogue
 {
     static constexpr int HELD = ceil_div(WIDTH, 32); // lane l holds rows l, l + 32, ...
-    static constexpr bool ROW_SCALES = InputScales::OUTER == Outer::row;
     static constexpr bool EARLY = !PACKED; // decoding has no registers to spare
 
     const Params &p;
-    int destinations[HELD];
-    float router_weights[HELD], row_scales[HELD];
+    OutputRow rows[HELD];
     float factors[4], biases[4], input_factor = 1;
 
     DEV void load_features()
     {
-        input_factor = ROW_SCALES ? 1 : InputScales::outer(p.input_scales, tile.expert, 0);
+        input_factor = input_factor_of(p, tile);
         UNROLLED_FOR (int i = 0; i < 4; i++) {
             const int feature =
                 Weights::row(SCALE_WARPS > 0 ? smaller(strip, STRIPS - 1) : strip, i);
-            const int bias_at = MJ_BIAS_IN_HALVES ? feature % 2 * (N / 2) + feature / 2 : feature;
             factors[i] = Weights::factor(p, tile.expert, feature);
-            if constexpr (BIAS != Type::none)
-                biases[i] = slice_of(tile) > 0
-                                ? 0
-                                : load_number<BIAS>(p.bias + tile.expert * p.bias_stride +
-                                                    BYTES<BIAS> * smaller(bias_at, N - 1));
+            biases[i] = bias_of(p, tile, feature);
         }
     }
 
-    template <class T> static DEV T of_row(const T (&held)[HELD], int octet, int row)
-    {
-        return __shfl_sync(ALL_LANES, held[octet / 4], octet % 4 * 8 + row);
-    }
+    static DEV int lane_of(int octet, int row) { return octet % 4 * 8 + row; }
 
     // Of the lane's features: activated, adjacent, and zero past the row's end. Returns the first.
     DEV int outputs(float (&out)[LANE_OUTPUTS], Sums<WIDTH> &sums, int octet, int second,
@@ -76,18 +66,10 @@ template <int WIDTH> class Epilogue
         int first = strip * STRIP_OUTPUTS;
         if constexpr (GATING != Gating::halves)
             first += (PACKED ? lane_id() / 4 * 4 : make_adjacent(values)) * LANE_OUTPUTS / 4;
-        UNROLLED_FOR (int i = 0; i < LANE_OUTPUTS; i++) {
-            if constexpr (GATING == Gating::halves)
-                out[i] = activate(values[i], values[2 + i]);
-            else if constexpr (GATING == Gating::pairs)
-                out[i] = activate(values[2 * i], values[2 * i + 1]);
-            else if constexpr (GATING == Gating::apart)
-                out[i] = activate(gate_at(p, row, first + i), values[i]);
-            else
-                out[i] = GATING == Gating::no_gate ? activate(values[i], 1) : values[i];
-        }
+        UNROLLED_FOR (int i = 0; i < LANE_OUTPUTS; i++)
+            out[i] = output_of(p, values, i, row, first);
         if constexpr (GATING == Gating::halves)
-            first += make_pair_adjacent(out);
+            first += make_pair_adjacent<8, 4>(out);
         UNROLLED_FOR (int i = 0; SCALE_WARPS > 0 && i < LANE_OUTPUTS; i++)
             out[i] = first + i < OUTPUTS ? out[i] : 0;
         return first;
@@ -118,17 +100,11 @@ template <int WIDTH> class Epilogue
         });
         maxima.sync(); // every warp has noted its rows
         float inverses[HELD];
-        UNROLLED_FOR (int i = 0; i < HELD; i++) {
-            const OutputRounding rounding = maxima.rounding(32 * i + lane_id());
-            inverses[i] = rounding.inverse();
-            if (destinations[i] >= 0 && strip < STRIPS && strip % larger(SCALE_WARPS, 1) == 0)
-                rounding.store_scale(p.links.scales.data +
-                                     u32(destinations[i]) * p.links.scales.stride +
-                                     strip / larger(SCALE_WARPS, 1) * BYTES<Type::MJ_OUTPUT_SCALE>);
-        }
+        UNROLLED_FOR (int i = 0; i < HELD; i++)
+            inverses[i] = maxima.settle(p, strip, 32 * i + lane_id(), rows[i].destination);
         maxima.sync(); // and has read them
         for_each_row([&](int octet, int second, int row) {
-            const float inverse = of_row(inverses, octet, lane_id() % 4 * 2 + second);
+            const float inverse = __shfl_sync(ALL_LANES, inverses[octet / 4], lane_of(octet, lane_id() % 4 * 2 + second));
             float out[LANE_OUTPUTS];
             UNROLLED_FOR (int i = 0; i < LANE_OUTPUTS; i++)
                 out[i] = sums.at(i, octet, second);
@@ -144,18 +120,8 @@ template <int WIDTH> class Epilogue
     DEV Epilogue(const Params &params, const Tile &its, int its_strip)
         : p(params), tile(its), strip(its_strip)
     {
-        UNROLLED_FOR (int i = 0; i < HELD; i++) {
-            // Lanes past the last row load for that one, as branches would keep the loads apart.
-            const int row = 32 * i + lane_id(), position = tile.first + smaller(row, tile.rows - 1);
-            const int route = route_at(p, position);
-            destinations[i] = row < tile.rows ? output_row(position, route) : -1;
-            router_weights[i] = MJ_ROUTER_WEIGHTS ? p.router_weights[larger(route, 0)] : 1;
-            if constexpr (ROW_SCALES)
-                row_scales[i] =
-                    InputScales::outer(p.input_scales, tile.expert, source_row(p, tile, position));
-            if (MJ_MARK_ROWS && strip == 0 && destinations[i] >= 0)
-                p.written[destinations[i]] = 1;
-        }
+        UNROLLED_FOR (int i = 0; i < HELD; i++)
+            rows[i] = OutputRow::load(p, tile, strip, 32 * i + lane_id());
         if constexpr (EARLY)
             load_features();
     }
@@ -170,21 +136,14 @@ template <int WIDTH> class Epilogue
     }
 
     // The output row for row `row` of an octet; negative if there is none.
-    DEV int destination(int octet, int row) const { return of_row(destinations, octet, row); }
+    DEV int destination(int octet, int row) const { return rows[octet / 4].destination_in(lane_of(octet, row)); }
 
     // The lane's four features of its first or second row in an octet.
     DEV void finish(float (&values)[4], Sums<WIDTH> &sums, int octet, int second) const
     {
-        const int row = lane_id() % 4 * 2 + second;
-        const float scale = ROW_SCALES ? of_row(row_scales, octet, row) : 1;
-        const float weight = MJ_ROUTER_WEIGHTS ? of_row(router_weights, octet, row) : 1;
-        UNROLLED_FOR (int i = 0; i < 4; i++) {
-            values[i] =
-                sums.at(i, octet, second) * factors[i] * (scale * (MJ_WEIGHT_FIRST ? weight : 1));
-            if constexpr (BIAS != Type::none)
-                values[i] += biases[i];
-            values[i] *= MJ_WEIGHT_FIRST ? 1 : weight;
-        }
+        const RowFactors row = rows[octet / 4].factors_in(lane_of(octet, lane_id() % 4 * 2 + second));
+        UNROLLED_FOR (int i = 0; i < 4; i++)
+            values[i] = row.apply(sums.at(i, octet, second), factors[i], biases[i]);
     }
 
     // Warps past the last strip call it too.
@@ -195,7 +154,7 @@ template <int WIDTH> class Epilogue
         begin();
         if constexpr (SCALE_WARPS > 0)
             return store_blocks(sums, maxima);
-        const float inverse = QUANTIZES ? 1 / load_number<Type::f32>(p.links.scales.data) : 1;
+        const float inverse = given_inverse(p);
         for_each_row([&](int octet, int second, int row) {
             float out[LANE_OUTPUTS];
             const int first = outputs(out, sums, octet, second, row);

@@ -1,8 +1,15 @@
 // The hopper family: persistent blocks, in which a producer warpgroup feeds a ring of stages and
-// consumer warpgroups run wgmma on them. A consumer warp owns a strip.
-#include "gemm/hopper/finish.cuh"
+// consumer warpgroups run wgmma on them. A consumer owns four strips.
 #include "gemm/hopper/multiply.cuh"
+#include "gemm/hopper/outbox.cuh"
 #include "gemm/hopper/produce.cuh"
+
+// Either defines Finish.
+#if MJ_FLIPPED
+#include "gemm/hopper/flipped_finish.cuh"
+#else
+#include "gemm/hopper/finish.cuh"
+#endif
 
 // wgmma needs branches that the compiler knows to be uniform.
 DEV Tile await_tile(const Ring &ring)
@@ -19,10 +26,10 @@ DEV Tile await_tile(const Ring &ring)
 
 DEV void consume(Ring ring, const Maps &maps, int warp)
 {
-    StagedOutput<OUTPUT_BOX> output(maps, ring.shared, warp);
+    Outbox outbox = {maps, ring.shared, warp};
     for (Tile tile; (tile = await_tile(ring)).rows != NO_MORE;) {
         Reader reader(maps.gemm, tile, warp);
-        Epilogue<ROWS> epilogue(maps.gemm, tile, tile.strip + warp);
+        Finish finish(outbox, tile);
         Sums<ROWS> sums;
         pin_sums<ROWS>(sums);
         with_width<ROWS, ROW_STEP>(
@@ -30,10 +37,10 @@ DEV void consume(Ring ring, const Maps &maps, int warp)
         const bool has_total = SPLIT == 1 || Parts::add(sums, ring.shared.inbox(warp),
                                                         ring.shared.parts_landed, warp % SPLIT);
         if (has_total)
-            output.store(epilogue, sums);
+            finish.store(sums);
         __syncwarp(); // lets ptxas keep the ring in uniform registers
     }
-    output.drain();
+    outbox.drain();
     if constexpr (SHARE > 1)
         sync_cluster(); // no other block will still arrive on this one's barriers
 }

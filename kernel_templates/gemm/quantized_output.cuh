@@ -12,6 +12,12 @@ constexpr int OUTPUT_BLOCK = MJ_OUTPUT_BLOCK, SCALE_WARPS = OUTPUT_BLOCK / STRIP
 
 using OutputRounding = Quantizer<OUTPUT, Type::MJ_OUTPUT_SCALE>;
 
+// Of the scale that the caller gave, if there is one.
+DEV float given_inverse(const Params &p)
+{
+    return QUANTIZES && SCALE_WARPS == 0 ? 1 / load_number<Type::f32>(p.links.scales.data) : 1;
+}
+
 // A run of outputs as they are stored. `inverse` is that of a quantized one's scale.
 template <int COUNT> DEV auto encode(const float (&values)[COUNT], float inverse)
 {
@@ -45,12 +51,17 @@ template <int WIDTH, int WARPS> struct RowMaxima {
 
     static DEV void sync() { sync_first_threads<32 * WARPS>(); }
 
-    DEV OutputRounding rounding(int row) const
+    // Between two calls of sync(): finds a row's scale, stores it once, and returns its inverse.
+    DEV float settle(const Params &p, int strip, int row, int destination) const
     {
         u32 largest = 0;
         UNROLLED_FOR (int i = 0; i < SCALE_WARPS; i++)
             largest = larger(largest,
                              at(warp - warp % larger(SCALE_WARPS, 1) + i, smaller(row, WIDTH - 1)));
-        return OutputRounding::covering(largest);
+        const OutputRounding rounding = OutputRounding::covering(largest);
+        if (destination >= 0 && strip < STRIPS && strip % larger(SCALE_WARPS, 1) == 0)
+            rounding.store_scale(p.links.scales.data + u32(destination) * p.links.scales.stride +
+                                 strip / larger(SCALE_WARPS, 1) * BYTES<Type::MJ_OUTPUT_SCALE>);
+        return rounding.inverse();
     }
 };

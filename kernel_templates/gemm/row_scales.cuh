@@ -4,7 +4,7 @@
 
 #include "gemm/weights.cuh"
 
-template <int TILE_ROWS, int THREADS> struct RowScales {
+template <int TILE_ROWS, int THREADS, bool FLIPPED = false> struct RowScales {
     static constexpr bool ANY = InputScales::HAS_BLOCKS;
     static constexpr int BLOCKS = ANY ? larger(CHUNK / InputScales::BLOCK_K, 1) : 1; // in a chunk
 
@@ -22,9 +22,11 @@ template <int TILE_ROWS, int THREADS> struct RowScales {
 
     DEV int row_of(int pass) const { return (pass * THREADS + thread) / BLOCKS; }
 
-    // A lane's two rows of two octets are adjacent.
+    // A lane's rows of two octets are adjacent: two of each, or one if FLIPPED.
     static DEV int staged_at(int block, int octet, int row)
     {
+        if constexpr (FLIPPED)
+            return 4 * (block * PADDED_ROWS + octet / 2 * 16 + 2 * row + octet % 2);
         return 4 * (block * PADDED_ROWS + octet % 2 * 2 + row % 2) + 16 * (octet / 2 * 4 + row / 2);
     }
 
@@ -52,10 +54,16 @@ template <int TILE_ROWS, int THREADS> struct RowScales {
                     InputScales::value(loaded.bits[pass]);
     }
 
+    // If FLIPPED, those of this octet and the next.
     static DEV RowTerms read(const char *staged, int span, int octet)
     {
         if constexpr (!ANY)
             return {};
+        if constexpr (FLIPPED) {
+            const Words<2> two = *reinterpret_cast<const Words<2> *>(
+                staged + staged_at(span * BLOCKS / SPANS, octet, lane_id() / 4));
+            return {{__uint_as_float(two.at[0]), __uint_as_float(two.at[1])}};
+        }
         const Words<4> four = *reinterpret_cast<const Words<4> *>(
             staged + staged_at(span * BLOCKS / SPANS, octet / 2 * 2, lane_id() % 4 * 2));
         return {

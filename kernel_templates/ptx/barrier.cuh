@@ -13,13 +13,7 @@ struct Barrier {
                      : "memory");
     }
 
-    DEV void arrive()
-    {
-        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this))
-                     : "memory");
-    }
-
-    DEV void arrive(int times)
+    DEV void arrive(int times = 1)
     {
         asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
                      "r"(times)

@@ -9,6 +9,7 @@
 // Names an operand in shared memory: rows of 128 bytes along K, in the 128-byte swizzle.
 struct SharedTile {
     u32 start;
+    u32 pitch = 1024; // from one group of 8 rows to the next
 
     // The shuffle keeps the descriptor in a uniform register.
     static DEV SharedTile at(const char *rows)
@@ -16,10 +17,10 @@ struct SharedTile {
         return {__shfl_sync(ALL_LANES, 1 << 16 | shared_address(rows) >> 4, 0)};
     }
 
-    DEV SharedTile operator+(int bytes) const { return {start + bytes / 16}; }
+    DEV SharedTile operator+(int bytes) const { return {start + bytes / 16, pitch}; }
+    DEV SharedTile every_other_octet() const { return {start, 2 * pitch}; }
 
-    // `pitch` is the bytes from one group of 8 rows to the next.
-    DEV u64 descriptor(u64 pitch) const { return 1ul << 62 | pitch / 16 << 32 | start; }
+    DEV u64 descriptor() const { return 1ul << 62 | u64(pitch / 16) << 32 | start; }
 };
 
 // PTX wants every sum named, so each width lists its operands after the first.
@@ -68,17 +69,16 @@ struct SharedTile {
         asm volatile("wgmma.mma_async.sync.aligned.m64n" #width ending \
                      " {%0" MJ_SUMS_##width(MJ_SUM_NAME) "}, %" #n0 ", %" #n1 ", %" #n2 shared_end ";" \
                      : SUM(0) MJ_SUMS_##width(SUM##_NEXT) \
-                     : "l"(a.descriptor(2048)), "l"(b.descriptor(1024)), "n"(int(ADD))); \
+                     : "l"(a.descriptor()), "l"(b.descriptor()), "n"(int(ADD))); \
     else if constexpr (WIDTH == width) \
         asm volatile("wgmma.mma_async.sync.aligned.m64n" #width ending \
                      " {%0" MJ_SUMS_##width(MJ_SUM_NAME) "}," \
                      " {%" #n0 ", %" #n1 ", %" #n2 ", %" #n3 "}, %" #n4 ", %" #n5 held_end ";" \
                      : SUM(0) MJ_SUMS_##width(SUM##_NEXT) \
-                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.descriptor(1024)), "n"(int(ADD)));
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.descriptor()), "n"(int(ADD)));
 #define MJ_WGMMA(...) MJ_FORM(MJ_DECODED)(MJ_WGMMA_OF, __VA_ARGS__)
 
-// `a` is four registers, or a SharedTile of which every other group of 8 rows is read. Unless ADD,
-// the sums start from zero.
+// `a` is four registers, or a SharedTile. Unless ADD, the sums start from zero.
 template <int WIDTH, bool ADD, class Sum, class A> DEV void wgmma(Sum *sums, const A &a, SharedTile b)
 {
     static_assert(WIDTH <= 192 && WIDTH % (WIDTH <= 64 ? 8 : 16) == 0, "not in the list below");

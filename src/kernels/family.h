@@ -67,7 +67,7 @@ typedef struct mj_family {
                                mj_step *step);
 } mj_family;
 
-extern const mj_family mj_skinny, mj_hopper, mj_widened, mj_ampere, mj_generic;
+extern const mj_family mj_skinny, mj_hopper, mj_flipped, mj_widened, mj_ampere, mj_generic;
 
 /* Checks that a knob is a multiple of `multiple` from there up to `most`. */
 moejit_status mj_check_knob(const char *name, uint32_t value, uint32_t multiple, uint32_t most);

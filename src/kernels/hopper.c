@@ -55,6 +55,7 @@ static uint32_t consumer_registers(const mj_problem *problem, const mj_config *c
 int mj_hopper_spare_registers(const mj_problem *problem, const mj_config *c)
 {
     const uint32_t others = is_lean(problem, c)                               ? 16
+                            : mj_is_flipped(c)                                ? 24
                             : mj_hopper_is_direct(problem)                    ? 28
                             : mj_is_narrow(problem) || !problem->shape.packed ? 64
                                                                               : 56;
@@ -63,8 +64,8 @@ int mj_hopper_spare_registers(const mj_problem *problem, const mj_config *c)
 
 bool mj_hopper_fits(const mj_problem *problem, const mj_config *c)
 {
-    return mj_hopper_spare_registers(problem, c) >=
-           (mj_can_scale_fragments(problem) ? 0 : (int)c->rows / 2);
+    const uint32_t second_sums = mj_is_flipped(c) ? 32 : mj_can_scale_fragments(problem) ? 0 : c->rows / 2;
+    return mj_hopper_spare_registers(problem, c) >= (int)second_sums;
 }
 
 /* Integer wgmma has fewer widths. */
@@ -81,7 +82,15 @@ uint32_t mj_hopper_step(const mj_problem *problem, uint32_t rows)
     return mj_alignment_of(rows, rows <= 48 ? finest_step(problem, rows) : rows <= 96 ? 16 : 32);
 }
 
-static moejit_status choose_tile(const mj_problem *problem, mj_load load, mj_config *c)
+static moejit_status choose_slices(mj_load load, mj_config *c)
+{
+    mj_choose(&c->rows, load.rows_per_expert <= MJ_SLICE_ROWS ? MJ_SLICE_ROWS : 2 * MJ_SLICE_ROWS);
+    mj_choose(&c->step, MJ_SLICE_ROWS);
+    MJ_TRY(mj_check_knob("rows", c->rows, MJ_SLICE_ROWS, 2 * MJ_SLICE_ROWS));
+    return mj_check_knob("step", c->step, MJ_SLICE_ROWS, c->rows);
+}
+
+static moejit_status choose_rows(const mj_problem *problem, mj_load load, mj_config *c)
 {
     const double rows = load.rows_per_expert;
     const bool scale_sums = !mj_can_scale_fragments(problem);
@@ -93,7 +102,12 @@ static moejit_status choose_tile(const mj_problem *problem, mj_load load, mj_con
     MJ_TRY(mj_check_knob("rows", c->rows, finest_step(problem, c->rows), MOST_ROWS));
     mj_choose(&c->step, mj_hopper_step(problem, c->rows));
     MJ_TRY(mj_check_knob("step", c->step, finest_step(problem, c->rows), c->rows));
-    MJ_TRY(mj_check_knob("rows", c->rows, c->step, MOST_ROWS));
+    return mj_check_knob("rows", c->rows, c->step, MOST_ROWS);
+}
+
+static moejit_status choose_tile(const mj_problem *problem, mj_load load, mj_config *c)
+{
+    MJ_TRY(mj_is_flipped(c) ? choose_slices(load, c) : choose_rows(problem, load, c));
     if (mj_scale_strips(&problem->shape) > 4)
         mj_choose(&c->consumers, 2);
     mj_choose(&c->consumers,
@@ -142,33 +156,46 @@ static bool is_tight(const mj_config *c)
     return c->rows > 144 && c->depth > 1;
 }
 
-/* The rows of the boxes in which output is staged; 0 if it is stored from registers. */
-static uint32_t output_box(const mj_problem *problem, const mj_config *c)
+/* The boxes in which a warp stages its output. There are none if it stores from registers. */
+typedef struct outbox {
+    uint32_t rows, line_bytes, in_tile, fewest;
+} outbox;
+
+static bool is_plain_16_bit(const mj_problem *problem)
 {
     const mj_operand *o = &problem->path.output;
-    const bool staged = !problem->shape.packed && !problem->shape.fusion.gating &&
-                        moejit_type_bits(o->type) == 16 && !o->by_column && o->alignment == 16 &&
-                        problem->shape.layout.n % 8 == 0;
-    return staged ? mj_alignment_of(c->rows, is_tight(c) ? 16 : 32) : 0;
+    return !problem->shape.fusion.gating && moejit_type_bits(o->type) == 16 && !o->by_column &&
+           o->alignment == 16 && problem->shape.layout.n % 8 == 0;
 }
 
-/* Staged output is sure of half a tile, and then takes what the ring leaves. */
+static outbox choose_outbox(const mj_problem *problem, const mj_config *c)
+{
+    if (mj_is_flipped(c)) {
+        const uint32_t bytes = 4 * MJ_STRIP * mj_type_bytes(problem->path.output.type) /
+                               (problem->shape.layout.n / mj_outputs(&problem->shape));
+        const uint32_t line = (uint32_t)mj_min(bytes, 128);
+        return (outbox){16, line, c->rows / MJ_SLICE_ROWS * bytes / line, 1};
+    }
+    if (problem->shape.packed || !is_plain_16_bit(problem))
+        return (outbox){0, 2 * MJ_STRIP};
+    const uint32_t rows = mj_alignment_of(c->rows, is_tight(c) ? 16 : 32),
+                   sure = is_tight(c) ? 16 : c->rows > 128 ? 32 : 64;
+    return (outbox){rows, 2 * MJ_STRIP, c->rows / rows,
+                    (uint32_t)mj_max(mj_min(c->rows / 2, sure) / rows, 1)};
+}
+
+/* Staged output is sure of its fewest boxes, and then takes what the ring leaves. */
 static moejit_status share_out_memory(const mj_problem *problem, mj_config *c, mj_step *step)
 {
     const moejit_gemm_desc *d = &problem->shape.desc;
-    const uint32_t strips = 4 * c->consumers, box = output_box(problem, c);
-    const uint32_t slot_bytes = strips * box * 2 * MJ_STRIP, boxes = box ? c->rows / box : 0;
+    const outbox box = choose_outbox(problem, c);
+    const uint32_t strips = 4 * c->consumers, slot_bytes = strips * box.rows * box.line_bytes;
     /* Other blocks' parts of K, or each row's maximum in each strip. */
     const uint32_t parts_bytes =
         mj_scale_strips(&problem->shape)
             ? strips * c->rows * 4
             : (uint32_t)mj_ceil_div(strips, c->split) * (c->split - 1) * c->rows * 4 * MJ_STRIP;
-    uint32_t slots = box ? (uint32_t)mj_max(mj_min(c->rows / 2, is_tight(c)     ? 16
-                                                                : c->rows > 128 ? 32
-                                                                                : 64) /
-                                                box,
-                                            1)
-                         : 0;
+    uint32_t slots = box.fewest;
     const bool is_light = c->rows <= (mj_has_short_spans(problem) && c->consumers == 1 ? 64 : 32);
     const mj_ring ring = {strips, TILE_AND_BARRIER_BYTES, 16 + parts_bytes + slots * slot_bytes,
                           problem->shape.packed                      ? MOST_DEPTH
@@ -176,14 +203,18 @@ static moejit_status share_out_memory(const mj_problem *problem, mj_config *c, m
                                                                      : 1,
                           MOST_STAGES};
     MJ_TRY(mj_configure_ring(problem, c, ring, step));
-    for (; slots < boxes &&
+    for (; slots < box.in_tile &&
            step->spec.shared_bytes + slot_bytes <= mj_shared_per_block(problem->target, c->blocks);
          slots++)
         step->spec.shared_bytes += slot_bytes;
 
-    if (box && d->output_rows == MOEJIT_ROWS_POSITION && d->grouping != MOEJIT_GROUPING_LISTS)
-        step->output = (mj_box){MJ_STRIP, box, MJ_CU_TENSOR_MAP_SWIZZLE_64B};
-    mj_define(&step->spec, "OUTPUT_BOX", box);
+    if (box.rows && is_plain_16_bit(problem) && d->output_rows == MOEJIT_ROWS_POSITION &&
+        d->grouping != MOEJIT_GROUPING_LISTS)
+        step->output = (mj_box){box.line_bytes / 2, box.rows,
+                                box.line_bytes == 128 ? MJ_CU_TENSOR_MAP_SWIZZLE_128B
+                                                      : MJ_CU_TENSOR_MAP_SWIZZLE_64B};
+    mj_define(&step->spec, "OUTPUT_BOX", box.rows);
+    mj_define(&step->spec, "OUTPUT_LINE", box.line_bytes);
     mj_define(&step->spec, "OUTPUT_SLOTS", slots);
     mj_define(&step->spec, "OUTPUT_MAPPED", step->output.lines != 0);
     mj_define(&step->spec, "OPTIONAL_BYTES",
@@ -210,6 +241,7 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
     mj_define(&step->spec, "CONSUMER_REGISTERS",
               c->blocks == 1 && c->consumers > 1 ? consumer_registers(problem, c) : 0);
     mj_define(&step->spec, "DIRECT", mj_hopper_is_direct(problem));
+    mj_define(&step->spec, "FLIPPED", mj_is_flipped(c));
     mj_define(&step->spec, "SPARE_REGISTERS", (uint64_t)mj_hopper_spare_registers(problem, c));
     mj_define_arithmetic(&step->spec, problem->path.mma_type, !mj_can_scale_fragments(problem));
     return MOEJIT_OK;
@@ -218,6 +250,19 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
 static const char *widened_declines(const mj_problem *problem)
 {
     return mj_may_widen(&problem->shape) ? declines(problem) : "it is for MXFP8 operands in place";
+}
+
+static const char *flipped_declines(const mj_problem *problem)
+{
+    const mj_gemm_path *path = &problem->path;
+    if (!mj_hopper_is_direct(problem) || !mj_is_narrow(problem) || !path->input.has_blocks)
+        return "it is for 8-bit weights in place, and input with block scales";
+    if (path->weights.has_blocks && mj_recipes[path->weights.recipe].block_rows < MJ_STRIP)
+        return "each block of the weights' scales must span 32 features";
+    if (path->output.by_column || path->output.alignment < 16 ||
+        mj_outputs(&problem->shape) * mj_type_bytes(path->output.type) % 16)
+        return "the output's rows must be aligned runs of 16 bytes";
+    return declines(problem);
 }
 
 #define KNOBS                                                                                      \
@@ -232,6 +277,17 @@ const mj_family mj_widened = {
     .loop = MJ_LOOP_WIDE_MMA,
     .declines = widened_declines,
     .propose = mj_widened_propose,
+    .configure = configure,
+};
+
+/* The same loop with the rows as the A operand, which makes their scales cheap. The hopper family
+ * proposes it, as one model ranks both. */
+const mj_family mj_flipped = {
+    .name = "flipped",
+    .file = "gemm/hopper.cu",
+    .knobs = KNOBS,
+    .loop = MJ_LOOP_MMA,
+    .declines = flipped_declines,
     .configure = configure,
 };
 

@@ -1,4 +1,4 @@
-/* What the hopper family's two files share. */
+/* What the files of the hopper family and its variants share. */
 #pragma once
 
 #include "kernels/family.h"
@@ -9,6 +9,14 @@ static inline bool mj_hopper_is_direct(const mj_problem *problem)
     const mj_gemm_path *path = &problem->path;
     return !problem->shape.packed && path->weights.type == path->mma_type &&
            !path->weights.by_column;
+}
+
+/* A flipped tile's rows are the MMA's M dimension. */
+enum { MJ_SLICE_ROWS = 64 };
+
+static inline bool mj_is_flipped(const mj_config *config)
+{
+    return config->family == &mj_flipped;
 }
 
 /* Whether every 8-bit MMA's sums must be scaled apart. More warps then hide more latency. */

@@ -252,15 +252,16 @@ template <Type T, class Sum> void mma(Sum *sums, const u32 (&a)[4], u32 b0, u32 
 }
 
 struct SharedTile {
-    u32 address;
+    u32 address, pitch = 1024;
 
     static SharedTile at(const char *rows) { return {u32(rows - fake_here.shared)}; }
-    SharedTile operator+(int bytes) const { return {address + bytes}; }
+    SharedTile operator+(int bytes) const { return {address + bytes, pitch}; }
+    SharedTile every_other_octet() const { return {address, 2 * pitch}; }
 
     // The swizzle XORs bits 7 to 9 of an address into bits 4 to 6.
     Words<4> piece(int row, int half) const
     {
-        const u32 plain = address + 128 * row + 16 * half;
+        const u32 plain = address + row / 8 * pitch + row % 8 * 128 + 16 * half;
         return *reinterpret_cast<const Words<4> *>(fake_here.shared +
                                                    (plain ^ (plain >> 3 & 0x70)));
     }
@@ -284,7 +285,7 @@ template <int WIDTH, bool ADD, class Sum> void wgmma(Sum *sums, SharedTile a, Sh
     u32 own[4];
     for (int i = 0; i < 4; i++) {
         const int group = int(threadIdx.x / 32 % 4) * 2 + i % 2;
-        own[i] = a.piece(16 * group + lane_id() / 4, i / 2).at[lane_id() % 4];
+        own[i] = a.piece(8 * group + lane_id() / 4, i / 2).at[lane_id() % 4];
     }
     wgmma<WIDTH, ADD>(sums, own, tile);
 }

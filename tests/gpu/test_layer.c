@@ -206,6 +206,8 @@ static const layer_case cases[] = {
      72,
      {.routed = {BOTH(FP8(1X128, 128X128))}}},
     {"MXFP8, fused", "e4m3", 2, 2, 70, 128, 96, {.routed = {BOTH(FP8(1X32, 1X32))}}},
+    {"flipped, with halves that split a block", "e4m3", 2, 2, 70, 128, 160, {.routed = {BOTH(FP8(1X128, 128X128), .bias_type = BF16)}}, .config = "flipped"},
+    {"flipped MXFP8, interleaved", "e4m3", 2, 2, 70, 128, 96, {.routed = {GATING(INTERLEAVED), BOTH(FP8(1X32, 32X32))}, CLAMPED, .weights_input = 1}, .config = "flipped"},
     {"FP8 by rows", "e4m3", 2, 2, 70, 128, 64, {.routed = {BOTH(FP8(ROW, ROW))}}},
     {"FP8 by given scales, on int4",
      "int4-g64",
@@ -232,6 +234,10 @@ static const layer_case large[] = {
      {.routed = {GATING(INTERLEAVED), BOTH(.bias_type = BF16)}, CLAMPED, SOFTMAX}},
     {"bf16", "bf16", 8, 2, 1100, 512, 360, {.routed = {BOTH(ROWS)}}},
     {"FP8", "e4m3", 8, 2, 1100, 512, 384, {.routed = {BOTH(FP8(1X128, 128X128))}}},
+    {"flipped, a separate gate", "e4m3", 8, 2, 1100, 512, 416, {.routed = {GATING(SEPARATE), .gate = {FP8(1X128, 128X128)}, BOTH(FP8(1X128, 128X128))}}, .config = "flipped"},
+    {"flipped, with no gate", "e4m3", 8, 2, 1100, 512, 416, {.routed = {GATING(NONE), BOTH(FP8(1X32, 32X32))}}, .config = "flipped"},
+    {"flipped, to f16 hidden rows", "e4m3", 8, 2, 100, 512, 400, {.type = F16, .routed = {BOTH(FP8(1X128, 128X128))}}, .config = "flipped"},
+    {"flipped, to a given scale", "e4m3", 8, 2, 1100, 512, 384, {.routed = {.up = {FP8(1X32, 32X32)}, .down = {FP8(TENSOR, TENSOR)}}}, .config = "flipped"},
     {"FP8 on int4, on three multiprocessors",
      "int4-g128",
      8,
@@ -246,7 +252,8 @@ static void agrees_with_the_reference(void **state)
 {
     const layer_case *c = *state;
     layer_data data;
-    if (c->config && gpu->jit.target.sm < 80)
+    const bool needs_wgmma = c->config && !strcmp(c->config, "flipped");
+    if (c->config && (needs_wgmma ? !gpu->jit.target.has_wgmma : gpu->jit.target.sm < 80))
         skip();
     make_layer(c, &data);
     assert_true(data.device.workspace_bytes <= mj_or(c->options.max_workspace_bytes, UINT64_MAX));

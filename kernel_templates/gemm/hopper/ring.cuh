@@ -11,6 +11,10 @@
 constexpr int ROWS = MJ_ROWS, ROW_STEP = MJ_STEP, CONSUMERS = MJ_CONSUMERS;
 constexpr int STAGES = MJ_STAGES, STAGE_CHUNKS = MJ_DEPTH, TILE_STRIPS = 4 * CONSUMERS;
 
+// wgmma reads weights from shared memory itself if they need no decoding. They may then be its B
+// operand, and the rows A.
+constexpr bool DIRECT = MJ_DIRECT, FLIPPED = MJ_FLIPPED;
+
 // A cluster's blocks share out either a tile's rows, with one copy of its weights, or its K.
 constexpr int SHARE = MJ_SHARE, SPLIT = MJ_SPLIT, CLUSTER = SHARE * SPLIT;
 
@@ -19,9 +23,10 @@ static_assert(!(SCALE_SUMS && HAS_OFFSET), "wgmma is not given the rows' sums");
 
 // The boxes of the host's tensor maps, in rows or features; 0 where there is no map.
 constexpr int WEIGHT_BOX = MJ_WEIGHT_BOX, INPUT_BOX = MJ_INPUT_BOX, OUTPUT_BOX = MJ_OUTPUT_BOX;
+constexpr int OUTPUT_LINE = MJ_OUTPUT_LINE;   // a box's bytes in each row
 constexpr int OUTPUT_SLOTS = MJ_OUTPUT_SLOTS; // boxes that a warp may have on their way out
 
-using Maxima = RowMaxima<ROWS, TILE_STRIPS>; // in place of staged output
+using Maxima = RowMaxima<ROWS, TILE_STRIPS>;
 using Parts = ClusterSum<SPLIT, ROWS>;
 using Maps = mj_mapped_params;
 
@@ -32,7 +37,7 @@ constexpr bool RELAYS = !INPUT_BOX;
 constexpr int PRODUCERS = RELAYS ? 96 : InputScales::HAS_BLOCKS ? 128 : 32;
 
 using Rows = StagedRows<ROWS, 128>;
-using Scaling = RowScales<ROWS, PRODUCERS>;
+using Scaling = RowScales<ROWS, PRODUCERS, FLIPPED>;
 
 constexpr int ARRIVALS = 1 + RELAYS + (Scaling::ANY ? PRODUCERS : 0);
 
@@ -45,8 +50,9 @@ struct Shared {
     Tile tiles[STAGES]; // which tile a stage begins, so that consumers never wait on the scheduler
     Barrier gathered[STAGES], full[STAGES], empty[STAGES];
 
-    static constexpr int SLOT_BYTES = OUTPUT_BOX * 2 * STRIP;
-    static constexpr int PARTS_AT = TILE_STRIPS * OUTPUT_SLOTS * SLOT_BYTES + Maxima::SIZE;
+    static constexpr int SLOT_BYTES = OUTPUT_BOX * OUTPUT_LINE;
+    static constexpr int MAXIMA_AT = TILE_STRIPS * OUTPUT_SLOTS * SLOT_BYTES;
+    static constexpr int PARTS_AT = MAXIMA_AT + Maxima::SIZE;
     static constexpr int SCALES_AT = PARTS_AT + ceil_div(TILE_STRIPS, SPLIT) * Parts::INBOX_BYTES;
     static_assert(SCALES_AT + STAGES * STAGE_CHUNKS * Scaling::CHUNK_BYTES == MJ_OPTIONAL_BYTES);
 
@@ -54,6 +60,8 @@ struct Shared {
     {
         return optional + (warp * OUTPUT_SLOTS + slot) * SLOT_BYTES;
     }
+
+    DEV Maxima maxima(int strip) { return {optional + MAXIMA_AT, strip}; }
 
     // Another block's sums for a strip that this one finishes.
     DEV char *inbox(int warp) { return optional + PARTS_AT + warp / SPLIT * Parts::INBOX_BYTES; }
