@@ -1,8 +1,7 @@
 // A decoder turns a lane's share of a slice into exact, unscaled values. It provides:
 //
 //     BITS                            per code
-//     zero_term<Pair>(zero)           what pair() needs to subtract that whole-number zero point
-//     pair<Pair>(words, index, term)  pair `index` of the lane's 16
+//     pair<Pair>(words, index, zero)  pair `index` of the lane's 16, less a whole-number zero point
 //
 // Decoders of integers that fit the mantissa also have biased_pair(), which subtracts nothing.
 // Those that serve 8-bit MMAs, from the narrow layout, also have:
@@ -26,8 +25,3 @@ template <int BITS> DEV u32 quad_codes(const u32 *words, int index)
         return __byte_perm(words[index / 2 * 2], words[index / 2 * 2 + 1],
                            index % 2 ? 0x7351 : 0x6240);
 }
-
-// For decoders of floats, which have no zero points.
-struct NoZeroPoint {
-    template <class Pair> static DEV u32 zero_term(u32) { return 0; }
-};

@@ -11,15 +11,6 @@ template <int CODE_BITS> struct IntegerDecoder {
     static constexpr int LOW = mj_low_plane_bits(BITS), HIGH = BITS - LOW;
 
     template <class Pair> static constexpr u32 POWER = power_of_two<Pair>(Pair::MANTISSA);
-    template <class Pair> static constexpr bool FITS = BITS <= Pair::MANTISSA;
-
-    template <class Pair> static DEV u32 zero_term(u32 zero)
-    {
-        if constexpr (FITS<Pair>)
-            return (SIGNS | POWER<Pair>)+zero * 0x10001;
-        else
-            return Pair::pack(128 - float(zero), 128 - float(zero));
-    }
 
     // Moves a pair's field of one plane to bit TO of each half.
     template <int WIDTH, int TO> static DEV u32 field(const u32 *plane, int index)
@@ -33,24 +24,48 @@ template <int CODE_BITS> struct IntegerDecoder {
     template <class Pair> static DEV u32 biased_pair(const u32 *words, int index)
     {
         const u32 biased =
-            and_or<both_halves((1 << LOW) - 1)>(field<LOW, 0>(words, index), POWER<Pair>);
+            and_or(both_halves((1 << LOW) - 1), field<LOW, 0>(words, index), POWER<Pair>);
         if constexpr (HIGH > 0)
-            return and_or<both_halves(((1 << HIGH) - 1) << LOW)>(
-                field<HIGH, LOW>(words + LOW, index), biased);
+            return and_or(both_halves(((1 << HIGH) - 1) << LOW),
+                          field<HIGH, LOW>(words + LOW, index), biased);
         else
             return biased;
     }
 
-    template <class Pair> static DEV u32 pair(const u32 *words, int index, u32 term)
+    // Fields that lie in the mantissa together share one shift. The product brings each down.
+    template <class Pair> static DEV u32 short_pair(const u32 *words, int index, u32 zero)
     {
-        if constexpr (FITS<Pair>) {
-            return add<Pair>(biased_pair<Pair>(words, index), term);
+        const int from = index * BITS % 16, at = from % (Pair::MANTISSA / BITS * BITS);
+        const u32 biased = and_or(both_halves((1 << BITS) - 1) << at,
+                                  words[index * BITS / 16] >> (from - at), POWER<Pair>);
+        return Pair::fma(biased, power_of_two<Pair>(-at),
+                         (SIGNS | power_of_two<Pair>(Pair::MANTISSA - at)) +
+                             both_halves(1 << at) * zero);
+    }
+
+    // bf16's mantissa is a bit short for two 4-bit fields. But its subnormals and the numbers just
+    // above them count in steps of 2^-133, so the upper field reads as 2^-129 times its code, and
+    // the largest power of two brings that to a quarter.
+    static DEV u32 quarter_pair(const u32 *words, int index, u32 zero)
+    {
+        const u32 less = Bf16::fma(POWER<Bf16> + both_halves(1) * zero,
+                                   SIGNS | power_of_two<Bf16>(-2), power_of_two<Bf16>(5));
+        return Bf16::fma(field<4, 4>(words, index) & 0x00f000f0, power_of_two<Bf16>(127), less);
+    }
+
+    template <class Pair> static DEV u32 pair(const u32 *words, int index, u32 zero)
+    {
+        if constexpr (BITS <= 4) {
+            return short_pair<Pair>(words, index, zero);
+        } else if constexpr (BITS <= Pair::MANTISSA) {
+            return add<Pair>(biased_pair<Pair>(words, index),
+                             (SIGNS | POWER<Pair>)+both_halves(1) * zero);
         } else {
             const u32 low = field<LOW, 0>(words, index);
             // bf16 has room for 7 bits. The eighth picks what to subtract: 128 if set, else 256.
-            const u32 biased = and_or<0x007f007f>(low, POWER<Pair>);
+            const u32 biased = and_or(0x007f007f, low, POWER<Pair>);
             const u32 centered = add<Pair>(biased, (~low & 0x00800080) | SIGNS | POWER<Pair>);
-            return add<Pair>(centered, term);
+            return add<Pair>(centered, Pair::pack(128 - float(zero), 128 - float(zero)));
         }
     }
 
@@ -62,8 +77,8 @@ template <int CODE_BITS> struct IntegerDecoder {
     {
         const u32 codes = quad_codes<BITS>(words, index);
         if constexpr (MMA == Type::e4m3)
-            return and_or<BYTE_SIGNS>((0x7f + zero) * EACH_BYTE - codes,
-                                      byte_distances(codes, zero * EACH_BYTE));
+            return and_or(BYTE_SIGNS, (0x7f + zero) * EACH_BYTE - codes,
+                          byte_distances(codes, zero * EACH_BYTE));
         else
             return (codes + (0x80 - zero) * EACH_BYTE) ^ BYTE_SIGNS;
     }

@@ -3,7 +3,7 @@
 
 #include "formats/decoder.cuh"
 
-template <Type T> struct UnquantizedDecoder : NoZeroPoint {
+template <Type T> struct UnquantizedDecoder {
     static constexpr int BITS = 16;
 
     template <class Pair> static DEV u32 pair(const u32 *words, int index, u32)

@@ -4,6 +4,7 @@
 
 #include "gemm/groups.cuh"
 #include "moe/combine.cuh"
+#include "moe/ids.cuh"
 
 constexpr bool FOLDS = MJ_FOLDS;
 
@@ -34,5 +35,7 @@ DEV void fold(const Params &p, const Tile &tile, int strip)
     }
     __syncwarp();
     if (const int feature = strip * STRIP + lane_id(); feature < N)
-        combine<Type::MJ_LAYER_TYPE, 1>(p.ids, p.links.terms, token, feature);
+        combine<Type::MJ_LAYER_TYPE, 1>(p.links.terms, token, feature, [&](u32 route) {
+            return expert_of<EXPERTS, TOP_K>(p.ids, route) < EXPERTS ? int(route) : -1;
+        });
 }

@@ -17,6 +17,10 @@ constexpr int HALVES = CHUNK / MJ_CHUNK, STORED_SPANS = CHUNK / smaller(MJ_STORE
 constexpr bool KEEP_BIAS =
     SCALE_SUMS && HAS_OFFSET && BITS <= 6 && INPUT == Type::bf16 && DECODED == Type::bf16;
 
+// Odd features decode to a quarter of their values, which saves two shifts of three. Their factors
+// make up for it.
+constexpr bool QUARTERS = ELEMENT == Type::int4 && DECODED == Type::bf16 && !HAS_OFFSET;
+
 struct Chunk {
     u32 codes[2][HALVES * BITS];
     Words<STORED_SPANS * BYTES<SCALE>> scales; // [span][feature]
@@ -74,9 +78,11 @@ struct Chunk {
             return Codes::template quad<DECODED>(codes[slice], index, zero);
         else if constexpr (KEEP_BIAS)
             return Codes::template biased_pair<Pair>(codes[slice], index);
+        else if constexpr (QUARTERS)
+            return index % 2 ? Codes::quarter_pair(codes[slice], index, zero)
+                             : Codes::template pair<Pair>(codes[slice], index, zero);
         else
-            return Codes::template pair<Pair>(codes[slice], index,
-                                              Codes::template zero_term<Pair>(zero));
+            return Codes::template pair<Pair>(codes[slice], index, zero);
     }
 
     DEV void decode(u32 (&fragment)[4], int slice, int step) const

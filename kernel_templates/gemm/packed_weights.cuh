@@ -37,7 +37,7 @@ struct Weights {
                                            MJ_FACTORS_AT + 4 * feature);
         if constexpr (NARROW)
             value *= Codes::template QUAD_FACTOR<DECODED>;
-        return value;
+        return QUARTERS && feature % 2 ? 4 * value : value;
     }
 
     static DEV constexpr int stage_bytes(int chunks) { return chunks / UNIT_CHUNKS * UNIT_BYTES; }

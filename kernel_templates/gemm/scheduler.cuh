@@ -51,6 +51,12 @@ template <int TILE_ROWS, int ROW_STEP, int TILE_STRIPS> class GroupScheduler
         through = warp_prefix_sum(int(own));
     }
 
+    DEV u32 count() const
+    {
+        return COLUMNS * (ALL_ROWS_REAL ? EXPERTS * ceil_div(group_rows(p, 0, 0).count, TILE_ROWS)
+                                        : __shfl_sync(ALL_LANES, through, 31));
+    }
+
     DEV Tile tile(u32 index) const
     {
         const u32 row_tile = index / COLUMNS;
@@ -93,9 +99,12 @@ template <int TILE_ROWS, int TILE_STRIPS> struct BlockScheduler {
 
     const Params &p;
 
+    DEV u32 used_slots() const { return clamp(*static_cast<const int *>(p.counts), 0, p.slots); }
+    DEV u32 count() const { return ceil_div(used_slots(), BLOCK_ROWS) * PARTS * COLUMNS; }
+
     DEV Tile tile(u32 index) const
     {
-        const u32 used = clamp(*static_cast<const int *>(p.counts), 0, p.slots);
+        const u32 used = used_slots();
         const u32 block = index / (PARTS * COLUMNS),
                   first = block * BLOCK_ROWS + index % PARTS * TILE_ROWS;
         if (block * BLOCK_ROWS >= used)
@@ -140,7 +149,25 @@ template <int TILE_ROWS, int ROW_STEP, int TILE_STRIPS> struct Scheduler {
     {
         return cut_k(p, whole.tile(index / K_PARTS), index % K_PARTS);
     }
+
+    // Where so many workers take tiles in turn: the first of the last round, if that would leave
+    // half of them idle. Otherwise a number that none reaches.
+    DEV u32 first_to_halve(u32 workers) const
+    {
+        const u32 count = whole.count() * K_PARTS, left = count % workers;
+        return 2 * left <= workers ? count - left : ~0u;
+    }
 };
+
+// One of a tile's PARTS runs of rows, which are multiples of STEP. It may have none.
+template <int PARTS, int STEP> DEV Tile part_of_rows(Tile tile, u32 part)
+{
+    const int each = ceil_div(tile.rows, PARTS * STEP) * STEP;
+    const int before = smaller(int(part) * each, tile.rows);
+    tile.first += before;
+    tile.rows = smaller(each, tile.rows - before);
+    return tile;
+}
 
 // For thread blocks that do one tile. The sort has listed the 8-row tiles, which saves decode a
 // search.

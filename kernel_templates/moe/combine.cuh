@@ -2,11 +2,12 @@
 #pragma once
 
 #include "formats/strided.cuh"
-#include "moe/ids.cuh"
+#include "moe/layer.h"
 
-// COUNT features from `feature` on, which is one of them or a 16-byte run.
-template <Type T, int COUNT>
-DEV void combine(const mj_ids &ids, const mj_terms &terms, u32 token, int feature)
+// COUNT features from `feature` on, which is one of them or a 16-byte run. row_of(route) is
+// negative for a route with no expert.
+template <Type T, int COUNT, class RowOf>
+DEV void combine(const mj_terms &terms, u32 token, int feature, RowOf row_of)
 {
     using Rows = Strided<T, false, COUNT * BYTES<T>>;
     const auto load = [&](const mj_strided &from, u32 row) {
@@ -20,8 +21,8 @@ DEV void combine(const mj_ids &ids, const mj_terms &terms, u32 token, int featur
 #pragma unroll 8
     for (u32 route = token * MJ_TOP_K; route < (token + 1) * MJ_TOP_K; route++) {
         decltype(load(terms.routed, 0)) term = {};
-        if (expert_of<MJ_EXPERTS, MJ_TOP_K>(ids, route) < MJ_EXPERTS)
-            term = load(terms.routed, route);
+        if (const int row = row_of(route); row >= 0)
+            term = load(terms.routed, row);
         UNROLLED_FOR (int i = 0; i < COUNT; i++)
             sums[i] += widen<T>(term.at, i);
     }

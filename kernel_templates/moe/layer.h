@@ -23,12 +23,12 @@ typedef struct mj_route_params {
 
 /* Those that the layer lacks have no data. */
 typedef struct mj_terms {
-    mj_strided routed; /* a row for each route */
+    mj_strided routed; /* a row for each route, in sorted order if there is one */
     mj_strided shared, shared_logits, output;
 } mj_terms;
 
 typedef struct mj_combine_params {
-    mj_ids ids;
+    const int32_t *positions; /* each route's row of `terms.routed`; negative if it has none */
     mj_terms terms;
     uint32_t tokens, blocks;
 } mj_combine_params;

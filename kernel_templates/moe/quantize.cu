@@ -1,4 +1,4 @@
-// Quantizes rows to 8 bits. A thread takes 8 columns at a time.
+// Quantizes rows to 8 bits. A thread takes a run of COLUMNS at a time.
 #include "formats/quantizer.cuh"
 #include "formats/strided.cuh"
 #include "moe/quantize.h"
@@ -14,16 +14,18 @@ using Output = Strided<MJ_OUTPUT_MATRIX>;
 using Rounding = Quantizer<Output::TYPE, Type::MJ_SCALE>;
 
 constexpr Job JOB = Job::MJ_JOB;
-constexpr int K = MJ_K, BLOCK_K = MJ_BLOCK_K, WARPS = MJ_THREADS / 32;
+constexpr int K = MJ_K, COLUMNS = MJ_COLUMNS, BLOCK_K = MJ_BLOCK_K, WARPS = MJ_THREADS / 32;
 
 // Columns past K read as zero.
-struct Eight {
-    float values[8];
+struct Columns {
+    float values[COLUMNS];
 
-    DEV Eight(const Params &p, u32 row, int k)
+    DEV Columns(const Params &p, u32 row, int k)
     {
         constexpr int RUN = 128 / Input::BITS;
-        UNROLLED_FOR (int first = 0; first < 8; first += RUN) {
+        row = p.routes ? p.routes[row] : row;
+        row = p.top_k > 1 ? row / p.top_k : row;
+        UNROLLED_FOR (int first = 0; first < COLUMNS; first += RUN) {
             const auto run =
                 Input{p.input.data, p.input.stride}.run<RUN, K % RUN == 0>(row, k + first, K);
             UNROLLED_FOR (int i = 0; i < RUN; i++)
@@ -40,13 +42,13 @@ struct Eight {
 
     DEV void store(const Params &p, u32 row, int k, Rounding rounding) const
     {
-        const Words<2> codes = Rounding::codes(values, rounding.inverse());
+        const Words<COLUMNS / 4> codes = Rounding::codes(values, rounding.inverse());
         char *to = p.output.data + row * p.output.stride + k;
-        if (Output::ALIGNMENT >= 8 && k + 8 <= K) {
-            *reinterpret_cast<Words<2> *>(to) = codes;
+        if (Output::ALIGNMENT >= COLUMNS && k + COLUMNS <= K) {
+            *reinterpret_cast<Words<COLUMNS / 4> *>(to) = codes;
             return;
         }
-        UNROLLED_FOR (int i = 0; i < 8; i++)
+        UNROLLED_FOR (int i = 0; i < COLUMNS; i++)
             if (k + i < K)
                 to[i] = char(codes.at[i / 4] >> i % 4 * 8);
     }
@@ -54,15 +56,15 @@ struct Eight {
 
 DEV void quantize_blocks(const Params &p, u32 which)
 {
-    constexpr u32 LANES = BLOCK_K / 8, BLOCKS = ceil_div(K, BLOCK_K);
+    constexpr u32 LANES = BLOCK_K / COLUMNS, BLOCKS = ceil_div(K, BLOCK_K);
     const u64 index = u64(which) * (MJ_THREADS / LANES) + threadIdx.x / LANES;
     const u32 row = smaller<u64>(index / BLOCKS, p.rows - 1), block = index % BLOCKS;
-    const int k = int(block * BLOCK_K + threadIdx.x % LANES * 8);
-    const Eight eight(p, row, k);
-    const Rounding rounding = Rounding::covering(largest_of_lanes<LANES>(eight.largest()));
+    const int k = int(block * BLOCK_K + threadIdx.x % LANES * COLUMNS);
+    const Columns own(p, row, k);
+    const Rounding rounding = Rounding::covering(largest_of_lanes<LANES>(own.largest()));
     if (index / BLOCKS != row)
         return;
-    eight.store(p, row, k, rounding);
+    own.store(p, row, k, rounding);
     if (threadIdx.x % LANES == 0)
         rounding.store_scale(p.scales + row * p.row_stride + block * p.block_stride);
 }
@@ -84,8 +86,8 @@ DEV u32 find_largest(const Params &p, u32 first)
     for (u32 i = threadIdx.x; JOB == Job::tensor && i < p.maxima_count; i += MJ_THREADS)
         largest = larger(largest, p.maxima[i]);
     for (u32 row = first; JOB != Job::tensor && row < p.rows; row += p.blocks)
-        for (int k = 8 * int(threadIdx.x); k < K; k += 8 * MJ_THREADS)
-            largest = Eight(p, row, k).largest(largest);
+        for (int k = COLUMNS * int(threadIdx.x); k < K; k += COLUMNS * MJ_THREADS)
+            largest = Columns(p, row, k).largest(largest);
     return largest_of_block(largest);
 }
 
@@ -101,8 +103,8 @@ DEV void quantize_row(const Params &p, u32 row)
                                                 : Rounding::covering(largest);
     if (threadIdx.x == 0 && (JOB == Job::rows || (JOB == Job::tensor && row == 0)))
         rounding.store_scale(p.scales + 4ul * row);
-    for (int k = 8 * int(threadIdx.x); k < K; k += 8 * MJ_THREADS)
-        Eight(p, row, k).store(p, row, k, rounding);
+    for (int k = COLUMNS * int(threadIdx.x); k < K; k += COLUMNS * MJ_THREADS)
+        Columns(p, row, k).store(p, row, k, rounding);
 }
 
 extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_constant__ Params p)

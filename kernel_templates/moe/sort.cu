@@ -95,6 +95,8 @@ DEV void place_routes(Shared &shared, const mj_sort_params &p)
             next[group] += peers;
         const int first = shared.first[group], rows = shared.first[group + 1] - first;
         p.routes[first + index] = route;
+        if (p.positions)
+            p.positions[route] = group < EXPERTS ? first + index : -1;
         if (index % 8 == 0)
             p.octets[shared.first_octet[group] + index / 8] = {group, first + index,
                                                                smaller(8, rows - index), rows};

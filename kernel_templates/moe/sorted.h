@@ -14,5 +14,6 @@ typedef struct mj_sort_params {
     int32_t *starts, *routes;
     mj_octet *octets;
     int32_t *block_counts; /* [blocks][experts + 1] */
+    int32_t *positions;    /* if wanted: the inverse of `routes`, with -1 for invalid ids */
     int32_t rows, octet_count;
 } mj_sort_params;

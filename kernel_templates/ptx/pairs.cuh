@@ -4,11 +4,11 @@
 
 #include "base.cuh"
 
-// (value & MASK) | bits, in one instruction.
-template <u32 MASK> DEV u32 and_or(u32 value, u32 bits)
+// (mask & value) | bits, in one instruction.
+DEV u32 and_or(u32 mask, u32 value, u32 bits)
 {
     u32 out;
-    asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(out) : "r"(value), "n"(MASK), "r"(bits));
+    asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(out) : "r"(value), "r"(mask), "r"(bits));
     return out;
 }
 

@@ -59,7 +59,7 @@ typedef struct mj_family {
     /* Why it can't take the problem; NULL if it can. */
     const char *(*declines)(const mj_problem *problem);
     /* Adds the configs worth timing, its best guess first. Those that don't fit are dropped later.
-     */
+     * They may name a variant of the family, which then needs no such function. */
     void (*propose)(const mj_problem *problem, mj_load load, mj_configs *configs);
     /* Chooses the knobs that are 0, checks them all, and sets the step's geometry and own defines.
      */

@@ -121,7 +121,7 @@ static void add_family(const mj_problem *problem, uint32_t tokens, const mj_fami
         family->propose(&seen, load, &configs);
     for (size_t i = 0; i < configs.count && proposals->count < MJ_MAX_CANDIDATES; i++) {
         mj_step step = {0};
-        configs.at[i].family = family;
+        configs.at[i].family = configs.at[i].family ? configs.at[i].family : family;
         if (build_main(&seen, load, &configs.at[i], &step) != MOEJIT_OK)
             continue;
         mj_config_write(&configs.at[i], proposals->configs[proposals->count]);

@@ -42,12 +42,18 @@ static uint32_t producer_registers(const mj_problem *problem, const mj_config *c
     return is_lean(problem, c) ? 32 : maps_input(problem) ? 40 : 56;
 }
 
-/* What a consumer thread may use. A lone block hands the producer's spare registers over. */
+/* Whether the producer gives the consumers its spare registers. Other tiles have enough without. */
+static bool hands_over(const mj_config *c)
+{
+    return c->blocks == 1 ? c->consumers > 1 : mj_is_flipped(c) && c->blocks * c->consumers == 2;
+}
+
+/* What a consumer thread may use. */
 static uint32_t consumer_registers(const mj_problem *problem, const mj_config *c)
 {
     const uint32_t groups = c->consumers + 1,
                    even = (uint32_t)mj_min(255, 512 / (groups * c->blocks)) / 8 * 8;
-    if (c->blocks > 1 || c->consumers == 1)
+    if (!hands_over(c))
         return even;
     return (even * groups - producer_registers(problem, c)) / c->consumers / 8 * 8;
 }
@@ -64,7 +70,9 @@ int mj_hopper_spare_registers(const mj_problem *problem, const mj_config *c)
 
 bool mj_hopper_fits(const mj_problem *problem, const mj_config *c)
 {
-    const uint32_t second_sums = mj_is_flipped(c) ? 32 : mj_can_scale_fragments(problem) ? 0 : c->rows / 2;
+    if (mj_is_flipped(c)) /* whose shortest run has 64 features */
+        return c->rows <= 2 * MJ_SLICE_ROWS && mj_hopper_spare_registers(problem, c) >= 64 / 2;
+    const uint32_t second_sums = mj_can_scale_fragments(problem) ? 0 : c->rows / 2;
     return mj_hopper_spare_registers(problem, c) >= (int)second_sums;
 }
 
@@ -178,8 +186,10 @@ static outbox choose_outbox(const mj_problem *problem, const mj_config *c)
     }
     if (problem->shape.packed || !is_plain_16_bit(problem))
         return (outbox){0, 2 * MJ_STRIP};
-    const uint32_t rows = mj_alignment_of(c->rows, is_tight(c) ? 16 : 32),
-                   sure = is_tight(c) ? 16 : c->rows > 128 ? 32 : 64;
+    const uint32_t rows = mj_alignment_of(c->rows, is_tight(c) ? 16 : 32), sure = is_tight(c) ? 16
+                                                                                  : c->rows > 128
+                                                                                      ? 32
+                                                                                      : 64;
     return (outbox){rows, 2 * MJ_STRIP, c->rows / rows,
                     (uint32_t)mj_max(mj_min(c->rows / 2, sure) / rows, 1)};
 }
@@ -239,8 +249,9 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
                            .tile_blocks = c->share};
     mj_define(&step->spec, "PRODUCER_REGISTERS", producer_registers(problem, c));
     mj_define(&step->spec, "CONSUMER_REGISTERS",
-              c->blocks == 1 && c->consumers > 1 ? consumer_registers(problem, c) : 0);
+              hands_over(c) ? consumer_registers(problem, c) : 0);
     mj_define(&step->spec, "DIRECT", mj_hopper_is_direct(problem));
+    mj_define(&step->spec, "HALVES_LAST_ROUND", mj_halves_last_round(c));
     mj_define(&step->spec, "FLIPPED", mj_is_flipped(c));
     mj_define(&step->spec, "SPARE_REGISTERS", (uint64_t)mj_hopper_spare_registers(problem, c));
     mj_define_arithmetic(&step->spec, problem->path.mma_type, !mj_can_scale_fragments(problem));

@@ -19,6 +19,13 @@ static inline bool mj_is_flipped(const mj_config *config)
     return config->family == &mj_flipped;
 }
 
+/* Whether blocks that would be idle in the last round take half the rows of others' tiles. Short
+ * tiles cost about as much whatever their height. */
+static inline bool mj_halves_last_round(const mj_config *c)
+{
+    return c->split == 1 && c->rows > 48 && c->rows > c->step;
+}
+
 /* Whether every 8-bit MMA's sums must be scaled apart. More warps then hide more latency. */
 static inline bool mj_has_short_spans(const mj_problem *problem)
 {

@@ -1,4 +1,5 @@
 /* Which of the hopper family's configs are worth trying. */
+#include "kernels/config.h"
 #include "kernels/hopper.h"
 
 #include <math.h>
@@ -73,9 +74,19 @@ static double multiply_clocks(const mj_problem *problem, const mj_config *c, dou
     return fmax(fmax(mma, c->consumers * scaling) + 100, (serial + latency) / c->blocks);
 }
 
+/* The same, if flipped. A run is one span of 64 rows, and only the short tiles have two in flight.
+ */
+static double flipped_clocks(const mj_problem *problem, const mj_config *c, double width)
+{
+    const double runs = width / MJ_SLICE_ROWS * mj_chunk_k(problem) / mj_span(problem);
+    const double own = 4 * width, scaling = 100 * runs;
+    const bool overlaps = c->rows == MJ_SLICE_ROWS && runs > 1;
+    return fmax(c->consumers * fmax(own, scaling), overlaps ? 1.1 * scaling : own + 1.5 * scaling);
+}
+
 static double tile_clocks(const mj_problem *problem, const mj_config *c, double width)
 {
-    const double mma = multiply_clocks(problem, c, width);
+    const double mma = (mj_is_flipped(c) ? flipped_clocks : multiply_clocks)(problem, c, width);
     const double weights = 4.0 * c->consumers * mj_strip_chunk_bytes(problem);
     const double load = (weights / (c->share > 1 ? 1.2 : 1) + 128 * width) / L2_BYTES_A_CLOCK;
     const double ends =
@@ -83,6 +94,16 @@ static double tile_clocks(const mj_problem *problem, const mj_config *c, double 
     return ceil((double)mj_chunks(problem) / c->split) *
                hypot(fmax(mma, load), fmin(mma, load) / 3) +
            ends / c->blocks;
+}
+
+/* The tiles of a last round that is at most half full are halved, which saves a third of it. */
+static double waves_of(const mj_config *c, double count)
+{
+    const double exact =
+        count / (c->split > 2 && c->blocks == 1 ? IN_LARGER_CLUSTERS : MULTIPROCESSORS);
+    const double waves = ceil(exact);
+    return mj_halves_last_round(c) && exact > c->blocks && waves - exact >= 0.5 ? waves - 1.0 / 3
+                                                                                : waves;
 }
 
 static double estimate(const mj_problem *problem, mj_load load, const mj_config *c)
@@ -96,7 +117,9 @@ static double estimate(const mj_problem *problem, mj_load load, const mj_config 
         const double rows =
             fmax(1, load.rows_per_expert + (even ? 0 : spread[i] * sqrt(load.rows_per_expert)));
         const double down = ceil(rows / (c->rows * c->share)) * c->share;
-        const double width = ceil(rows / down / c->step - (even ? 0 : 0.5)) * c->step;
+        const double width = mj_is_flipped(c)
+                                 ? ceil(rows / c->step) * c->step / down
+                                 : ceil(rows / down / c->step - (even ? 0 : 0.5)) * c->step;
         count += down;
         weight_reads += down / c->share;
         clocks += down * tile_clocks(problem, c, fmax(width, c->step));
@@ -104,8 +127,7 @@ static double estimate(const mj_problem *problem, mj_load load, const mj_config 
     const double across =
         (double)load.active_experts * mj_columns(problem, 4 * c->consumers) * c->split;
     const double all = across * count / (double)samples;
-    const double waves =
-        ceil(all / (c->split > 2 && c->blocks == 1 ? IN_LARGER_CLUSTERS : MULTIPROCESSORS));
+    const double waves = waves_of(c, all);
     if (c->split > 1 && waves > 2)
         return INFINITY;
     const double busy = waves * clocks / count +
@@ -131,10 +153,10 @@ static size_t rank_heights(const mj_problem *problem, mj_load load, mj_config c,
     ranked all[MJ_COUNT(heights)];
     size_t count = 0;
     for (size_t i = 0; i < MJ_COUNT(heights); i++) {
-        if (heights[i] % 16 && !mj_has_short_spans(problem))
+        if (heights[i] % (mj_is_flipped(&c) ? MJ_SLICE_ROWS : mj_has_short_spans(problem) ? 8 : 16))
             continue;
         c.rows = heights[i];
-        c.step = mj_hopper_step(problem, c.rows);
+        c.step = mj_is_flipped(&c) ? MJ_SLICE_ROWS : mj_hopper_step(problem, c.rows);
         if (!mj_hopper_fits(problem, &c) || (c.blocks > 1 && c.rows > (c.split > 1 ? 32 : 64)) ||
             (c.split > 1 && c.rows * c.consumers > 128))
             break;
@@ -150,9 +172,17 @@ static size_t rank_heights(const mj_problem *problem, mj_load load, mj_config c,
     return mj_min(count, 2);
 }
 
+static bool may_flip(const mj_problem *problem)
+{
+    return !problem->shape.fusion.invariant && !(problem->disabled & mj_family_bit(&mj_flipped)) &&
+           !mj_flipped.declines(problem);
+}
+
 static bool is_possible(const mj_problem *problem, mj_load load, const mj_config *way)
 {
     const mj_gemm_shape *shape = &problem->shape;
+    if (mj_is_flipped(way) && (!may_flip(problem) || way->consumers == 3 || way->blocks > 1))
+        return false;
     /* A third consumer only helps to hide the scaling of sums, and has no room for rows' scales. */
     if (way->consumers == 3 && !mj_has_short_spans(problem) &&
         (mj_can_scale_fragments(problem) || problem->path.input.has_blocks))
@@ -182,11 +212,14 @@ static void propose_in_place(const mj_problem *problem, mj_load load, mj_configs
         {.consumers = 2, .blocks = 1, .split = 4, .share = 1},
         {.consumers = 3, .blocks = 1, .split = 1, .share = 1},
     };
-    ranked all[2 * MJ_COUNT(ways)];
+    ranked all[4 * MJ_COUNT(ways)];
     size_t count = 0;
-    for (const mj_config *way = ways; way < ways + MJ_COUNT(ways); way++)
-        if (is_possible(problem, load, way))
-            count += rank_heights(problem, load, *way, all + count);
+    for (size_t i = 0; i < 2 * MJ_COUNT(ways); i++) {
+        mj_config way = ways[i / 2];
+        way.family = i % 2 ? &mj_flipped : &mj_hopper;
+        if (is_possible(problem, load, &way))
+            count += rank_heights(problem, load, way, all + count);
+    }
     qsort(all, count, sizeof *all, by_clocks);
     const bool rough = mj_has_short_spans(problem); /* which the model fits less well */
     count = mj_min(count, rough ? TRIED_FOR_SHORT_SPANS : TRIED);

@@ -32,7 +32,6 @@ moejit_status mj_combine_plan(moejit_context *context, const moejit_layer_desc *
     *spec = (mj_spec){.file = "moe/combine.cu", .threads = THREADS};
     snprintf(spec->name, sizeof spec->name, "moejit_combine_%s_n%u_top%u",
              moejit_type_name(d->type), hidden, d->top_k);
-    mj_define(spec, "EXPERTS", d->experts);
     mj_define(spec, "TOP_K", d->top_k);
     mj_define(spec, "N", hidden);
     mj_define(spec, "RUN", run);

@@ -11,6 +11,7 @@ typedef struct run {
     mj_layer_space space;
     mj_ids ids;
     const float *weights;
+    const int32_t *routes; /* in sorted order; NULL if they are not sorted */
 } run;
 
 /* A GEMM's input. */
@@ -61,10 +62,11 @@ static moejit_status route_and_sort(run *r)
         MJ_TRY(mj_route_enqueue(plan->route, route, r->queue));
     if (!plan->sort || variant_of(r, MJ_ROUTED)->unsorted || r->dry)
         return MOEJIT_OK;
-    return mj_sort_enqueue(plan->sort, a->tokens,
-                           mj_sort_params_of(r->ids, d->experts, (int32_t)(a->tokens * d->top_k),
-                                             at(r, r->space.sorted)),
-                           r->queue);
+    mj_sort_params sort = mj_sort_params_of(r->ids, d->experts, (int32_t)(a->tokens * d->top_k),
+                                            at(r, r->space.sorted));
+    sort.positions = plan->combine ? (int32_t *)at(r, r->space.positions) : NULL;
+    r->routes = sort.routes;
+    return mj_sort_enqueue(plan->sort, a->tokens, sort, r->queue);
 }
 
 /* Where a linear's quantized input lies. */
@@ -84,7 +86,7 @@ static moejit_status quantize(run *r, int mlp, int linear, rows *input)
         return MOEJIT_OK;
     const rows made = quantized_rows(r, mlp, linear);
     const moejit_quantize_args args = {
-        sizeof args,        (uint32_t)mj_linear_rows(&r->plan->shape, mlp, linear, r->args.tokens),
+        sizeof args,        (uint32_t)mj_quantized_rows(r->plan, mlp, linear, r->args.tokens),
         input->data,        input->stride,
         (void *)made.data,  made.stride,
         (void *)made.scales};
@@ -92,6 +94,10 @@ static moejit_status quantize(run *r, int mlp, int linear, rows *input)
     *input = made;
     r->early = true;
     MJ_TRY(mj_quantize_params_init(mj_quantize_shape_of(plan), &args, &params));
+    if (mj_sorts_input(r->plan, mlp, linear)) {
+        params.routes = r->routes;
+        params.top_k = r->plan->shape.desc.top_k;
+    }
     return r->dry ? MOEJIT_OK : mj_quantize_enqueue(plan, params, r->queue);
 }
 
@@ -158,8 +164,9 @@ static moejit_status run_chunk(run r)
     MJ_TRY(run_mlp(&r, MJ_ROUTED, plan->combine ? terms.routed : terms.output));
     if (!plan->combine || variant_of(&r, MJ_ROUTED)->unsorted || r.dry)
         return MOEJIT_OK;
-    return mj_combine_enqueue(plan->combine, (mj_combine_params){r.ids, terms, r.args.tokens},
-                              r.queue);
+    return mj_combine_enqueue(
+        plan->combine,
+        (mj_combine_params){(int32_t *)at(&r, r.space.positions), terms, r.args.tokens}, r.queue);
 }
 
 static const void *skip(const void *pointer, uint64_t bytes)

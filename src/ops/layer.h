@@ -26,14 +26,28 @@ typedef struct mj_layer_plan {
     mj_layer_shape shape;
     moejit_plan *route, *sort, *combine;
     mj_mlp_plan mlps[MJ_MLPS];
+    bool sorts_input; /* whether quantizing the routed tokens also puts them in sorted order */
 } mj_layer_plan;
+
+static inline bool mj_sorts_input(const mj_layer_plan *plan, int mlp, int linear)
+{
+    return plan->sorts_input && mlp == MJ_ROUTED && linear != MJ_DOWN;
+}
+
+/* The rows of a linear's quantized input. */
+static inline uint64_t mj_quantized_rows(const mj_layer_plan *plan, int mlp, int linear,
+                                         uint32_t tokens)
+{
+    return mj_linear_rows(&plan->shape, mlp, mj_sorts_input(plan, mlp, linear) ? MJ_DOWN : linear,
+                          tokens);
+}
 
 extern const mj_op mj_layer_op;
 
 /* Offsets in the workspace, for one chunk. The two MLPs take turns with all that follows `shared`.
  */
 typedef struct mj_layer_space {
-    uint64_t ids, weights, sorted, counters, routed, shared;
+    uint64_t ids, weights, sorted, positions, counters, routed, shared;
     struct mj_mlp_space {
         uint64_t codes[MJ_LINEARS], scales[MJ_LINEARS]; /* of quantized input */
         uint64_t gate, hidden, gemm, gemm_bytes;

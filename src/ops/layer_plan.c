@@ -7,6 +7,7 @@ enum {
     MOST_CHUNK_TOKENS = 32768,
     MOST_UNSORTED_ROUTES = 64,
     FUSED_FROM_ROWS = 32, /* per expert. Below it, tiles that span a block of scales are too few. */
+    SORTED_FROM_FEATURES = 1536, /* for each copy of a token beyond the first */
 };
 
 static uint64_t place(uint64_t *size, uint64_t bytes)
@@ -26,7 +27,7 @@ static uint64_t lay_out_mlp(const mj_layer_plan *plan, int mlp, uint32_t tokens,
             continue;
         const mj_quantize_shape *q = mj_quantize_shape_of(m->quantizers[linear]);
         const mj_extent extent =
-            mj_extent_of(&q->output, 0, mj_linear_rows(s, mlp, linear, tokens), q->desc.k);
+            mj_extent_of(&q->output, 0, mj_quantized_rows(plan, mlp, linear, tokens), q->desc.k);
         space->codes[linear] = place(&size, extent.rows * mj_padded_row(q->desc.k, q->output.type));
         space->scales[linear] = place(&size, mj_scales_bytes(&q->output, &extent, (mj_cut){0}));
     }
@@ -51,6 +52,7 @@ mj_layer_space mj_layer_space_of(const mj_layer_plan *plan, uint32_t tokens)
     space.ids = place(&size, plan->route ? 4 * routes : 0);
     space.weights = place(&size, plan->route ? 4 * routes : 0);
     space.sorted = place(&size, plan->sort ? mj_sorted_layout_of(d->experts, routes).bytes : 0);
+    space.positions = place(&size, plan->combine ? 4 * routes : 0);
     space.counters = place(&size, plan->combine ? 4 * mj_min(tokens, MOST_UNSORTED_ROUTES) *
                                                       mj_ceil_div(s->hidden, MJ_STRIP)
                                                 : 0);
@@ -97,6 +99,28 @@ static mj_fusion fusion_of(const mj_layer_shape *s, int mlp, int linear, const m
     return f;
 }
 
+/* Rows in sorted order come and go by tensor copies, so the steps before and after reorder them. */
+static moejit_gemm_desc desc_of(const mj_layer_plan *plan, int mlp, int linear)
+{
+    moejit_gemm_desc desc = mj_linear_desc(&plan->shape, mlp, linear);
+    if (mj_sorts_input(plan, mlp, linear))
+        desc.input_rows = MOEJIT_ROWS_POSITION;
+    if (!plan->shape.desc.unreduced)
+        desc.output_rows = MOEJIT_ROWS_POSITION;
+    return desc;
+}
+
+/* Gathering slows a GEMM whose weights pass through shared memory by about a tenth. That outweighs
+ * quantizing a token once for each of its routes if the GEMM is wide, and the routes are its own.
+ */
+static bool should_sort_input(const mj_layer_shape *s)
+{
+    const moejit_layer_desc *d = &s->desc;
+    const moejit_linear *up = &d->routed.up;
+    return mj_is_routed(s, MJ_ROUTED) && up->input_type && !mj_is_packed(up->weights.layout) &&
+           !d->global_experts && up->weights.n >= (uint64_t)SORTED_FROM_FEATURES * (d->top_k - 1);
+}
+
 /* Adds a variant for the token counts from the last one's up to its own, if there are any. */
 static moejit_status add_variant(mj_layer_plan *plan, int mlp, mj_variant variant)
 {
@@ -108,7 +132,7 @@ static moejit_status add_variant(mj_layer_plan *plan, int mlp, mj_variant varian
     for (int linear = 0; linear < MJ_LINEARS; linear++) {
         if (!mj_has_linear(&plan->shape, mlp, linear))
             continue;
-        const moejit_gemm_desc desc = mj_linear_desc(&plan->shape, mlp, linear);
+        const moejit_gemm_desc desc = desc_of(plan, mlp, linear);
         const mj_fusion fusion = fusion_of(&plan->shape, mlp, linear, &variant);
         const moejit_status status =
             mj_gemm_plan_fused(plan->base.context, &desc, &fusion, &variant.linears[linear]);
@@ -180,6 +204,7 @@ static moejit_status add_parts(mj_layer_plan *plan)
 {
     const moejit_layer_desc *d = &plan->shape.desc;
     moejit_context *context = plan->base.context;
+    plan->sorts_input = should_sort_input(&plan->shape);
     if (d->router.scoring) {
         MJ_TRY(mj_plan_route(context, &plan->shape.route, &plan->route));
         mj_plan_add_part(&plan->base, "route", plan->route, 1, UINT32_MAX);

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-enum { MOST_THREADS = 256, THREAD_COLUMNS = 8 };
+enum { MOST_THREADS = 256, THREAD_COLUMNS = 16 };
 
 typedef struct quantize_plan {
     moejit_plan base;
@@ -37,6 +37,7 @@ static void add_step(const moejit_plan *plan, const char *job, mj_candidate *can
              mj_recipes[d->recipe].name, d->k);
     mj_define_text(&step->spec, "JOB", job);
     mj_define(&step->spec, "K", d->k);
+    mj_define(&step->spec, "COLUMNS", THREAD_COLUMNS);
     mj_define(&step->spec, "BLOCK_K", mj_or(mj_block_k(&shape->output), THREAD_COLUMNS));
     mj_define_text(&step->spec, "SCALE", moejit_type_name(mj_scales_type(&shape->output)));
     mj_define_matrix(&step->spec, "INPUT_MATRIX", &shape->input);

@@ -4,9 +4,9 @@
 
 #include "numbers.h"
 
-template <u32 MASK> u32 and_or(u32 value, u32 bits)
+inline u32 and_or(u32 mask, u32 value, u32 bits)
 {
-    return (value & MASK) | bits;
+    return (value & mask) | bits;
 }
 
 template <Type T, int MANTISSA_BITS> struct FakePair {

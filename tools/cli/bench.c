@@ -303,6 +303,8 @@ moejit_status cli_bench(int argc, char **argv)
          .text = &b.routing},
         {"candidates", NULL, "also time the default, and all else that tuning tries",
          .on = &b.method.candidates},
+        {"launches", "L", "the fewest in a graph (default 4); many keep a GPU at its power limit",
+         .number = &b.method.launches},
         {"exact-sums", NULL, "time fp8-row without fast accumulation, which its peers use",
          .on = &b.exact_sums},
         {"batch-invariant", NULL, "for a layer", .on = &b.invariant},
@@ -327,6 +329,8 @@ moejit_status cli_bench(int argc, char **argv)
     b.method.zipf = cli_choice("routing", b.routing, "uniform|zipf") == 1;
     if ((b.csv_path || b.method.zipf || b.method.candidates) && (b.costs || b.packing))
         cli_usage_error("--csv, --routing and --candidates go with neither --costs nor --packing");
+    if (b.method.launches > BENCH_MOST_LAUNCHES)
+        cli_usage_error("--launches is at most %d", BENCH_MOST_LAUNCHES);
     if (b.method.candidates && b.shape.config)
         cli_usage_error("--config leaves no --candidates to time");
 

@@ -11,9 +11,11 @@ typedef struct bench_cell {
     double default_microseconds, best_microseconds; /* of the candidates, if they were timed */
 } bench_cell;
 
+enum { BENCH_MOST_LAUNCHES = 256 };
+
 /* Which cell of a plan to time, and how. */
 typedef struct bench_method {
-    uint32_t tokens;
+    uint32_t tokens, launches; /* the fewest in a graph; 0 for the suite's */
     bool zipf, candidates;
 } bench_method;
 

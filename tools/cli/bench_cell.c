@@ -30,8 +30,8 @@ static void zipf_routing(int32_t *ids, uint32_t tokens, uint32_t experts, uint32
 mj_rotation bench_rotation(bench_method method)
 {
     return (mj_rotation){.cold_bytes = 512 << 20,
-                         .fewest_launches = 4,
-                         .most_launches = 256,
+                         .fewest_launches = (uint32_t)mj_or(method.launches, 4),
+                         .most_launches = BENCH_MOST_LAUNCHES,
                          .route = method.zipf ? zipf_routing : mj_random_routing};
 }
 

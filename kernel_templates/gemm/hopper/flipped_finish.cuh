@@ -28,7 +28,10 @@ class Finish
     }
 
     // Which lane has the terms of this one's first or second row.
-    static DEV int lane_of(int slice, int second) { return 16 * slice + 8 * second + lane_id() / 4; }
+    static DEV int lane_of(int slice, int second)
+    {
+        return 16 * slice + 8 * second + lane_id() / 4;
+    }
 
     // The lane's two outputs of a unit take the place of its first sums.
     static DEV float *outputs_of(Sums<ROWS> &sums, int slice, int second, int unit)
@@ -76,8 +79,9 @@ class Finish
         UNROLLED_FOR (int block = 0; block < BLOCKS; block++) {
             u32 largest = 0;
             UNROLLED_FOR (int i = 0; i < 2 * BLOCK_UNITS; i++)
-                largest = larger(largest, magnitude(outputs_of(
-                                              sums, slice, second, block * BLOCK_UNITS + i / 2)[i % 2]));
+                largest = larger(
+                    largest,
+                    magnitude(outputs_of(sums, slice, second, block * BLOCK_UNITS + i / 2)[i % 2]));
             largest = largest_of_lanes<4>(largest);
             if (t / BLOCK_STRIPS == block)
                 outbox.shared.maxima(slot).at(slot + t, tile_row(lane_of(slice, second))) = largest;
@@ -93,16 +97,21 @@ class Finish
                 SCALE_WARPS ? __shfl_sync(ALL_LANES, inverses[i / 2], lane_of(slice, i % 2))
                             : inverses[0];
         UNROLLED_FOR (int first = 0; first < UNITS; first += BOX_UNITS) {
+            if (strip * STRIP_OUTPUTS + 8 * first >= OUTPUTS)
+                break;
             char *box = outbox.open();
             UNROLLED_FOR (int i = 0; i < 2 * BOX_UNITS; i++) {
                 const int second = i % 2, unit = first + i / 2;
                 const int byte = (i / 2 * 8 + first_in_unit()) * BYTES<OUTPUT>;
                 const float *two = outputs_of(sums, slice, second, unit);
                 const auto words = encode({two[0], two[1]}, inverse[second][unit / BLOCK_UNITS]);
-                put(box + Outbox::piece_at(8 * second + lane_id() / 4, byte / 16) + byte % 16, words);
+                put(box + Outbox::piece_at(8 * second + lane_id() / 4, byte / 16) + byte % 16,
+                    words);
             }
             outbox.send(box, tile, tile_row(16 * slice), strip * STRIP_OUTPUTS + 8 * first,
-                        [&](int octet, int row) { return own.destination_in(16 * slice + 8 * octet + row); });
+                        [&](int octet, int row) {
+                            return own.destination_in(16 * slice + 8 * octet + row);
+                        });
         }
     }
 
@@ -142,7 +151,7 @@ class Finish
             Maxima::sync(); // and has read them
         }
         UNROLLED_FOR (int slice = 0; slice < TILE_SLICES; slice++)
-            if (has_rows(slice) && strip < STRIPS)
+            if (has_rows(slice))
                 send(sums, slice, inverses);
     }
 };

@@ -34,7 +34,10 @@ struct LaneScales {
         return octet / HALVES * 8 / SHARING * HALVES + octet % HALVES;
     }
 
-    static DEV int first_octet(int group) { return group / HALVES * SHARING / 8 * HALVES + group % HALVES; }
+    static DEV int first_octet(int group)
+    {
+        return group / HALVES * SHARING / 8 * HALVES + group % HALVES;
+    }
 
     DEV float of(int span, int group) const
     {
@@ -80,22 +83,31 @@ struct Reader {
 struct Operands {
     LaneScales chunk;
     SharedTile weights, rows;
-    const char *scales;
 };
+
+// Nothing is.
+struct Decoded {
+};
+
+DEV Decoded decode_first_slice(const Operands &)
+{
+    return {};
+}
 
 // A run is one span of one slice, for all the features or a part of them.
 template <int WIDTH> struct Runs {
-    static constexpr int RUN_FEATURES = MJ_SPARE_REGISTERS >= 64 ? 128 : 64, PARTS = FEATURES / RUN_FEATURES;
+    static constexpr int RUN_FEATURES = MJ_SPARE_REGISTERS >= 64 ? 128 : 64,
+                         PARTS = FEATURES / RUN_FEATURES;
     static constexpr int IN_SPAN = WIDTH / SLICE_ROWS * PARTS, COUNT = SPANS * IN_SPAN;
-    static constexpr int IN_FLIGHT =
-        smaller(MJ_SPARE_REGISTERS / (RUN_FEATURES / 2), COUNT);
+    static constexpr int IN_FLIGHT = smaller(MJ_SPARE_REGISTERS / (RUN_FEATURES / 2), COUNT);
 
     const Operands &of;
+    const char *row_scales;
     MmaSum unscaled[IN_FLIGHT][RUN_FEATURES / 2];
-    float of_features[LaneScales::IN_SPAN];
-    RowTerms of_rows;
+    float of_features[SPANS][LaneScales::IN_SPAN];
+    RowTerms of_rows[COUNT / PARTS];
 
-    DEV explicit Runs(const Operands &operands) : of(operands) {}
+    DEV Runs(const Operands &operands, const char *scales) : of(operands), row_scales(scales) {}
 
     static DEV void decode(int) {}
 
@@ -113,13 +125,23 @@ template <int WIDTH> struct Runs {
         wgmma_commit();
     }
 
-    DEV void hold_terms(int run)
+    DEV void read_terms(int run)
     {
         const int span = run / IN_SPAN, slice = run % IN_SPAN / PARTS;
         UNROLLED_FOR (int i = 0; run % IN_SPAN == 0 && i < LaneScales::IN_SPAN; i++)
-            of_features[i] = of.chunk.of(span, i);
+            of_features[span][i] = of.chunk.of(span, i);
         if (run % PARTS == 0)
-            of_rows = Scaling::read(of.scales, span, 8 * slice + int(threadIdx.x / 32 % 4 * 2));
+            of_rows[run / PARTS] =
+                Scaling::read(row_scales, span, 8 * slice + int(threadIdx.x / 32 % 4 * 2));
+    }
+
+    // With several runs in flight there is no wait to hide the reads in, so they go a run ahead.
+    DEV void hold_terms(int run)
+    {
+        if (run == 0 || IN_FLIGHT == 1)
+            read_terms(run);
+        if (run + 1 < COUNT && IN_FLIGHT > 1)
+            read_terms(run + 1);
     }
 
     DEV void scale(Sums<ROWS> &sums, int run)
@@ -127,7 +149,8 @@ template <int WIDTH> struct Runs {
         UNROLLED_FOR (int i = 0; i < RUN_FEATURES / 2; i++) {
             const int octet = run % PARTS * RUN_FEATURES / 8 + i / 4;
             float &total = sums_of(sums, run % IN_SPAN / PARTS, octet)[i % 4];
-            total = __fmaf_rn(of_rows.scales[i / 2 % 2] * of_features[LaneScales::group_of(octet)],
+            total = __fmaf_rn(of_rows[run / PARTS].scales[i / 2 % 2] *
+                                  of_features[run / IN_SPAN][LaneScales::group_of(octet)],
                               float(unscaled[run % IN_FLIGHT][i]), total);
             pin(total); // it is done before later MMAs reuse the registers
         }

@@ -4,7 +4,7 @@
 #include "gemm/hopper/ring.cuh"
 #include "ptx/wgmma.cuh"
 
-// Either defines Reader, Operands and Runs.
+// Either defines Reader, Operands, Runs and Decoded.
 #if MJ_FLIPPED
 #include "gemm/hopper/flipped_runs.cuh"
 #else
@@ -22,10 +22,11 @@ template <int PENDING, class Runs> DEV void await_run(Runs &runs, int run)
         pin(sum);
 }
 
+// Calls `during(run, last)` while each run's MMAs are under way.
 template <int WIDTH, class Work>
-DEV void multiply_then_scale(Sums<ROWS> &sums, const Operands &of, Work meanwhile)
+DEV void multiply_then_scale(Sums<ROWS> &sums, const Operands &of, const char *scales, Work during)
 {
-    Runs<WIDTH> runs(of);
+    Runs<WIDTH> runs(of, scales);
     UNROLLED_FOR (int run = 0; run < runs.IN_FLIGHT; run++) {
         runs.decode(run);
         runs.start(run);
@@ -35,8 +36,7 @@ DEV void multiply_then_scale(Sums<ROWS> &sums, const Operands &of, Work meanwhil
             __syncwarp();
         runs.decode(run + runs.IN_FLIGHT);
         runs.hold_terms(run);
-        if (run == smaller(1, runs.COUNT - 1))
-            meanwhile();
+        during(run, run == runs.COUNT - 1);
         await_run<Runs<WIDTH>::IN_FLIGHT - 1>(runs, run);
         runs.scale(sums, run);
         runs.start(run + runs.IN_FLIGHT);
@@ -49,18 +49,13 @@ template <int WIDTH> DEV void pin_sums(Sums<ROWS> &sums)
         pin(sums.slices[i % 2][i / 2]);
 }
 
-using Opening = decltype(Operands::chunk);
+// A stage's first chunk.
+struct Opening {
+    Operands of;
+    Decoded first_slice;
+};
 
-// Waits for a stage, and reads its first chunk.
 DEV Opening open_stage(const Ring &ring, const Reader &reader)
-{
-    ring.full().wait(ring.parity);
-    return reader.read<!DIRECT>(ring.shared.weights[ring.stage], 0);
-}
-
-template <int WIDTH>
-DEV void multiply_stage(Sums<ROWS> &sums, const Ring &ring, Reader &reader, int first,
-                        const Opening &opening)
 {
     const char *weights = ring.shared.weights[ring.stage];
     const SharedTile rows = SharedTile::at(ring.shared.rows[ring.stage]);
@@ -69,18 +64,34 @@ DEV void multiply_stage(Sums<ROWS> &sums, const Ring &ring, Reader &reader, int 
             ? SharedTile::at(weights +
                              Weights::staged_at<TILE_STRIPS, STAGE_CHUNKS>(reader.slot / 4 * 4, 0))
             : rows;
+    ring.full().wait(ring.parity);
+    const Operands of = {reader.read<!DIRECT>(weights, 0), direct, rows};
+    return {of, decode_first_slice(of)};
+}
+
+// With SCALE_SUMS, calls `at_last` while the stage's last MMAs are under way.
+template <int WIDTH, class Work>
+DEV void multiply_stage(Sums<ROWS> &sums, Shared &shared, int stage, Reader &reader, int first,
+                        const Opening opening, Work at_last)
+{
     UNROLLED_FOR (int i = 0; i < STAGE_CHUNKS; i++) {
         if (!reader.tile.has_chunk<STAGE_CHUNKS>(first, i))
             break;
-        const Operands of = {i == 0 ? opening : reader.read<!DIRECT>(weights, i),
-                             direct + Weights::staged_at<TILE_STRIPS, STAGE_CHUNKS>(0, i),
-                             rows + i * Rows::CHUNK_BYTES, ring.shared.scales(ring.stage, i)};
-        const auto load_ahead = [&] { reader.load_ahead(first, i); };
+        const Operands of = {
+            i == 0 ? opening.of.chunk : reader.read<!DIRECT>(shared.weights[stage], i),
+            opening.of.weights + Weights::staged_at<TILE_STRIPS, STAGE_CHUNKS>(0, i),
+            opening.of.rows + i * Rows::CHUNK_BYTES};
         if constexpr (SCALE_SUMS) {
-            multiply_then_scale<WIDTH>(sums, of, load_ahead);
+            multiply_then_scale<WIDTH>(sums, of, shared.scales(stage, i), [&](int run, bool last) {
+                if (run == (FLIPPED ? 0 : 1))
+                    reader.load_ahead(first, i);
+                if (last && i == STAGE_CHUNKS - 1)
+                    at_last();
+            });
         } else {
-            load_ahead();
-            multiply_scaled(Constant<WIDTH>{}, sums, of);
+            reader.load_ahead(first, i);
+            multiply_scaled(Constant<WIDTH>{}, sums, of,
+                            i == 0 ? opening.first_slice : decode_first_slice(of));
         }
     }
 }
@@ -88,26 +99,30 @@ DEV void multiply_stage(Sums<ROWS> &sums, const Ring &ring, Reader &reader, int 
 template <int WIDTH> DEV void multiply_tile(Sums<ROWS> &sums, Ring &ring, Reader &reader)
 {
     // Wide tiles leave their last MMAs running while they start the next stage's. With fragments in
-    // registers, ptxas would serialize every wgmma for that, so they only open the next stage
-    // early; and not if the codes are the fragments, which the MMAs are still reading. Either way
-    // they hold two stages, so the relay needs a third.
-    constexpr bool MAY_HOLD_TWO = !SCALE_SUMS && STAGES > 2;
-    constexpr bool LAG = MAY_HOLD_TWO && DIRECT && WIDTH >= 64;
-    constexpr bool EARLY = MAY_HOLD_TWO && BITS < BITS_OF<DECODED>;
+    // registers, ptxas would serialize every wgmma for that, and sums that are to be scaled must be
+    // awaited. Those only open the next stage early; and not if the codes are the fragments, which
+    // the MMAs are still reading. Either way they hold two stages, so the relay needs a third.
+    constexpr bool LAG = STAGES > 2 && !SCALE_SUMS && DIRECT && WIDTH >= 64;
+    constexpr bool EARLY = STAGES > 2 && (SCALE_SUMS ? FLIPPED : BITS < BITS_OF<DECODED>);
     const Tile &tile = reader.tile;
     Opening opening = EARLY ? open_stage(ring, reader) : Opening{};
     int before = 0;
     ROLLED_FOR (int first = tile.begin(); first < tile.end(); first += STAGE_CHUNKS) {
-        multiply_stage<WIDTH>(sums, ring, reader, first,
-                              EARLY ? opening : open_stage(ring, reader));
-        const int done = ring.stage;
-        ring.advance();
-        if (EARLY && first + STAGE_CHUNKS < tile.end())
+        const int now = ring.stage;
+        if constexpr (!EARLY)
             opening = open_stage(ring, reader);
+        ring.advance();
+        const auto open_next = [&] {
+            if constexpr (EARLY)
+                opening = first + STAGE_CHUNKS < tile.end() ? open_stage(ring, reader) : Opening{};
+        };
+        multiply_stage<WIDTH>(sums, ring.shared, now, reader, first, opening, open_next);
+        if constexpr (!SCALE_SUMS)
+            open_next();
         wgmma_wait<LAG ? 2 : 0>();
         if (!LAG || first > tile.begin())
-            ring.release(LAG ? before : done);
-        before = done;
+            ring.release(LAG ? before : now);
+        before = now;
     }
     if constexpr (LAG) {
         wgmma_wait<0>();

@@ -28,8 +28,8 @@ struct Outbox {
         return box;
     }
 
-    // The box starts at this row of the tile, and this output. destination(octet, row) is the
-    // output row of each of its own.
+    // The box starts at this row of the tile, and this output, which must exist. destination(octet,
+    // row) is the output row of each of its own.
     template <class Destination>
     DEV void send(const char *box, const Tile &tile, int row, int first,
                   Destination destination) const

@@ -139,16 +139,6 @@ DEV void relay_tile(Ring &ring, const Maps &maps, const Tile &tile)
     relay_stage(behind);
 }
 
-// This block's rows of a tile that its cluster shares. There may be none.
-DEV Tile own_rows(Tile tile)
-{
-    const int each = ceil_div(tile.rows, SHARE * ROW_STEP) * ROW_STEP;
-    const int before = smaller(int(blockIdx.x % SHARE) * each, tile.rows);
-    tile.first += before;
-    tile.rows = smaller(each, tile.rows - before);
-    return tile;
-}
-
 DEV void prefetch_maps(const Maps &maps)
 {
     if (WEIGHT_BOX && lane_id() == 0)
@@ -175,9 +165,15 @@ DEV void produce(Ring ring, const Maps &maps, int warp)
 {
     const bool relays = RELAYS && warp == 3, copies = warp < PRODUCERS / 32;
     const Scheduler<SHARE * ROWS, SHARE * ROW_STEP, TILE_STRIPS> scheduler{maps.gemm};
-    const u32 first = blockIdx.x / SHARE;
-    ROLLED_FOR (u32 index = first;; index += gridDim.x / SHARE) {
-        const Tile whole = scheduler.tile(index), tile = SHARE > 1 ? own_rows(whole) : whole;
+    const u32 first = blockIdx.x / SHARE, workers = gridDim.x / SHARE;
+    const u32 halved = MJ_HALVES_LAST_ROUND ? scheduler.first_to_halve(workers) : 0;
+    ROLLED_FOR (u32 index = first;; index += workers) {
+        const bool is_half = MJ_HALVES_LAST_ROUND && index >= halved;
+        Tile whole = scheduler.tile(is_half ? halved + (index - halved) / 2 : index);
+        if (is_half)
+            whole = part_of_rows<2, SHARE * ROW_STEP>(whole, (index - halved) % 2);
+        const Tile tile =
+            SHARE > 1 ? part_of_rows<SHARE, ROW_STEP>(whole, blockIdx.x % SHARE) : whole;
         const bool multiplies = whole.rows > 0 && !whole.is_zero();
         if (multiplies && copies)
             prefetch_tile<Weights>(maps.gemm, tile);

@@ -10,7 +10,6 @@ using Reader = WeightReader<TILE_STRIPS, STAGE_CHUNKS>;
 struct Operands {
     Chunk chunk;
     SharedTile weights, rows;
-    const char *scales;
 };
 
 // The MMAs of COUNT steps of one slice.
@@ -33,7 +32,8 @@ template <int COUNT> struct Steps {
     {
         const int bytes = 32 * (first + i);
         if constexpr (DIRECT)
-            wgmma<WIDTH, ADD>(sums, of.weights.every_other_octet() + (1024 * slice + bytes), of.rows + bytes);
+            wgmma<WIDTH, ADD>(sums, of.weights.every_other_octet() + (1024 * slice + bytes),
+                              of.rows + bytes);
         else
             wgmma<WIDTH, ADD>(sums, fragments[i], of.rows + bytes);
     }
@@ -48,12 +48,26 @@ template <int COUNT> struct Steps {
     }
 };
 
-// One slice is decoded while the other's MMAs run.
-template <int WIDTH> DEV void multiply_scaled(Constant<WIDTH>, Sums<ROWS> &sums, const Operands &of)
+// A slice, with its scales applied to the fragments.
+using Decoded = Steps<STEPS>;
+
+DEV Decoded decode_first_slice(const Operands &of)
 {
-    Steps<STEPS> steps[2];
+    Decoded steps = {};
+    if constexpr (!SCALE_SUMS)
+        steps.decode(of.chunk, 0, 0);
+    return steps;
+}
+
+// One slice is decoded while the other's MMAs run.
+template <int WIDTH>
+DEV void multiply_scaled(Constant<WIDTH>, Sums<ROWS> &sums, const Operands &of,
+                         const Decoded &first)
+{
+    Decoded steps[2] = {first};
     UNROLLED_FOR (int slice = 0; slice < 2; slice++) {
-        steps[slice].decode(of.chunk, slice, 0);
+        if (slice > 0)
+            steps[slice].decode(of.chunk, slice, 0);
         steps[slice].template start<WIDTH, true>(sums.of(slice, 0), of);
         if constexpr (!DIRECT)
             wgmma_wait<1>(); // frees the other slice's fragments
@@ -70,11 +84,12 @@ template <int WIDTH> struct Runs {
     static constexpr int IN_FLIGHT = smaller(1 + (SPARE - 2 * HELD) / EACH, COUNT);
 
     const Operands &of;
+    const char *row_scales;
     MmaSum unscaled[IN_FLIGHT][WIDTH / 2];
     Steps<SPAN_STEPS> steps[COUNT];
     RowTerms held[larger(HELD, 1)];
 
-    DEV explicit Runs(const Operands &operands) : of(operands) {}
+    DEV Runs(const Operands &operands, const char *scales) : of(operands), row_scales(scales) {}
 
     DEV void decode(int run)
     {
@@ -92,7 +107,7 @@ template <int WIDTH> struct Runs {
     // A scale of the weights that both share joins them at once.
     DEV RowTerms read_terms(int span, int octet) const
     {
-        const RowTerms terms = Scaling::read(of.scales, span, octet);
+        const RowTerms terms = Scaling::read(row_scales, span, octet);
         return SHARING_FEATURES == 4 ? with_slice_scale(terms, of.chunk, 0, span) : terms;
     }
 
