@@ -31,9 +31,7 @@ DEV void consume(Ring ring, const Maps &maps, int warp)
         Reader reader(maps.gemm, tile, warp);
         Finish finish(outbox, tile);
         Sums<ROWS> sums;
-        pin_sums<ROWS>(sums);
-        with_width<ROWS, ROW_STEP>(
-            tile.rows, [&](auto width) { multiply_tile<width.value>(sums, ring, reader); });
+        multiply_tile(sums, ring, reader);
         const bool has_total = SPLIT == 1 || Parts::add(sums, ring.shared.inbox(warp),
                                                         ring.shared.parts_landed, warp % SPLIT);
         if (has_total)

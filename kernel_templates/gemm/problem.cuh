@@ -69,12 +69,13 @@ struct Group {
     u32 zero;
 };
 
-// Calls `body` with the narrowest of the widths WIDEST, WIDEST - STEP, ... that holds `rows`.
-template <int WIDEST, int STEP, class Body> DEV void with_width(int rows, Body body)
+// Calls `body` with the narrowest of the widths WIDEST, WIDEST - STEP, ... that holds `rows`, of
+// those above ABOVE.
+template <int WIDEST, int STEP, int ABOVE = 0, class Body> DEV void with_width(int rows, Body body)
 {
-    if constexpr (WIDEST > STEP) {
+    if constexpr (WIDEST - STEP > ABOVE) {
         if (rows <= WIDEST - STEP)
-            return with_width<WIDEST - STEP, STEP>(rows, body);
+            return with_width<WIDEST - STEP, STEP, ABOVE>(rows, body);
     }
     body(Constant<WIDEST>{});
 }

@@ -9,7 +9,6 @@
 //       staged_at<SLOTS, COUNT>      where one lies, in a stage of COUNT chunks of SLOTS strips
 //       copy<SLOTS, COUNT>(...)      global to shared memory, by one warp
 //       load_beside(tile, chunk)     global memory to registers, for scales that are not staged
-
 //       read(staged, index)           shared memory to registers
 //       attach(chunk, beside)        joins the two
 #pragma once

@@ -34,6 +34,9 @@ static moejit_status choose_activation(const mj_block_settings *s, moejit_activa
         activation->limit = s->limit > 0 ? (float)s->limit : activation->limit;
         return MOEJIT_OK;
     }
+    if (s->limit > 0)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                       "swiglu_limit is %g, and only gpt-oss's way of clamping is known", s->limit);
     for (; s->activation && activation->function < MJ_COUNT(names); activation->function++)
         if (mj_is_listed(s->activation, names[activation->function]))
             return MOEJIT_OK;

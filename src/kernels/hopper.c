@@ -42,10 +42,10 @@ static uint32_t producer_registers(const mj_problem *problem, const mj_config *c
     return is_lean(problem, c) ? 32 : maps_input(problem) ? 40 : 56;
 }
 
-/* Whether the producer gives the consumers its spare registers. Other tiles have enough without. */
+/* Whether the producer gives the consumers its spare registers. */
 static bool hands_over(const mj_config *c)
 {
-    return c->blocks == 1 ? c->consumers > 1 : mj_is_flipped(c) && c->blocks * c->consumers == 2;
+    return c->blocks == 1 && c->consumers > 1;
 }
 
 /* What a consumer thread may use. */

@@ -81,7 +81,7 @@ static double flipped_clocks(const mj_problem *problem, const mj_config *c, doub
     const double runs = width / MJ_SLICE_ROWS * mj_chunk_k(problem) / mj_span(problem);
     const double own = 4 * width, scaling = 100 * runs;
     const bool overlaps = c->rows == MJ_SLICE_ROWS && runs > 1;
-    return fmax(c->consumers * fmax(own, scaling), overlaps ? 1.1 * scaling : own + 1.5 * scaling);
+    return fmax(c->consumers * fmax(own, scaling), overlaps ? 0 : own + 1.3 * scaling);
 }
 
 static double tile_clocks(const mj_problem *problem, const mj_config *c, double width)
@@ -187,7 +187,8 @@ static bool is_possible(const mj_problem *problem, mj_load load, const mj_config
     if (way->consumers == 3 && !mj_has_short_spans(problem) &&
         (mj_can_scale_fragments(problem) || problem->path.input.has_blocks))
         return false;
-    if (way->share > 1 && (load.rows_per_expert < 256 || shape->fusion.most_blocks))
+    if (way->share > 1 &&
+        (load.rows_per_expert < 256 || shape->fusion.most_blocks || mj_has_short_spans(problem)))
         return false;
     if (way->split > 1 &&
         way->split > mj_min(mj_most_cluster_split(problem), mj_chunks(problem) / 2))
@@ -209,6 +210,7 @@ static void propose_in_place(const mj_problem *problem, mj_load load, mj_configs
         {.consumers = 1, .blocks = 2, .split = 5, .share = 1},
         {.consumers = 1, .blocks = 2, .split = 8, .share = 1},
         {.consumers = 2, .blocks = 1, .split = 2, .share = 1},
+        {.consumers = 2, .blocks = 1, .split = 3, .share = 1},
         {.consumers = 2, .blocks = 1, .split = 4, .share = 1},
         {.consumers = 3, .blocks = 1, .split = 1, .share = 1},
     };

@@ -57,8 +57,8 @@ typedef struct mj_layer_space {
 
 mj_layer_space mj_layer_space_of(const mj_layer_plan *plan, uint32_t tokens);
 
-/* Between the rows of a buffer in the workspace. */
+/* Between the rows of a buffer in the workspace. A chunk of a row is then one cache line. */
 static inline uint64_t mj_padded_row(uint64_t columns, uint32_t type)
 {
-    return mj_round_up(columns * mj_type_bytes(type), 16);
+    return mj_round_up(columns * mj_type_bytes(type), 128);
 }

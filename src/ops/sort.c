@@ -27,7 +27,6 @@ static void build_step(const moejit_sort_desc *d, uint32_t warps, bool count_onl
              count_only ? "count" : "sort", d->experts, warps);
     mj_define(&step->spec, "EXPERTS", d->experts);
     mj_define(&step->spec, "TOP_K", d->top_k);
-
     mj_define(&step->spec, "COUNT_ONLY", count_only);
 }
 

@@ -123,7 +123,6 @@ static moejit_status measure_error(trial *t, double *error)
 
 static moejit_status enter_candidates(trial *t, const mj_candidate *candidates, mj_race *race)
 {
-
     /* The reference's output is rounded too, so the two may differ by both their errors. */
     const double bound = 2 * mj_gemm_error_bound(t->workload.shape);
     size_t sound = 0;

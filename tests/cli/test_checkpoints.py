@@ -141,6 +141,11 @@ class Folders(CheckpointTest):
                 plans = self.moejit("warm", self.folder / "config.json", "--print")
                 self.assertIn(f" routed.up.weights.format={format_name} ", plans)
 
+    def test_a_clamp_of_an_unknown_kind_is_refused(self):
+        self.write({}, 256, 256, swiglu_limit=10)
+        (self.folder / "model.safetensors").unlink()
+        self.assertIn("swiglu_limit is 10", self.moejit("warm", self.folder, "--print", status=1))
+
     def test_a_config_alone_says_which_modules_are_left_unquantized(self):
         def formats(quantization, **settings):
             self.write({}, 256, 256, quantization, n_shared_experts=1, **settings)

@@ -1,6 +1,7 @@
 /* Every family and decoder compiles with the real NVRTC, for every generation. */
 #include "ops/context.h"
 #include "support/testing.h"
+#include "util/numbers.h"
 
 #include "support/shorthand.h"
 
@@ -9,7 +10,9 @@ static const struct kernel_case {
     uint32_t tokens, input_type;
     const char *family, *instruction;
     bool row_major, may_spill;
-    uint32_t recipe; /* of both operands, or of the input beside packed weights */
+    uint32_t recipe;        /* of both operands, or of the input beside packed weights */
+    uint32_t weight_recipe; /* where it differs */
+    const char *config;
 } cases[] = {
     {"hopper, decode", "sm_90", "int4-g128", 1, 0, "skinny", "mma.sync.aligned.m16n8k16"},
     {"hopper, 16 rows", "sm_90", "int4-g128", 128, 0, "hopper", "m64n32k16.f32.bf16"},
@@ -20,6 +23,8 @@ static const struct kernel_case {
     {"hopper, f32", "sm_90", "nvfp4", 256, F32, "ampere", "cvt.rn.f16x2.e4m3x2", .may_spill = true},
     {"hopper, FP8", "sm_90", "e4m3", 4096, E4M3, "hopper", "k32.f32.e4m3.e4m3", true,
      .recipe = MOEJIT_RECIPE_1X128},
+    {"hopper, FP8 by blocks", "sm_90", "e4m3", 4096, E4M3, "flipped", "m64n128k32", true,
+     .recipe = MOEJIT_RECIPE_1X128, .weight_recipe = MOEJIT_RECIPE_128X128, .config = "flipped"},
     {"hopper, FP4", "sm_90", "e2m1", 64, E2M1, "hopper", "cp.async.bulk.tensor", true,
      .recipe = MOEJIT_RECIPE_1X16},
     {"hopper, int8", "sm_90", "int4-g128", 256, I8, "hopper", "k32.s32.s8.s8",
@@ -58,12 +63,12 @@ static void compiles(void **state)
     moejit_context *context;
     moejit_plan *plans[2];
     moejit_gemm_desc desc = {sizeof desc, 8, matrix_of(c->format, 1024, 1024),
-                             .input_type = c->input_type};
+                             .input_type = c->input_type, .config = c->config};
     desc.weights.layout = c->row_major                           ? MOEJIT_LAYOUT_ROW_MAJOR
                           : moejit_type_bits(c->input_type) == 8 ? MOEJIT_LAYOUT_PACKED_8BIT_V1
                                                                  : desc.weights.layout;
     desc.input_scaling.recipe = c->recipe;
-    desc.weight_scaling.recipe = c->row_major ? c->recipe : 0;
+    desc.weight_scaling.recipe = c->row_major ? (uint32_t)mj_or(c->weight_recipe, c->recipe) : 0;
     assert_ok(
         moejit_context_create(&(moejit_context_options){sizeof(moejit_context_options),
                                                         MOEJIT_NO_DEVICE, c->arch, .cache_dir = ""},

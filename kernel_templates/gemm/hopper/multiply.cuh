@@ -96,16 +96,18 @@ DEV void multiply_stage(Sums<ROWS> &sums, Shared &shared, int stage, Reader &rea
     }
 }
 
-template <int WIDTH> DEV void multiply_tile(Sums<ROWS> &sums, Ring &ring, Reader &reader)
+// Wide tiles leave their last MMAs running while they start the next stage's. With fragments in
+// registers, ptxas would serialize every wgmma for that, and sums that are to be scaled must be
+// awaited. Those only open the next stage early; and not if the codes are the fragments, which the
+// MMAs are still reading. Either way they hold two stages, so the relay needs a third.
+constexpr bool WIDE_LAGS = STAGES > 2 && !SCALE_SUMS && DIRECT;
+constexpr bool EARLY = STAGES > 2 && (SCALE_SUMS ? FLIPPED : BITS < BITS_OF<DECODED>);
+
+template <int WIDTH>
+DEV void multiply_stages(Sums<ROWS> &sums, Ring &ring, Reader &reader, Opening opening)
 {
-    // Wide tiles leave their last MMAs running while they start the next stage's. With fragments in
-    // registers, ptxas would serialize every wgmma for that, and sums that are to be scaled must be
-    // awaited. Those only open the next stage early; and not if the codes are the fragments, which
-    // the MMAs are still reading. Either way they hold two stages, so the relay needs a third.
-    constexpr bool LAG = STAGES > 2 && !SCALE_SUMS && DIRECT && WIDTH >= 64;
-    constexpr bool EARLY = STAGES > 2 && (SCALE_SUMS ? FLIPPED : BITS < BITS_OF<DECODED>);
+    constexpr bool LAG = WIDE_LAGS && WIDTH >= 64;
     const Tile &tile = reader.tile;
-    Opening opening = EARLY ? open_stage(ring, reader) : Opening{};
     int before = 0;
     ROLLED_FOR (int first = tile.begin(); first < tile.end(); first += STAGE_CHUNKS) {
         const int now = ring.stage;
@@ -129,4 +131,14 @@ template <int WIDTH> DEV void multiply_tile(Sums<ROWS> &sums, Ring &ring, Reader
         ring.release(before);
     }
     pin_sums<WIDTH>(sums);
+}
+
+DEV void multiply_tile(Sums<ROWS> &sums, Ring &ring, Reader &reader)
+{
+    pin_sums<ROWS>(sums);
+    const Opening opening = EARLY ? open_stage(ring, reader) : Opening{};
+    // A tall tile's narrowest widths would save too little for their compile time.
+    with_width<ROWS, ROW_STEP, (ROWS > 96 ? 32 : 0)>(reader.tile.rows, [&](auto width) {
+        multiply_stages<width.value>(sums, ring, reader, opening);
+    });
 }

@@ -70,14 +70,19 @@ DEV void copy_bulk_stage(Ring &ring, const Maps &maps, const Tile &tile, int fir
             load_boxes<Source>(ring, maps, tile, first + i, i);
 }
 
-// What a tile needs first and would get late. Consumers only ask for routes and block scales once
-// its first stage is there, and that may have to wait for the kernel before.
-template <class Source> DEV void prefetch_tile(const Params &p, const Tile &tile)
+// Consumers only ask for the routes once a tile's first stage is there. Gathering reads them
+// anyway.
+DEV void prefetch_routes(const Params &p, const Tile &tile)
 {
-    const int strip = tile.strip + int(threadIdx.x % 128);
     if (const int row = 8 * int(threadIdx.x % 128); HAS_ROUTES && !RELAYS && row < tile.rows + 7)
         prefetch(
             reinterpret_cast<const char *>(p.routes + tile.first + smaller(row, tile.rows - 1)));
+}
+
+// The first stage may have to wait for the kernel before, but its codes or scales need not.
+template <class Source> DEV void prefetch_weights(const Params &p, const Tile &tile)
+{
+    const int strip = tile.strip + int(threadIdx.x % 128);
     if constexpr (!PACKED)
         Source::template prefetch_scales<TILE_STRIPS, PRODUCERS>(p, tile);
     else if (strip < smaller(tile.strip + TILE_STRIPS, STRIPS))
@@ -175,8 +180,10 @@ DEV void produce(Ring ring, const Maps &maps, int warp)
         const Tile tile =
             SHARE > 1 ? part_of_rows<SHARE, ROW_STEP>(whole, blockIdx.x % SHARE) : whole;
         const bool multiplies = whole.rows > 0 && !whole.is_zero();
-        if (multiplies && copies)
-            prefetch_tile<Weights>(maps.gemm, tile);
+        if (multiplies && copies) {
+            prefetch_routes(maps.gemm, tile);
+            prefetch_weights<Weights>(maps.gemm, tile);
+        }
         if (index == first) {
             join_chain();
             meet();
