@@ -1,4 +1,4 @@
-// The epilogue of every family: outer scales, bias, router weight, activation, conversion and the
+// The epilogue of every family whose warps own strips: outer terms, activation, conversion and the
 // scatter.
 #pragma once
 
@@ -38,7 +38,7 @@ template <int LANES, int DISTANCE, int COUNT> DEV int make_pair_adjacent(float (
 template <int WIDTH> class Epilogue
 {
     static constexpr int HELD = ceil_div(WIDTH, 32); // lane l holds rows l, l + 32, ...
-    static constexpr bool EARLY = !PACKED; // decoding has no registers to spare
+    static constexpr bool EARLY = !PACKED;           // decoding has no registers to spare
 
     const Params &p;
     OutputRow rows[HELD];
@@ -104,7 +104,8 @@ template <int WIDTH> class Epilogue
             inverses[i] = maxima.settle(p, strip, 32 * i + lane_id(), rows[i].destination);
         maxima.sync(); // and has read them
         for_each_row([&](int octet, int second, int row) {
-            const float inverse = __shfl_sync(ALL_LANES, inverses[octet / 4], lane_of(octet, lane_id() % 4 * 2 + second));
+            const float inverse = __shfl_sync(ALL_LANES, inverses[octet / 4],
+                                              lane_of(octet, lane_id() % 4 * 2 + second));
             float out[LANE_OUTPUTS];
             UNROLLED_FOR (int i = 0; i < LANE_OUTPUTS; i++)
                 out[i] = sums.at(i, octet, second);
@@ -136,12 +137,16 @@ template <int WIDTH> class Epilogue
     }
 
     // The output row for row `row` of an octet; negative if there is none.
-    DEV int destination(int octet, int row) const { return rows[octet / 4].destination_in(lane_of(octet, row)); }
+    DEV int destination(int octet, int row) const
+    {
+        return rows[octet / 4].destination_in(lane_of(octet, row));
+    }
 
     // The lane's four features of its first or second row in an octet.
     DEV void finish(float (&values)[4], Sums<WIDTH> &sums, int octet, int second) const
     {
-        const RowFactors row = rows[octet / 4].factors_in(lane_of(octet, lane_id() % 4 * 2 + second));
+        const RowFactors row =
+            rows[octet / 4].factors_in(lane_of(octet, lane_id() % 4 * 2 + second));
         UNROLLED_FOR (int i = 0; i < 4; i++)
             values[i] = row.apply(sums.at(i, octet, second), factors[i], biases[i]);
     }

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const mj_family *const families[] = {&mj_skinny, &mj_hopper, &mj_ampere, &mj_generic,
-                                            &mj_widened, &mj_flipped};
+static const mj_family *const families[] = {&mj_skinny,  &mj_hopper,  &mj_ampere,
+                                            &mj_generic, &mj_widened, &mj_flipped};
 
 #define KNOB(name, define) {#name, define, offsetof(mj_config, name), MJ_KNOB(name)}
 static const struct knob {

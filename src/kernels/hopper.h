@@ -11,6 +11,12 @@ static inline bool mj_hopper_is_direct(const mj_problem *problem)
            !path->weights.by_column;
 }
 
+/* Rows that follow each other come by tensor copies; others are gathered. */
+static inline bool mj_hopper_maps_input(const mj_problem *problem)
+{
+    return problem->path.prepares_input || problem->shape.desc.input_rows == MOEJIT_ROWS_POSITION;
+}
+
 /* A flipped tile's rows are the MMA's M dimension. */
 enum { MJ_SLICE_ROWS = 64 };
 
@@ -44,6 +50,10 @@ bool mj_hopper_fits(const mj_problem *problem, const mj_config *config);
 
 /* The step between MMA widths that a tile of so many rows has by default. */
 uint32_t mj_hopper_step(const mj_problem *problem, uint32_t rows);
+
+/* For a tile and a cluster that are chosen: chooses the ring, and sets the step's boxes and shared
+ * memory. */
+moejit_status mj_hopper_lay_out(const mj_problem *problem, mj_config *config, mj_step *step);
 
 void mj_widened_propose(const mj_problem *problem, mj_load load, mj_configs *configs);
 void mj_hopper_propose(const mj_problem *problem, mj_load load, mj_configs *configs);

@@ -9,6 +9,7 @@ sources += files(
   'gemm.c',
   'generic.c',
   'hopper.c',
+  'hopper_memory.c',
   'hopper_tiles.c',
   'launch.c',
   'layer.c',

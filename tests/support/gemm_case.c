@@ -87,7 +87,8 @@ void check_config(gemm_data *data, const char *config)
 
 size_t configs_of_case(const gemm_case *c, bool every_candidate, char configs[][MOEJIT_CONFIG_SIZE])
 {
-    static const char *const families[] = {"generic", "skinny", "ampere", "hopper", "flipped", "widened"};
+    static const char *const families[] = {"generic", "skinny",  "ampere",
+                                           "hopper",  "flipped", "widened"};
     moejit_gemm_desc desc = desc_of_case(c);
     size_t count = 0;
     for (size_t i = 0; i < (c->options.config ? 1 : MJ_COUNT(families)); i++) {

@@ -85,7 +85,7 @@ struct Operands {
     SharedTile weights, rows;
 };
 
-// Nothing is.
+// Nothing needs decoding.
 struct Decoded {
 };
 

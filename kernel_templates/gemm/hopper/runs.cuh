@@ -59,7 +59,8 @@ DEV Decoded decode_first_slice(const Operands &of)
     return steps;
 }
 
-// One slice is decoded while the other's MMAs run.
+// One slice is decoded while the other's MMAs run. The width is an argument so that a flipped
+// kernel, which has no such function, may name it.
 template <int WIDTH>
 DEV void multiply_scaled(Constant<WIDTH>, Sums<ROWS> &sums, const Operands &of,
                          const Decoded &first)
