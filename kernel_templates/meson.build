@@ -27,6 +27,7 @@ templates = files(
   'gemm/hopper/finish.cuh',
   'gemm/hopper/flipped_finish.cuh',
   'gemm/hopper/flipped_runs.cuh',
+  'gemm/hopper/flipped_scales.cuh',
   'gemm/hopper/gather.cuh',
   'gemm/hopper/multiply.cuh',
   'gemm/hopper/outbox.cuh',

@@ -97,11 +97,13 @@ moejit_status mj_configure_ring(const mj_problem *problem, mj_config *c, mj_ring
     const uint32_t unit_chunks = mj_unit_chunks(problem),
                    limit = mj_shared_per_block(problem->target, c->blocks);
     const uint32_t budget = limit - (uint32_t)mj_min(ring.extra, limit), extra = ring.stage_extra;
-    const uint32_t chunk_bytes = mj_ring_chunk_bytes(problem, c->rows, ring.strips);
-    /* Longer stages mean fewer barriers, but a ring needs three to hide a load. */
+    const uint32_t chunk_bytes =
+        mj_ring_chunk_bytes(problem, c->rows, ring.strips) + ring.chunk_extra;
+    /* Longer stages mean fewer barriers, but most rings need three to hide a load. */
+    const uint32_t fewest = ring.is_slow ? 2 : 3;
     uint32_t depth = ring.most_depth;
     while (depth > unit_chunks &&
-           (3 * (depth * chunk_bytes + extra) > budget || depth / 2 >= mj_chunks(problem)))
+           (fewest * (depth * chunk_bytes + extra) > budget || depth / 2 >= mj_chunks(problem)))
         depth /= 2;
     mj_choose(&c->depth, depth);
     MJ_TRY(mj_check_knob("depth", c->depth, unit_chunks, 8));

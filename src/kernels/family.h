@@ -101,6 +101,8 @@ typedef struct mj_ring {
     uint32_t strips;
     uint32_t stage_extra, extra; /* bytes beside the operands: in each stage, and once */
     uint32_t most_depth, most_stages;
+    uint32_t chunk_extra;
+    bool is_slow; /* whether a stage takes longer to multiply than the next to load */
 } mj_ring;
 
 moejit_status mj_configure_ring(const mj_problem *problem, mj_config *config, mj_ring ring,

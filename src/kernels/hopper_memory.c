@@ -69,12 +69,21 @@ static moejit_status share_out_memory(const mj_problem *problem, mj_config *c, m
             ? strips * c->rows * 4
             : (uint32_t)mj_ceil_div(strips, c->split) * (c->split - 1) * c->rows * 4 * MJ_STRIP;
     uint32_t slots = box.fewest;
+    const bool direct = mj_hopper_is_direct(problem);
+    const bool is_slow = direct && mj_has_short_spans(problem) && c->consumers > 1 && c->rows <= 96;
     const bool is_light = c->rows <= (mj_has_short_spans(problem) && c->consumers == 1 ? 64 : 32);
-    const mj_ring ring = {strips, TILE_AND_BARRIER_BYTES, 16 + parts_bytes + slots * slot_bytes,
-                          problem->shape.packed                      ? MOST_DEPTH
-                          : is_light && mj_hopper_is_direct(problem) ? 2
-                                                                     : 1,
-                          MOST_STAGES};
+    /* The weights' scales, as gemm/hopper/flipped_scales.cuh stages them. */
+    const uint32_t group_bytes =
+        mj_is_flipped(c) ? 4 * 8 * c->consumers * mj_chunk_k(problem) / mj_span(problem) : 0;
+    const mj_ring ring = {.strips = strips,
+                          .stage_extra = TILE_AND_BARRIER_BYTES,
+                          .extra = 16 + parts_bytes + slots * slot_bytes,
+                          .most_depth = problem->shape.packed             ? MOST_DEPTH
+                                        : is_slow || (is_light && direct) ? 2
+                                                                          : 1,
+                          .most_stages = MOST_STAGES,
+                          .chunk_extra = group_bytes,
+                          .is_slow = is_slow};
     MJ_TRY(mj_configure_ring(problem, c, ring, step));
     for (; slots < box.in_tile &&
            step->spec.shared_bytes + slot_bytes <= mj_shared_per_block(problem->target, c->blocks);
@@ -92,7 +101,7 @@ static moejit_status share_out_memory(const mj_problem *problem, mj_config *c, m
     mj_define(&step->spec, "OUTPUT_MAPPED", step->output.lines != 0);
     mj_define(&step->spec, "OPTIONAL_BYTES",
               slots * slot_bytes + parts_bytes +
-                  c->stages * c->depth * mj_row_scales_bytes(problem, c->rows));
+                  c->stages * c->depth * (mj_row_scales_bytes(problem, c->rows) + group_bytes));
     return MOEJIT_OK;
 }
 

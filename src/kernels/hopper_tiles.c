@@ -79,9 +79,9 @@ static double multiply_clocks(const mj_problem *problem, const mj_config *c, dou
 static double flipped_clocks(const mj_problem *problem, const mj_config *c, double width)
 {
     const double runs = width / MJ_SLICE_ROWS * mj_chunk_k(problem) / mj_span(problem);
-    const double own = 4 * width, scaling = 100 * runs;
+    const double own = 4 * width, scaling = 90 * runs;
     const bool overlaps = c->rows == MJ_SLICE_ROWS && runs > 1;
-    return fmax(c->consumers * fmax(own, scaling), overlaps ? 0 : own + 1.3 * scaling);
+    return fmax(c->consumers * fmax(own, scaling), overlaps ? 0 : own + 1.6 * scaling);
 }
 
 static double tile_clocks(const mj_problem *problem, const mj_config *c, double width)
@@ -181,7 +181,7 @@ static bool may_flip(const mj_problem *problem)
 static bool is_possible(const mj_problem *problem, mj_load load, const mj_config *way)
 {
     const mj_gemm_shape *shape = &problem->shape;
-    if (mj_is_flipped(way) && (!may_flip(problem) || way->consumers == 3 || way->blocks > 1))
+    if (mj_is_flipped(way) && (!may_flip(problem) || way->blocks > 1))
         return false;
     /* A third consumer only helps to hide the scaling of sums, and has no room for rows' scales. */
     if (way->consumers == 3 && !mj_has_short_spans(problem) &&

@@ -23,7 +23,7 @@ static const struct kernel_case {
     {"hopper, f32", "sm_90", "nvfp4", 256, F32, "ampere", "cvt.rn.f16x2.e4m3x2", .may_spill = true},
     {"hopper, FP8", "sm_90", "e4m3", 4096, E4M3, "hopper", "k32.f32.e4m3.e4m3", true,
      .recipe = MOEJIT_RECIPE_1X128},
-    {"hopper, FP8 by blocks", "sm_90", "e4m3", 4096, E4M3, "flipped", "m64n128k32", true,
+    {"hopper, FP8 by blocks", "sm_90", "e4m3", 4096, E4M3, "flipped", "m64n128k32", true, true,
      .recipe = MOEJIT_RECIPE_1X128, .weight_recipe = MOEJIT_RECIPE_128X128, .config = "flipped"},
     {"hopper, FP4", "sm_90", "e2m1", 64, E2M1, "hopper", "cp.async.bulk.tensor", true,
      .recipe = MOEJIT_RECIPE_1X16},

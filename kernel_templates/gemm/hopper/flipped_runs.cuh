@@ -6,7 +6,7 @@
 #include "gemm/hopper/ring.cuh"
 #include "ptx/wgmma.cuh"
 
-constexpr int SLICE_ROWS = 64, FEATURES = 4 * STRIP, OCTETS = FEATURES / 8;
+constexpr int SLICE_ROWS = 64, OCTETS = FEATURES / 8;
 
 static_assert(DIRECT && SCALE_SUMS && ROW_STEP % SLICE_ROWS == 0);
 
@@ -16,72 +16,25 @@ DEV float *sums_of(Sums<ROWS> &sums, int slice, int octet)
     return sums.of(octet % 2, (slice * OCTETS + octet) / 2);
 }
 
-// The weights' scales for one chunk. Each is in a lane of its own.
-struct LaneScales {
-    static constexpr int HALVES = Weights::HALVES;
-
-    // So many of the weights' rows, from any multiple of that in either half, have one scale.
-    static constexpr int CUTS = FEATURES / HALVES | (HALVES > 1 ? Weights::HALF_ROWS : 0) |
-                                (WeightScales::HAS_BLOCKS ? WeightScales::BLOCK_ROWS : 0);
-    static constexpr int SHARING = CUTS & -CUTS, IN_SPAN = FEATURES / SHARING;
-
-    static_assert(SHARING >= 8 && SPANS * IN_SPAN <= 32);
-
-    float own;
-
-    static DEV constexpr int group_of(int octet)
-    {
-        return octet / HALVES * 8 / SHARING * HALVES + octet % HALVES;
-    }
-
-    static DEV int first_octet(int group)
-    {
-        return group / HALVES * SHARING / 8 * HALVES + group % HALVES;
-    }
-
-    DEV float of(int span, int group) const
-    {
-        return WeightScales::HAS_BLOCKS && SPANS * IN_SPAN > 1
-                   ? __shfl_sync(ALL_LANES, own, group * SPANS + span)
-                   : own;
-    }
+// wgmma reads both operands itself, so a warp only needs to know which scales are its own.
+struct Place {
+    u32 consumer, warp;
 };
 
-// Loads those a stage ahead.
 struct Reader {
-    const WeightScales scales;
     const Tile &tile;
-    const int slot, row;
-    u32 ahead[STAGE_CHUNKS];
+    const int slot;
 
-    static DEV int row_of_lane(int strip)
+    DEV Reader(const Params &, const Tile &its, int warp) : tile(its), slot(warp) {}
+    template <bool> DEV Place read(const char *, int) const
     {
-        const int octet = LaneScales::first_octet(lane_id() / SPANS % LaneScales::IN_SPAN);
-        return Weights::row_of(strip + octet / 4, octet % 4 * 8);
+        return {u32(slot) / 4, u32(slot) % 4};
     }
-
-    DEV Reader(const Params &p, const Tile &its, int warp)
-        : scales(scales_of<WeightScales, false>(p, its.expert)), tile(its), slot(warp),
-          row(row_of_lane(its.strip + warp / 4 * 4))
-    {
-        UNROLLED_FOR (int i = 0; i < STAGE_CHUNKS; i++)
-            load_ahead(tile.begin() - STAGE_CHUNKS, i);
-    }
-
-    template <bool> DEV LaneScales read(const char *, int index) const
-    {
-        return {WeightScales::value(ahead[index])};
-    }
-
-    DEV void load_ahead(int first, int index)
-    {
-        ahead[index] = scales.bits(row, tile.column(first + STAGE_CHUNKS + index) +
-                                            lane_id() % SPANS * (CHUNK / SPANS));
-    }
+    static DEV void load_ahead(int, int) {}
 };
 
 struct Operands {
-    LaneScales chunk;
+    Place chunk;
     SharedTile weights, rows;
 };
 
@@ -102,12 +55,12 @@ template <int WIDTH> struct Runs {
     static constexpr int IN_FLIGHT = smaller(MJ_SPARE_REGISTERS / (RUN_FEATURES / 2), COUNT);
 
     const Operands &of;
-    const char *row_scales;
+    const char *staged_scales;
     MmaSum unscaled[IN_FLIGHT][RUN_FEATURES / 2];
-    float of_features[SPANS][LaneScales::IN_SPAN];
+    float of_features[SPANS][Scaling::GROUPS];
     RowTerms of_rows[COUNT / PARTS];
 
-    DEV Runs(const Operands &operands, const char *scales) : of(operands), row_scales(scales) {}
+    DEV Runs(const Operands &operands, const char *scales) : of(operands), staged_scales(scales) {}
 
     static DEV void decode(int) {}
 
@@ -128,11 +81,11 @@ template <int WIDTH> struct Runs {
     DEV void read_terms(int run)
     {
         const int span = run / IN_SPAN, slice = run % IN_SPAN / PARTS;
-        UNROLLED_FOR (int i = 0; run % IN_SPAN == 0 && i < LaneScales::IN_SPAN; i++)
-            of_features[span][i] = of.chunk.of(span, i);
+        if (run % IN_SPAN == 0)
+            Scaling::read_groups(of_features[span], staged_scales, of.chunk.consumer, span);
         if (run % PARTS == 0)
             of_rows[run / PARTS] =
-                Scaling::read(row_scales, span, 8 * slice + int(threadIdx.x / 32 % 4 * 2));
+                Scaling::OfRows::read(staged_scales, span, 8 * slice + 2 * of.chunk.warp);
     }
 
     // With several runs in flight there is no wait to hide the reads in, so they go a run ahead.
@@ -150,7 +103,7 @@ template <int WIDTH> struct Runs {
             const int octet = run % PARTS * RUN_FEATURES / 8 + i / 4;
             float &total = sums_of(sums, run % IN_SPAN / PARTS, octet)[i % 4];
             total = __fmaf_rn(of_rows[run / PARTS].scales[i / 2 % 2] *
-                                  of_features[run / IN_SPAN][LaneScales::group_of(octet)],
+                                  of_features[run / IN_SPAN][Scaling::group_of(octet)],
                               float(unscaled[run % IN_FLIGHT][i]), total);
             pin(total); // it is done before later MMAs reuse the registers
         }

@@ -83,7 +83,7 @@ DEV void multiply_stage(Sums<ROWS> &sums, Shared &shared, int stage, Reader &rea
             opening.of.rows + i * Rows::CHUNK_BYTES};
         if constexpr (SCALE_SUMS) {
             multiply_then_scale<WIDTH>(sums, of, shared.scales(stage, i), [&](int run, bool last) {
-                if (run == (FLIPPED ? 0 : 1))
+                if (run == 1)
                     reader.load_ahead(first, i);
                 if (last && i == STAGE_CHUNKS - 1)
                     at_last();

@@ -37,7 +37,13 @@ constexpr bool RELAYS = !INPUT_BOX;
 constexpr int PRODUCERS = RELAYS ? 96 : InputScales::HAS_BLOCKS ? 128 : 32;
 
 using Rows = StagedRows<ROWS, 128>;
-using Scaling = RowScales<ROWS, PRODUCERS, FLIPPED>;
+
+#if MJ_FLIPPED
+#include "gemm/hopper/flipped_scales.cuh"
+using Scaling = FlippedScales<ROWS, PRODUCERS, CONSUMERS>;
+#else
+using Scaling = RowScales<ROWS, PRODUCERS>;
+#endif
 
 constexpr int ARRIVALS = 1 + RELAYS + (Scaling::ANY ? PRODUCERS : 0);
 
