@@ -317,7 +317,7 @@ static const layer_case large[] = {
      1100,
      512,
      384,
-     {.routed = {.up = {FP8(1X32, 32X32)}, .down = {FP8(TENSOR, TENSOR)}}},
+     {.routed = {.up = {FP8(1X32, 32X32)}, .down = {FP8(TENSOR, TENSOR), .config = "hopper"}}},
      .config = "flipped"},
     {"FP8 on int4, on three multiprocessors",
      "int4-g128",

@@ -12,7 +12,7 @@ static void describe_linear(const layer_case *c, const char *format, uint32_t n,
     l->weights.layout = layout && !mj_is_packed(layout) ? layout
                         : l->input_type                 ? MOEJIT_LAYOUT_PACKED_8BIT_V1
                                                         : MOEJIT_LAYOUT_PACKED_V1;
-    l->config = c->config;
+    l->config = l->config ? l->config : c->config;
 }
 
 static void describe_mlp(const layer_case *c, uint32_t width, moejit_mlp *m)
