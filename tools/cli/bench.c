@@ -2,9 +2,9 @@
 #include "bench.h"
 #include "workers.h"
 
+#include "util/files.h"
 #include "util/numbers.h"
 
-#include <errno.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -176,7 +176,7 @@ static moejit_status write_row(const bench *b, const gemm *g, const bench_cell *
     if (b->method.candidates)
         fprintf(b->csv, ",%.2f,%.2f", cell->default_microseconds, cell->best_microseconds);
     if (fputc('\n', b->csv) == EOF || fflush(b->csv) || ferror(b->csv))
-        return mj_fail(MOEJIT_ERR_IO, "cannot write %s: %s", b->csv_path, strerror(errno));
+        return mj_io_error("write", b->csv_path);
     return MOEJIT_OK;
 }
 
@@ -251,7 +251,7 @@ static moejit_status time_cells(bench *b)
     if (b->csv_path) {
         b->csv = fopen(b->csv_path, "we");
         if (!b->csv)
-            return mj_fail(MOEJIT_ERR_IO, "cannot write %s: %s", b->csv_path, strerror(errno));
+            return mj_io_error("write", b->csv_path);
         fprintf(b->csv, "format,model,op,tokens,us,error,config%s\n",
                 b->method.candidates ? ",default_us,best_us" : "");
     }
