@@ -1,5 +1,6 @@
 """moejit for Transformers. Importing this registers `experts_implementation="moejit"`."""
 
+import dataclasses
 import os
 import re
 from pathlib import Path
@@ -19,9 +20,9 @@ from transformers.utils.quantization_config import QuantizationConfigMixin
 from . import structs as c
 from .checkpoint import Checkpoint
 from .enums import Function, Gating
-from .torch import load_experts
+from .torch import Source, load_experts, pack
 from .torch._tensors import split_names
-from .torch.checkpoint import decode_module
+from .torch.checkpoint import copy_of
 from .torch.layer import layer_op
 
 __all__ = ["from_pretrained"]
@@ -185,6 +186,20 @@ class _Quantizer(HfQuantizer):  # type: ignore[misc]
         model.set_submodule(
             name, load_experts(self.checkpoint, layer, device, activation=activation)
         )
+
+
+def decode_module(checkpoint: Checkpoint, name: str, like: Tensor) -> Tensor:
+    """The weights of a quantized linear module, with the shape, dtype and device of `like`."""
+    stored = checkpoint.module(name, *like.shape)
+    fields = {field.name: getattr(stored, field.name) for field in dataclasses.fields(Source)}
+    for field, value in fields.items():
+        if isinstance(value, c.Tensor):
+            copy = copy_of(value, like.device)
+            fields[field] = None if copy is None else copy[None]
+    # Times the identity, in the one family that keeps f32 throughout and so rounds only once.
+    identity = torch.eye(stored.k, dtype=like.dtype, device=like.device)
+    decoded: Tensor = pack(Source(**fields), config="generic")(identity[None])
+    return decoded[0].T.contiguous()
 
 
 def _place_of(name: str, room: Tensor) -> torch.device:

@@ -1,7 +1,6 @@
 """Layers from a Hugging Face folder or a GGUF file."""
 
 import ctypes
-import dataclasses
 from typing import Any
 
 import torch
@@ -15,7 +14,7 @@ from ._runtime import enter
 from ._tensors import DTYPES
 from .layer import MLP, Layer
 from .linear import Linear
-from .packing import Source, new_packed, pack
+from .packing import new_packed
 
 Device = torch.device | str
 
@@ -92,20 +91,6 @@ def load_experts(
     options.setdefault("activation", desc.activation)
     options.setdefault("weights_input", desc.weights_input)
     return Layer(_load_mlp(checkpoint, layer, desc.routed, experts, device), **options)
-
-
-def decode_module(checkpoint: Checkpoint, name: str, like: Tensor) -> Tensor:
-    """The weights of a quantized linear module, with the shape, dtype and device of `like`."""
-    stored = checkpoint.module(name, *like.shape)
-    fields = {field.name: getattr(stored, field.name) for field in dataclasses.fields(Source)}
-    for field, value in fields.items():
-        if isinstance(value, c.Tensor):
-            copy = copy_of(value, like.device)
-            fields[field] = None if copy is None else copy[None]
-    # Times the identity, in the one family that keeps f32 throughout and so rounds only once.
-    identity = torch.eye(stored.k, dtype=like.dtype, device=like.device)
-    decoded: Tensor = pack(Source(**fields), config="generic")(identity[None])
-    return decoded[0].T.contiguous()
 
 
 def copy_of(tensor: c.Tensor, device: Device, dtype: torch.dtype | None = None) -> Tensor | None:
