@@ -11,11 +11,12 @@ from .. import structs as c
 from .._library import lib
 from ..enums import FORMAT_NAME_SIZE, Grouping, Recipe
 from ._autograd import refuse_backward
+from ._module import ExactModule
 from ._runtime import run
 from ._tensors import TYPES, Binder, Grid, expect_shape, join_names, split_names, type_of
 
 
-class Linear(torch.nn.Module):
+class Linear(ExactModule):
     """The experts' weights for y = x @ weight.T + bias, as buffers.
 
     `weight` is [experts, n, k] and is read where it lies: bf16, f16 or f32, or FP8 or FP4 with
@@ -23,6 +24,9 @@ class Linear(torch.nn.Module):
 
     `input_dtype` and `input_recipe` make a layer quantize this projection's input first. `config`
     and `fast_accumulation` are as in moejit_linear.
+
+    A cast such as `half()` converts the bias and unquantized weights. Quantized weights and all
+    scales stay exactly as they are.
     """
 
     weight: Tensor
@@ -59,6 +63,9 @@ class Linear(torch.nn.Module):
         }
         for name, tensor in tensors.items():
             self.register_buffer(name, None if tensor is None else tensor.detach())
+        self.exact_buffers = ("scales", "global_scales", "input_scale")
+        if scales is not None or weight.element_size() == 1:
+            self.exact_buffers += ("weight",)
         desc = c.Linear.from_dict({"fast_accumulation": fast_accumulation, "config": config})
         desc.weights = matrix or c.Matrix()
         desc.weight_scaling.recipe = recipe

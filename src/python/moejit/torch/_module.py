@@ -1,0 +1,34 @@
+"""A base class for modules with buffers that a cast must not round."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class ExactModule(torch.nn.Module):
+    """A module whose `exact_buffers` move with it between devices, but keep their dtype.
+
+    `model.to(torch.bfloat16)`, `half()` and their like are meant to choose the activations' type.
+    PyTorch applies them to every floating-point buffer, which would round scales and widen FP8.
+    """
+
+    exact_buffers: tuple[str, ...] = ()
+    """Names of this module's own buffers. A subclass or an instance sets it."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Self":
+        exact = [self._buffers.get(name) for name in self.exact_buffers]
+
+        def convert(tensor: Tensor) -> Tensor:
+            if not any(tensor is own for own in exact):
+                return fn(tensor)
+            # PyTorch does not say what `fn` does, so an empty tensor finds out.
+            probe = fn(tensor.new_empty(0))
+            return fn(tensor) if probe.dtype == tensor.dtype else tensor.to(probe.device)
+
+        super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
+        return self
