@@ -77,7 +77,7 @@ static moejit_status describe_linear(const moejit_checkpoint *c, const moejit_pa
     moejit_tensor bias = {.type = c->implied.bias_type};
     MJ_TRY(mj_describe_projection(c, part, projection, &linear->weights));
     if (!c->is_config_only)
-        MJ_TRY(moejit_checkpoint_bias(c, part->layer, projection, &bias));
+        MJ_TRY(mj_find_bias(c, part->layer, projection, &bias));
     linear->bias_type =
         projection % MOEJIT_SHARED == MOEJIT_DOWN && part->rank > 0 ? MOEJIT_TYPE_NONE : bias.type;
     return MOEJIT_OK;

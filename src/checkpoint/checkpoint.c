@@ -62,7 +62,7 @@ void moejit_checkpoint_close(moejit_checkpoint *checkpoint)
         return;
     mj_tensors_free(&checkpoint->tensors);
     json_decref(checkpoint->config);
-    json_decref(checkpoint->side_config);
+    mj_quantization_free(&checkpoint->quantization);
     free(checkpoint);
 }
 
@@ -197,6 +197,9 @@ moejit_status moejit_checkpoint_router(const moejit_checkpoint *checkpoint, uint
     moejit_router_tensors all = {0};
     MJ_TRY(check_tensors(checkpoint, layer, 0));
     MJ_TRY(mj_find_router(checkpoint, layer, &all));
+    moejit_tensor *each[] = {&all.weight, &all.bias, &all.correction, &all.shared_gate};
+    for (size_t i = 0; i < MJ_COUNT(each); i++)
+        MJ_TRY(mj_tensor_keep(&checkpoint->tensors, each[i]));
     return mj_write_struct(tensors, &all, sizeof all, "moejit_router_tensors");
 }
 
@@ -205,7 +208,29 @@ moejit_status moejit_checkpoint_bias(const moejit_checkpoint *checkpoint, uint32
 {
     MJ_TRY(check_tensors(checkpoint, layer, projection));
     MJ_REQUIRE(bias);
-    return mj_find_bias(checkpoint, layer, projection, bias);
+    moejit_tensor found;
+    MJ_TRY(mj_find_bias(checkpoint, layer, projection, &found));
+    MJ_TRY(mj_tensor_keep(&checkpoint->tensors, &found));
+    *bias = found;
+    return MOEJIT_OK;
+}
+
+moejit_status moejit_checkpoint_module(const moejit_checkpoint *checkpoint, const char *name,
+                                       moejit_source *source)
+{
+    moejit_source given;
+    MJ_REQUIRE(checkpoint);
+    MJ_REQUIRE(name);
+    MJ_TRY(mj_read_struct(&given, sizeof given, source, "moejit_source"));
+    if (checkpoint->is_gguf || checkpoint->is_config_only)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "only a folder's tensors have modules, not %s",
+                       checkpoint->is_gguf ? "GGUF" : "config.json alone");
+    if (strlen(name) >= MJ_NAME_SIZE)
+        return mj_fail(MOEJIT_ERR_INVALID, "a module's name must be under %d bytes", MJ_NAME_SIZE);
+    moejit_source found = {sizeof found, .n = given.n, .k = given.k};
+    MJ_TRY(mj_module_source(&checkpoint->tensors, &checkpoint->quantization, name, &found));
+    MJ_TRY(mj_source_keep(&checkpoint->tensors, &found));
+    return mj_write_struct(source, &found, sizeof found, "moejit_source");
 }
 
 static moejit_tensor *tensor_of(mj_expert *expert, size_t index)
@@ -216,11 +241,12 @@ static moejit_tensor *tensor_of(mj_expert *expert, size_t index)
     return tensors[index % TENSORS_PER_SOURCE];
 }
 
-/* Device memory for one expert's tensors. */
+/* Host and device memory for one expert's tensors. */
 typedef struct staging {
     moejit_context *context;
     void *memory;
     uint64_t bytes;
+    mj_arena host;
 } staging;
 
 /* Copies wait for the default stream, so the expert before has been packed by then. */
@@ -262,6 +288,8 @@ static moejit_status load_experts(const selection *selected, const moejit_load_a
     for (uint32_t i = 0; i < a->expert_count; i++) {
         MJ_TRY(find_matching(selected, a->first_expert + i, &stored, &matrix));
         mj_expert at_hand = stored;
+        for (uint32_t part = 0; part < at_hand.count; part++)
+            MJ_TRY(mj_source_read(&selected->checkpoint->tensors, &at_hand.parts[part], &s->host));
         if (a->context)
             MJ_TRY(upload(s, &at_hand));
         const moejit_pack_args pack = {.struct_size = sizeof pack,
@@ -275,8 +303,7 @@ static moejit_status load_experts(const selection *selected, const moejit_load_a
         if (status != MOEJIT_OK)
             return mj_fail(status, "cannot pack %s: %s", stored.parts[0].codes.name,
                            moejit_last_error());
-        for (size_t t = 0; t < (size_t)stored.count * TENSORS_PER_SOURCE; t++)
-            mj_tensor_evict(tensor_of(&stored, t));
+        mj_arena_free(&s->host);
     }
     return a->context ? moejit_copy(a->context, NULL, NULL, 0) : MOEJIT_OK; /* waits for the last */
 }
@@ -298,6 +325,7 @@ moejit_status moejit_checkpoint_load(const moejit_checkpoint *checkpoint,
 
     staging s = {.context = a.context};
     const moejit_status status = load_experts(&selected, &a, &s);
+    mj_arena_free(&s.host);
     moejit_free(s.context, s.memory);
     return status;
 }

@@ -1,12 +1,12 @@
 /* An open checkpoint, and the parts that read one. */
 #pragma once
 
-#include "checkpoint/json.h"
-#include "checkpoint/tensors.h"
+#include "checkpoint/files/read.h"
+#include "checkpoint/quantization/quantization.h"
 
 #include <moejit/checkpoint.h>
 
-enum { MJ_MAX_LAYERS = 4096, MJ_NAME_SIZE = 384 };
+enum { MJ_MAX_LAYERS = 4096 };
 
 /* What a file says of the block around the experts. Zero is for what it doesn't say. */
 typedef struct mj_block_settings {
@@ -35,14 +35,13 @@ struct moejit_checkpoint {
     char architecture[64];
     mj_tensors tensors;
     bool is_gguf;
-    json_t *config, *side_config; /* config.json, and a quantizer's own file */
-    const json_t *quantization;   /* within one of them; NULL if there is none */
-    const char *method;           /* of the quantization */
+    json_t *config; /* config.json, or GGUF's metadata */
+    mj_quantization quantization;
     bool is_config_only;
     mj_implied implied;
 };
 
-/* One projection of one expert. Its tensors point into the files. */
+/* One projection of one expert. Its tensors have not been read. */
 typedef struct mj_expert {
     uint32_t count;
     moejit_source parts[MOEJIT_MAX_PARTS];
@@ -72,7 +71,3 @@ moejit_status mj_find_expert(const moejit_checkpoint *checkpoint, uint32_t layer
                              uint32_t projection, uint32_t index, mj_expert *expert);
 moejit_status mj_find_bias(const moejit_checkpoint *checkpoint, uint32_t layer, uint32_t projection,
                            moejit_tensor *bias);
-
-/* Fills in `source`, whose n and k are set, from the tensors `name`.something. */
-moejit_status mj_module_source(const moejit_checkpoint *checkpoint, const char *name,
-                               moejit_source *source);

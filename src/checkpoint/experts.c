@@ -112,6 +112,22 @@ static moejit_status stacked_source(const place *p, uint32_t projection, moejit_
     return MOEJIT_OK;
 }
 
+/* AutoGPTQ saves a bias of zeros for modules that have none. */
+static moejit_status module_source(const moejit_checkpoint *c, const char *module,
+                                   moejit_source *source)
+{
+    MJ_TRY(mj_module_source(&c->tensors, &c->quantization, module, source));
+    const mj_stored *stored = mj_tensors_find(&c->tensors, "%s.bias", module);
+    moejit_tensor bias = stored ? stored->tensor : (moejit_tensor){0};
+    mj_arena arena = {0};
+    moejit_status status = mj_tensor_read(&c->tensors, &bias, &arena);
+    if (status == MOEJIT_OK && stored && (!bias.type || !mj_all_zero(bias.data, stored->bytes)))
+        status = mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                         "tensor %s is not supported, and can't be left out", bias.name);
+    mj_arena_free(&arena);
+    return status;
+}
+
 static moejit_status find_source(const place *p, uint32_t projection, moejit_source *source)
 {
     const moejit_checkpoint *c = p->checkpoint;
@@ -129,7 +145,7 @@ static moejit_status find_source(const place *p, uint32_t projection, moejit_sou
     else
         snprintf(module, sizeof module, "%s%u.%s_proj", p->stem, p->expert,
                  projection_names[projection]);
-    return mj_module_source(c, module, source);
+    return module_source(c, module, source);
 }
 
 /* The stem of the block that holds the experts, as in "model.layers.0.mlp." or "blk.0.". */
@@ -169,7 +185,7 @@ static moejit_status shared_source(const place *p, uint32_t projection, moejit_s
         return mj_fail(MOEJIT_ERR_INVALID, "layer %u has no shared expert", p->layer);
     if (!c->is_gguf) {
         mj_append(module, sizeof module, "%s_proj", projection_names[projection]);
-        return mj_module_source(c, module, source);
+        return module_source(c, module, source);
     }
     const mj_stored *stored = mj_tensors_find(&c->tensors, "blk.%u.ffn_%s_shexp.weight", p->layer,
                                               projection_names[projection]);
@@ -229,6 +245,23 @@ static moejit_status refuse_half_of_fused(const place *p, uint32_t projection)
     return MOEJIT_OK;
 }
 
+static moejit_status check_same_order(const mj_tensors *tensors, moejit_tensor gate,
+                                      moejit_tensor up)
+{
+    if (!gate.data || !up.data || mj_tensor_bytes(&gate) != mj_tensor_bytes(&up))
+        return MOEJIT_OK;
+    mj_arena arena = {0};
+    moejit_status status = mj_tensor_read(tensors, &gate, &arena);
+    if (status == MOEJIT_OK)
+        status = mj_tensor_read(tensors, &up, &arena);
+    if (status == MOEJIT_OK && memcmp(gate.data, up.data, mj_tensor_bytes(&gate)) != 0)
+        status =
+            mj_fail(MOEJIT_ERR_UNSUPPORTED, "%s and %s differ, so gate and up must be loaded apart",
+                    gate.name, up.name);
+    mj_arena_free(&arena);
+    return status;
+}
+
 moejit_status mj_find_expert(const moejit_checkpoint *checkpoint, uint32_t layer,
                              uint32_t projection, uint32_t index, mj_expert *expert)
 {
@@ -243,14 +276,8 @@ moejit_status mj_find_expert(const moejit_checkpoint *checkpoint, uint32_t layer
         return find(&p, projection, &expert->parts[0]);
     MJ_TRY(find(&p, MOEJIT_GATE, &expert->parts[0]));
     MJ_TRY(find(&p, MOEJIT_UP, &expert->parts[1]));
-
-    const moejit_tensor *gate = &expert->parts[0].group_index, *up = &expert->parts[1].group_index;
-    if (gate->data && up->data && mj_tensor_bytes(gate) == mj_tensor_bytes(up) &&
-        memcmp(gate->data, up->data, mj_tensor_bytes(gate)) != 0)
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
-                       "%s and %s differ, so gate and up must be loaded apart", gate->name,
-                       up->name);
-    return MOEJIT_OK;
+    return check_same_order(&checkpoint->tensors, expert->parts[0].group_index,
+                            expert->parts[1].group_index);
 }
 
 moejit_status mj_find_bias(const moejit_checkpoint *checkpoint, uint32_t layer, uint32_t projection,

@@ -1,16 +1,14 @@
 /* A Hugging Face folder: config.json and its safetensors. */
 #include "checkpoint/checkpoint.h"
 
+#include "checkpoint/files/safetensors.h"
 #include "checkpoint/implied.h"
-#include "checkpoint/quantization.h"
-#include "checkpoint/safetensors.h"
 #include "util/files.h"
 
 #include <moejit/sort.h>
 
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 /* Multimodal models nest the language model's settings. */
 static const json_t *text_config(const json_t *config)
@@ -89,50 +87,16 @@ static moejit_status read_model(moejit_checkpoint *c)
     return c->is_config_only ? mj_imply_blocks(c, text) : MOEJIT_OK;
 }
 
-/* Some quantizers leave config.json as it was, and write a file of their own. */
-static moejit_status find_side_config(moejit_checkpoint *c, const char *folder, char *path)
-{
-    static const struct {
-        const char *file, *method;
-    } files[] = {{"quantize_config.json", "gptq"},
-                 {"quant_config.json", "awq"},
-                 {"hf_quant_config.json", "modelopt"}};
-    for (size_t i = 0; i < MJ_COUNT(files) && !c->side_config; i++) {
-        if (mj_path(path, "%s/%s", folder, files[i].file) && !access(path, F_OK)) {
-            MJ_TRY(mj_json_read(path, &c->side_config));
-            c->quantization = c->side_config;
-            c->method = files[i].method;
-        }
-    }
-    return MOEJIT_OK;
-}
-
-static moejit_status read_quantization(moejit_checkpoint *c, const char *folder, char *path)
-{
-    const json_t *places[] = {mj_json_get(c->config, "quantization_config"),
-                              mj_json_get(c->config, "compression_config"),
-                              mj_json_get(text_config(c->config), "quantization_config")};
-    for (size_t i = 0; i < MJ_COUNT(places) && !c->quantization; i++)
-        c->quantization = mj_json_is_blank(places[i]) ? NULL : places[i];
-    if (!c->quantization)
-        MJ_TRY(find_side_config(c, folder, path));
-    if (!c->quantization)
-        return MOEJIT_OK;
-    MJ_TRY(mj_json_string(c->quantization, "quant_method", &c->method));
-    return mj_quantization_check(c->method, c->quantization);
-}
-
 moejit_status mj_folder_open(moejit_checkpoint *c, const char *folder)
 {
     char path[PATH_MAX];
     if (!mj_path(path, "%s/config.json", folder))
         return mj_fail(MOEJIT_ERR_IO, "the checkpoint's path is too long");
     MJ_TRY(mj_json_read(path, &c->config));
-    moejit_status status = read_model(c);
-    if (status == MOEJIT_OK)
-        status = read_quantization(c, folder, path);
+    const moejit_status status = read_model(c);
     if (status != MOEJIT_OK)
         return mj_fail(status, "%s: %s", path, moejit_last_error());
+    MJ_TRY(mj_quantization_read(folder, c->config, &c->quantization));
     if (c->is_config_only)
         return MOEJIT_OK;
     MJ_TRY(mj_safetensors_read_folder(&c->tensors, folder));

@@ -4,26 +4,20 @@ checkpoint_sources = files(
   '../util/files.c',
   'block.c',
   'checkpoint.c',
-  'config_groups.c',
   'experts.c',
   'folder.c',
   'gguf.c',
   'implied.c',
-  'json.c',
-  'module.c',
-  'options.c',
-  'pattern.c',
-  'quantization.c',
-  'safetensors.c',
-  'tensors.c',
 )
+subdir('files')
+subdir('quantization')
 
 libcheckpoint = both_libraries(
   'moejit-checkpoint',
   checkpoint_sources,
   include_directories: private_includes,
   link_with: libmoejit,
-  dependencies: jansson,
+  dependencies: [dependency('threads'), jansson],
   gnu_symbol_visibility: 'hidden',
   version: meson.project_version(),
   install: true,

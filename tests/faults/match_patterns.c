@@ -1,5 +1,5 @@
 /* For tests: reads lines of "PATTERN<tab>TEXT", and prints for each 1, 0 or why it was refused. */
-#include "checkpoint/pattern.h"
+#include "checkpoint/quantization/pattern.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* A quantization config's pattern. As one side of an alternative, it must match as it does alone.
  */
-#include "checkpoint/pattern.h"
+#include "checkpoint/quantization/pattern.h"
 #include "support/fuzz.h"
 #include "util/buffer.h"
 

@@ -1,5 +1,6 @@
 /* A safetensors file: each tensor that is accepted lies inside it, and is found by its name. */
-#include "checkpoint/safetensors.h"
+#include "checkpoint/files/safetensors.h"
+#include "checkpoint/files/read.h"
 #include "support/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -12,7 +13,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
              s++) {
             FUZZ_CHECK(mj_tensors_from(&tensors, s->tensor.name) == s);
             FUZZ_CHECK(!s->tensor.type || mj_tensor_bytes(&s->tensor) == s->bytes);
-            fuzz_touch(s->tensor.data, s->bytes);
+            moejit_tensor tensor = s->tensor;
+            FUZZ_CHECK(mj_tensor_keep(&tensors, &tensor) == MOEJIT_OK);
+            fuzz_touch(tensor.data, mj_tensor_bytes(&tensor));
         }
     }
     mj_tensors_free(&tensors);

@@ -77,6 +77,7 @@ moejit_tensor tensor(const char *name, uint32_t experts, uint32_t expert)
 {
     const mj_stored *stored = name ? mj_tensors_find(&state.tensors, "%s", name) : NULL;
     moejit_tensor found = stored ? stored->tensor : (moejit_tensor){0};
+    check(mj_tensor_keep(&state.tensors, &found));
     if (stored && experts) {
         found.data = (const char *)found.data + stored->bytes / experts * expert;
         found.shape[0] /= experts;

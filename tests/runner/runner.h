@@ -2,7 +2,8 @@
  * hand out. */
 #pragma once
 
-#include "checkpoint/safetensors.h"
+#include "checkpoint/files/read.h"
+#include "checkpoint/files/safetensors.h"
 #include "formats/types.h"
 #include "util/files.h"
 #include "util/numbers.h"

@@ -1,6 +1,6 @@
 #include "run.h"
 
-#include "checkpoint/safetensors.h"
+#include "checkpoint/files/safetensors.h"
 #include "ops/plan.h"
 
 #include <math.h>

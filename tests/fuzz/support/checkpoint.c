@@ -1,6 +1,6 @@
 #include "fuzz.h"
 
-#include "checkpoint/tensors.h"
+#include "checkpoint/files/tensors.h"
 
 #include <moejit/checkpoint.h>
 

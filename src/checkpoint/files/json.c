@@ -1,4 +1,4 @@
-#include "checkpoint/json.h"
+#include "checkpoint/files/json.h"
 
 #include "util/files.h"
 

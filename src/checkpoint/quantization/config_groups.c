@@ -1,7 +1,7 @@
 /* compressed-tensors' config: groups of targets, each with its own scheme. */
-#include "checkpoint/quantization.h"
+#include "checkpoint/quantization/scheme.h"
 
-#include "checkpoint/pattern.h"
+#include "checkpoint/quantization/pattern.h"
 
 #include <string.h>
 #include <strings.h>

@@ -1,5 +1,5 @@
 /* Reading the options of any quantization method. */
-#include "checkpoint/quantization.h"
+#include "checkpoint/quantization/scheme.h"
 
 #include "util/buffer.h"
 

@@ -1,6 +1,6 @@
 /* Each part of a pattern, as it is read, maps the set of places in the text where a match of it may
  * start to the set where one may end. So nothing is compiled, and nothing backtracks. */
-#include "checkpoint/pattern.h"
+#include "checkpoint/quantization/pattern.h"
 
 #include <stdlib.h>
 #include <string.h>

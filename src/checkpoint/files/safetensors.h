@@ -1,7 +1,7 @@
 #pragma once
 
-#include "checkpoint/json.h"
-#include "checkpoint/tensors.h"
+#include "checkpoint/files/json.h"
+#include "checkpoint/files/tensors.h"
 
 /* Adds one file's tensors. If `metadata` is set it gets the file's, or NULL; the caller drops it.
  */

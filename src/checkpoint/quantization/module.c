@@ -1,17 +1,20 @@
 /* One linear module of a folder: from its tensors' names to a source. */
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/quantization/quantization.h"
 
-#include "checkpoint/quantization.h"
+#include "checkpoint/files/read.h"
+#include "checkpoint/quantization/scheme.h"
 #include "formats/types.h"
 
 #include <stdio.h>
 #include <string.h>
 
 typedef struct module {
-    const moejit_checkpoint *checkpoint;
+    const mj_tensors *tensors;
+    const mj_quantization *quantization;
     const char *name;
     moejit_source *source;
-    bool may_have_bias;
+    mj_arena *arena; /* for the tensors whose contents are checked */
+    bool is_checked; /* an earlier call has checked those contents */
 } module;
 
 /* Each role's names, space-separated, across the makers. The importer then checks shape and type.
@@ -47,9 +50,7 @@ static moejit_status assign_tensor(const module *m, const mj_stored *stored, con
         *slot = stored->tensor;
         return MOEJIT_OK;
     }
-    /* AutoGPTQ saves a bias of zeros for modules that have none. */
-    if (!mj_is_listed(suffix, other_suffixes) || (!strcmp(suffix, "bias") && !m->may_have_bias &&
-                                                  !mj_all_zero(stored->tensor.data, stored->bytes)))
+    if (!mj_is_listed(suffix, other_suffixes))
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "tensor %s is not supported, and can't be left out",
                        stored->tensor.name);
     return MOEJIT_OK;
@@ -57,7 +58,7 @@ static moejit_status assign_tensor(const module *m, const mj_stored *stored, con
 
 static moejit_status assign_tensors(const module *m)
 {
-    const mj_tensors *tensors = &m->checkpoint->tensors;
+    const mj_tensors *tensors = m->tensors;
     char prefix[MJ_NAME_SIZE + 1];
     const size_t length = (size_t)snprintf(prefix, sizeof prefix, "%s.", m->name);
     for (const mj_stored *s = mj_tensors_from(tensors, prefix);
@@ -68,21 +69,27 @@ static moejit_status assign_tensors(const module *m)
                : mj_fail(MOEJIT_ERR_CORRUPT, "the weights of %s are missing", m->name);
 }
 
-/* Element `index` of one of the module's small integer tensors; `absent` if there is none. */
-static int64_t setting(const module *m, const char *suffix, size_t index, int64_t absent)
+/* Reads an element of one of the module's small integer tensors, if it is there. */
+static moejit_status read_setting(const module *m, const char *suffix, size_t index, int64_t *value)
 {
-    const mj_stored *stored = mj_tensors_find(&m->checkpoint->tensors, "%s.%s", m->name, suffix);
+    const mj_stored *stored = mj_tensors_find(m->tensors, "%s.%s", m->name, suffix);
     const size_t size = stored ? moejit_type_bits(stored->tensor.type) / 8 : 0;
-    int64_t value = 0;
     if (!size || (index + 1) * size > stored->bytes)
-        return absent;
-    memcpy(&value, (const char *)stored->tensor.data + index * size, size);
-    return value;
+        return MOEJIT_OK;
+    moejit_tensor tensor = stored->tensor;
+    MJ_TRY(mj_tensor_read(m->tensors, &tensor, m->arena));
+    *value = 0;
+    memcpy(value, (const char *)tensor.data + index * size, size);
+    return MOEJIT_OK;
 }
 
 static moejit_status check_stated_shape(const module *m, const char *suffix)
 {
-    const int64_t n = setting(m, suffix, 0, m->source->n), k = setting(m, suffix, 1, m->source->k);
+    int64_t n = m->source->n, k = m->source->k;
+    if (m->is_checked)
+        return MOEJIT_OK;
+    MJ_TRY(read_setting(m, suffix, 0, &n));
+    MJ_TRY(read_setting(m, suffix, 1, &k));
     if (n != m->source->n || k != m->source->k)
         return mj_fail(MOEJIT_ERR_CORRUPT,
                        "tensor %s.%s says [%lld, %lld]; config.json gives [%u, %u]", m->name,
@@ -93,22 +100,31 @@ static moejit_status check_stated_shape(const module *m, const char *suffix)
 static moejit_status read_hqq_settings(const module *m)
 {
     static const char *const refused[] = {"view_as_float", "quant_scale", "quant_zero"};
-    for (size_t i = 0; i < MJ_COUNT(refused); i++)
-        if (setting(m, refused[i], 0, 0))
+    for (size_t i = 0; i < MJ_COUNT(refused) && !m->is_checked; i++) {
+        int64_t is_set = 0;
+        MJ_TRY(read_setting(m, refused[i], 0, &is_set));
+        if (is_set)
             return mj_fail(MOEJIT_ERR_UNSUPPORTED, "HQQ's option %s is not supported (%s)",
                            refused[i], m->name);
-    m->source->bits = (uint32_t)setting(m, "nbits", 0, 0);
-    m->source->group = (uint32_t)setting(m, "group_size", 0, 0);
-    m->source->hqq_axis0 = setting(m, "axis", 0, 1) == 0;
+    }
+    int64_t bits = 0, group = 0, axis = 1;
+    MJ_TRY(read_setting(m, "nbits", 0, &bits));
+    MJ_TRY(read_setting(m, "group_size", 0, &group));
+    MJ_TRY(read_setting(m, "axis", 0, &axis));
+    m->source->bits = (uint32_t)bits;
+    m->source->group = (uint32_t)group;
+    m->source->hqq_axis0 = axis == 0;
     return check_stated_shape(m, "shape");
 }
 
 /* Drops a tensor that the config says is trivial, for a faster format, after checking that it is:
  * word i must be `base + i / period`. */
-static moejit_status drop_trivial(moejit_tensor *tensor, uint32_t base, uint64_t period,
-                                  const char *claim)
+static moejit_status drop_trivial(const module *m, moejit_tensor *tensor, uint32_t base,
+                                  uint64_t period, const char *claim)
 {
-    const uint64_t bytes = mj_tensor_bytes(tensor);
+    const uint64_t bytes = m->is_checked ? 0 : mj_tensor_bytes(tensor);
+    if (bytes)
+        MJ_TRY(mj_tensor_read(m->tensors, tensor, m->arena));
     for (uint64_t at = 0; at < bytes; at += 4) {
         uint32_t word = 0;
         memcpy(&word, (const char *)tensor->data + at, bytes - at < 4 ? bytes - at : 4);
@@ -139,21 +155,21 @@ static moejit_status apply_scheme(const module *m, const mj_scheme *scheme)
         return mj_fail(MOEJIT_ERR_CORRUPT, "the config calls for %s, but %s has none",
                        has_zeros && !s->zeros.data ? "zero points" : "group indices", m->name);
     if (!scheme->act_order)
-        MJ_TRY(
-            drop_trivial(&s->group_index, 0, s->group ? s->group : UINT64_MAX, "not in act-order"));
+        MJ_TRY(drop_trivial(m, &s->group_index, 0, s->group ? s->group : UINT64_MAX,
+                            "not in act-order"));
     if (gptq && scheme->symmetric && s->bits && s->bits <= 8 && 32 % s->bits == 0) {
         const uint32_t middle = (1u << (s->bits - 1)) - (scheme->origin == MOEJIT_ORIGIN_GPTQ_V1);
-        MJ_TRY(drop_trivial(&s->zeros, UINT32_MAX / ((1u << s->bits) - 1) * middle, UINT64_MAX,
+        MJ_TRY(drop_trivial(m, &s->zeros, UINT32_MAX / ((1u << s->bits) - 1) * middle, UINT64_MAX,
                             "symmetric"));
     } else if (scheme->symmetric && s->zeros.type != MOEJIT_TYPE_I32) {
-        MJ_TRY(drop_trivial(&s->zeros, 0, UINT64_MAX, "symmetric"));
+        MJ_TRY(drop_trivial(m, &s->zeros, 0, UINT64_MAX, "symmetric"));
     }
     return check_stated_shape(m, "weight_shape");
 }
 
-static moejit_status read_module(const module m)
+static moejit_status read_module(module m)
 {
-    const moejit_checkpoint *checkpoint = m.checkpoint;
+    const mj_quantization *q = m.quantization;
     const char *name = m.name;
     moejit_source *source = m.source;
     MJ_TRY(assign_tensors(&m));
@@ -163,36 +179,26 @@ static moejit_status read_module(const module m)
         source->origin = MOEJIT_ORIGIN_UNQUANTIZED;
         return MOEJIT_OK;
     }
-    if (!checkpoint->quantization)
+    if (!q->config)
         return mj_fail(MOEJIT_ERR_CORRUPT,
                        "tensor %s is quantized, but config.json has no quantization_config",
                        source->codes.name);
     if (!source->scales.data)
         return mj_fail(MOEJIT_ERR_CORRUPT, "the scales of %s are missing", name);
     mj_scheme scheme;
-    MJ_TRY(mj_quantization_scheme(checkpoint->method, checkpoint->quantization, name, &scheme));
-    return apply_scheme(&m, &scheme);
+    MJ_TRY(mj_quantization_scheme(q->method, q->config, name, &scheme));
+    mj_stored *codes = (mj_stored *)mj_tensors_find(m.tensors, "%s", source->codes.name);
+    m.is_checked = source->k && __atomic_load_n(&codes->checked_k, __ATOMIC_RELAXED) == source->k;
+    MJ_TRY(apply_scheme(&m, &scheme));
+    __atomic_store_n(&codes->checked_k, source->k, __ATOMIC_RELAXED);
+    return MOEJIT_OK;
 }
 
-moejit_status mj_module_source(const moejit_checkpoint *checkpoint, const char *name,
-                               moejit_source *source)
+moejit_status mj_module_source(const mj_tensors *tensors, const mj_quantization *quantization,
+                               const char *name, moejit_source *source)
 {
-    return read_module((module){checkpoint, name, source});
-}
-
-moejit_status moejit_checkpoint_module(const moejit_checkpoint *checkpoint, const char *name,
-                                       moejit_source *source)
-{
-    moejit_source given;
-    MJ_REQUIRE(checkpoint);
-    MJ_REQUIRE(name);
-    MJ_TRY(mj_read_struct(&given, sizeof given, source, "moejit_source"));
-    if (checkpoint->is_gguf || checkpoint->is_config_only)
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "only a folder's tensors have modules, not %s",
-                       checkpoint->is_gguf ? "GGUF" : "config.json alone");
-    if (strlen(name) >= MJ_NAME_SIZE)
-        return mj_fail(MOEJIT_ERR_INVALID, "a module's name must be under %d bytes", MJ_NAME_SIZE);
-    moejit_source found = {sizeof found, .n = given.n, .k = given.k};
-    MJ_TRY(read_module((module){checkpoint, name, &found, .may_have_bias = true}));
-    return mj_write_struct(source, &found, sizeof found, "moejit_source");
+    mj_arena arena = {0};
+    const moejit_status status = read_module((module){tensors, quantization, name, source, &arena});
+    mj_arena_free(&arena);
+    return status;
 }

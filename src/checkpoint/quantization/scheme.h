@@ -2,7 +2,7 @@
  * module. Whatever is not known is refused by name. */
 #pragma once
 
-#include "checkpoint/json.h"
+#include "checkpoint/files/json.h"
 
 #include <moejit/pack.h>
 

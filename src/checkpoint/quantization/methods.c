@@ -1,6 +1,6 @@
-#include "checkpoint/quantization.h"
+#include "checkpoint/quantization/scheme.h"
 
-#include "checkpoint/pattern.h"
+#include "checkpoint/quantization/pattern.h"
 #include "util/buffer.h"
 
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "checkpoint/safetensors.h"
+#include "checkpoint/files/safetensors.h"
 
 #include "util/files.h"
 
@@ -6,6 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+/* The part of a file that follows its header. */
+typedef struct payload {
+    const char *data;
+    size_t size;
+} payload;
 
 static uint32_t type_named(const char *name)
 {
@@ -29,7 +35,7 @@ static bool read_size(const json_t *list, size_t index, uint64_t *size)
 }
 
 /* Tensors of other types or higher ranks are no experts' weights, so they are only bounded. */
-static moejit_status read_tensor(const json_t *entry, mj_mapping data, mj_stored *stored)
+static moejit_status read_tensor(const json_t *entry, payload data, mj_stored *stored)
 {
     const json_t *shape = json_object_get(entry, "shape"),
                  *offsets = json_object_get(entry, "data_offsets");
@@ -60,7 +66,7 @@ static moejit_status read_tensor(const json_t *entry, mj_mapping data, mj_stored
 }
 
 static moejit_status read_header(mj_tensors *tensors, const char *path, json_t *header,
-                                 mj_mapping data)
+                                 payload data)
 {
     const char *name;
     json_t *entry;
@@ -77,25 +83,27 @@ static moejit_status read_header(mj_tensors *tensors, const char *path, json_t *
 
 moejit_status mj_safetensors_read(mj_tensors *tensors, const char *path, json_t **metadata)
 {
-    mj_mapping file;
+    const mj_file *file;
     uint64_t length;
-    MJ_TRY(mj_tensors_map(tensors, path, &file));
-    memcpy(&length, file.data, sizeof length);
-    if (length > file.size - sizeof length || length > MJ_MAX_HEADER_BYTES)
+    MJ_TRY(mj_tensors_add_file(tensors, path, &file));
+    MJ_TRY(mj_file_read(file, 0, &length, sizeof length));
+    if (length > file->size - sizeof length || length > MJ_MAX_HEADER_BYTES)
         return mj_fail(MOEJIT_ERR_CORRUPT,
                        "%s is truncated, or not safetensors: its header claims %zu of its %zu "
                        "bytes (the limit is %d)",
-                       path, (size_t)length, file.size, MJ_MAX_HEADER_BYTES);
+                       path, (size_t)length, (size_t)file->size, MJ_MAX_HEADER_BYTES);
 
-    char what[PATH_MAX] = "";
+    char what[PATH_MAX] = "", *text = malloc(length + 1);
     mj_append(what, sizeof what, "the header of %s", path);
     json_t *header = NULL;
     const size_t start = sizeof length + length;
-    moejit_status status =
-        mj_json_parse(file.data + sizeof length, length, JSON_REJECT_DUPLICATES, what, &header);
+    moejit_status status = text ? mj_file_read(file, sizeof length, text, length) : mj_no_memory();
     if (status == MOEJIT_OK)
-        status =
-            read_header(tensors, path, header, (mj_mapping){file.data + start, file.size - start});
+        status = mj_json_parse(text, length, JSON_REJECT_DUPLICATES, what, &header);
+    free(text);
+    if (status == MOEJIT_OK)
+        status = read_header(tensors, path, header,
+                             (payload){mj_position(file, start), file->size - start});
     if (metadata)
         *metadata = json_incref(json_object_get(header, "__metadata__"));
     json_decref(header);

@@ -1,17 +1,16 @@
-#include "checkpoint/tensors.h"
+#include "checkpoint/files/tensors.h"
 
-#include "util/files.h"
+#include "checkpoint/files/read.h"
 
-#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 enum { MAX_FILES = 10000, MAX_TENSORS = 4000000, MAX_NAME_BYTES = 500 };
+
+/* Positions lie where no process has memory, so that dereferencing one fails at once. */
+static const uint64_t first_position = 1ull << 55, position_limit = 1ull << 56;
 
 static mj_stored *first_of(const mj_tensors *tensors)
 {
@@ -23,42 +22,66 @@ static size_t count_of(const mj_tensors *tensors)
     return tensors->stored.size / sizeof(mj_stored);
 }
 
-static moejit_status map_open_file(int file, const char *path, mj_mapping *mapping)
+static mj_file *files_of(const mj_tensors *tensors, size_t *count)
 {
-    struct stat info;
-    if (fstat(file, &info) || !S_ISREG(info.st_mode))
-        return mj_fail(MOEJIT_ERR_IO, "%s is not a regular file", path);
-    if (info.st_size < 8)
-        return mj_fail(MOEJIT_ERR_CORRUPT, "%s is truncated: it has %zu bytes", path,
-                       (size_t)info.st_size);
-    *mapping = (mj_mapping){mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, file, 0),
-                            (size_t)info.st_size};
-    if (mapping->data == MAP_FAILED) /* NOLINT(performance-no-int-to-ptr) */
-        return mj_io_error("map", path);
+    *count = tensors->files.size / sizeof(mj_file);
+    return (mj_file *)tensors->files.data;
+}
+
+static moejit_status check_start(const mj_file *file)
+{
+    static const char lfs[] = "version https://git-lfs";
+    char start[sizeof lfs] = "";
+    if (file->size < 8)
+        return mj_fail(MOEJIT_ERR_CORRUPT, "%s is truncated: it has %zu bytes", file->path,
+                       (size_t)file->size);
+    if (file->size > strlen(lfs))
+        MJ_TRY(mj_file_read(file, 0, start, strlen(lfs)));
+    if (!strcmp(start, lfs))
+        return mj_fail(MOEJIT_ERR_CORRUPT,
+                       "%s is a Git LFS pointer, not the weights: run `git lfs pull`", file->path);
     return MOEJIT_OK;
 }
 
-moejit_status mj_tensors_map(mj_tensors *tensors, const char *path, mj_mapping *mapping)
+moejit_status mj_tensors_add_file(mj_tensors *tensors, const char *path, const mj_file **added)
 {
-    static const char lfs[] = "version https://git-lfs";
-    if (tensors->mappings.size / sizeof *mapping == MAX_FILES)
+    size_t count;
+    const mj_file *files = files_of(tensors, &count);
+    if (count == MAX_FILES)
         return mj_fail(MOEJIT_ERR_CORRUPT, "the checkpoint has more files than the limit of %d",
                        MAX_FILES);
-    const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0)
-        return mj_io_error("open", path);
-    const moejit_status status = map_open_file(file, path, mapping);
-    close(file);
-    MJ_TRY(status);
-    mj_buffer_append(&tensors->mappings, mapping, sizeof *mapping);
-    if (tensors->mappings.failed) {
-        munmap((void *)mapping->data, mapping->size);
+    /* A gap of one byte keeps an empty tensor at a file's end within that file. */
+    const uint64_t position =
+        count ? files[count - 1].position + files[count - 1].size + 1 : first_position;
+    tensors->kept = tensors->kept ? tensors->kept : mj_kept_create();
+    mj_file *file = (mj_file *)mj_buffer_extend(&tensors->files, sizeof *file);
+    if (file)
+        *file = (mj_file){0};
+    if (!file || !tensors->kept)
         return mj_no_memory();
+    MJ_TRY(mj_file_identify(path, file));
+    if (file->size >= position_limit - position)
+        return mj_fail(MOEJIT_ERR_CORRUPT, "%s is too large", path);
+    file->position = position;
+    *added = file;
+    return check_start(file);
+}
+
+const mj_file *mj_tensors_file_at(const mj_tensors *tensors, const void *data)
+{
+    const uint64_t position = (uintptr_t)data;
+    if (position < first_position || position >= position_limit)
+        return NULL;
+    size_t low = 0, high;
+    const mj_file *files = files_of(tensors, &high);
+    while (high - low > 1) {
+        const size_t middle = (low + high) / 2;
+        if (files[middle].position <= position)
+            low = middle;
+        else
+            high = middle;
     }
-    if (mapping->size > strlen(lfs) && !memcmp(mapping->data, lfs, strlen(lfs)))
-        return mj_fail(MOEJIT_ERR_CORRUPT,
-                       "%s is a Git LFS pointer, not the weights: run `git lfs pull`", path);
-    return MOEJIT_OK;
+    return &files[low];
 }
 
 moejit_status mj_tensors_add(mj_tensors *tensors, const char *name, size_t length, mj_stored stored)
@@ -100,13 +123,16 @@ moejit_status mj_tensors_sort(mj_tensors *tensors)
 
 void mj_tensors_free(mj_tensors *tensors)
 {
-    const mj_mapping *mappings = (const mj_mapping *)tensors->mappings.data;
+    size_t count;
+    const mj_file *files = files_of(tensors, &count);
     for (size_t i = 0; i < count_of(tensors); i++)
         free((char *)first_of(tensors)[i].tensor.name);
-    for (size_t i = 0; i < tensors->mappings.size / sizeof *mappings; i++)
-        munmap((void *)mappings[i].data, mappings[i].size);
+    for (size_t i = 0; i < count; i++)
+        free(files[i].path);
+    mj_kept_free(tensors->kept);
     mj_buffer_free(&tensors->stored);
-    mj_buffer_free(&tensors->mappings);
+    mj_buffer_free(&tensors->files);
+    tensors->kept = NULL;
 }
 
 const mj_stored *mj_tensors_from(const mj_tensors *tensors, const char *name)
@@ -150,12 +176,4 @@ uint64_t mj_tensor_bytes(const moejit_tensor *tensor)
     for (uint32_t i = 0; i < tensor->rank; i++)
         bytes *= tensor->shape[i];
     return bytes;
-}
-
-void mj_tensor_evict(const moejit_tensor *tensor)
-{
-    const size_t into_page = (uintptr_t)tensor->data % (size_t)sysconf(_SC_PAGESIZE);
-    if (tensor->data)
-        madvise((char *)tensor->data - into_page, into_page + mj_tensor_bytes(tensor),
-                MADV_DONTNEED);
 }

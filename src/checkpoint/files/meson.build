@@ -1,0 +1,1 @@
+checkpoint_sources += files('file.c', 'gguf.c', 'json.c', 'read.c', 'safetensors.c', 'tensors.c')
