@@ -37,7 +37,7 @@ static moejit_status default_limit(uint64_t *limit)
 
 static moejit_status refuse_open_to_all(const char *path, mode_t mode)
 {
-    mj_set_error("any user can write to %s, and a cached kernel is code", path);
+    mj_set_error(MOEJIT_ERR_IO, "any user can write to %s, and a cached kernel is code", path);
     /* A sticky folder, such as /tmp, is meant to stay as it is. */
     return mode & S_ISVTX
                ? mj_fail(MOEJIT_ERR_IO, "%s: use a folder of your own", moejit_last_error())

@@ -168,7 +168,8 @@ static moejit_status name_cure(const moejit_plan *plan, moejit_status status)
     const mj_buffer *record = plan->whole ? &plan->whole->record : &plan->record;
     if (status != MOEJIT_ERR_NOT_CACHED && status != MOEJIT_ERR_NO_COMPILER)
         return status;
-    mj_set_error("%s. To cure it, run this where there is NVRTC: moejit warm --arch %s --cuda %d",
+    mj_set_error(MOEJIT_ERR_NOT_CACHED,
+                 "%s. To cure it, run this where there is NVRTC: moejit warm --arch %s --cuda %d",
                  moejit_last_error(), jit->target.name, jit->newest_major > 12 ? 13 : 12);
     if (strlen(moejit_last_error()) + record->size + 64 < MJ_ERROR_SIZE)
         return mj_fail(status, "%s --plan '%s'", moejit_last_error(), record->data);

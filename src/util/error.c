@@ -6,14 +6,53 @@
 #include <stdio.h>
 #include <string.h>
 
-void mj_set_error(const char *format, ...)
+/* The length of the UTF-8 character at `c`; 0 if it is malformed or a control character. */
+static size_t printable_length(const unsigned char *c)
+{
+    if (c[0] < 0x80)
+        return c[0] >= ' ' && c[0] != 0x7f;
+    if (c[0] < 0xc2 || c[0] > 0xf4 || (c[0] == 0xc2 && c[1] < 0xa0)) /* C1 controls, such as CSI */
+        return 0;
+    const size_t length = c[0] < 0xe0 ? 2 : c[0] < 0xf0 ? 3 : 4;
+    for (size_t i = 1; i < length; i++)
+        if ((c[i] & 0xc0) != 0x80)
+            return 0;
+    return length;
+}
+
+static mj_printable escape(const char *text, const char *kept)
+{
+    mj_printable safe;
+    char *to = safe.text;
+    while (*text && to + sizeof "\\x00" <= safe.text + sizeof safe.text) {
+        const size_t length =
+            strchr(kept, *text) ? 1 : printable_length((const unsigned char *)text);
+        to = length ? mempcpy(to, text, length)
+                    : to + snprintf(to, sizeof "\\x00", "\\x%02x", (unsigned char)*text);
+        text += mj_or(length, 1);
+    }
+    *to = '\0';
+    return safe;
+}
+
+mj_printable mj_escaped(const char *text)
+{
+    return escape(text, "");
+}
+
+mj_printable mj_escaped_lines(const char *text)
+{
+    return escape(text, "\n\t");
+}
+
+void mj_set_error(moejit_status status, const char *format, ...)
 {
     char message[MJ_ERROR_SIZE];
     va_list args;
     va_start(args, format);
     vsnprintf(message, sizeof message, format, args);
     va_end(args);
-    moejit_set_last_error(message);
+    moejit_set_last_error(escape(message, status == MOEJIT_ERR_COMPILE ? "\n\t" : "").text);
 }
 
 bool mj_all_zero(const void *bytes, size_t count)

@@ -13,11 +13,24 @@ enum { MJ_ERROR_SIZE = 4096 };
 /* Exported only so that libmoejit-checkpoint can report through moejit_last_error(). */
 MOEJIT_API void moejit_set_last_error(const char *message);
 
-/* The arguments may include moejit_last_error(), to add context to it. */
-void mj_set_error(const char *format, ...) MJ_PRINTF(1, 2);
+/* Text that is safe to print. Names in a downloaded file could otherwise drive the terminal, or
+ * forge a line of a log. */
+typedef struct mj_printable {
+    char text[MJ_ERROR_SIZE];
+} mj_printable;
 
-/* Sets the message and yields the status. */
-#define mj_fail(status, ...) (mj_set_error(__VA_ARGS__), (status))
+/* Spells control characters, and bytes that are not UTF-8, as \x1b. Cuts what doesn't fit. */
+mj_printable mj_escaped(const char *text);
+
+/* The same, but it keeps newlines and tabs. */
+mj_printable mj_escaped_lines(const char *text);
+
+/* The arguments may include moejit_last_error(), to add context to it. The message is escaped, and
+ * is one line unless the status is MOEJIT_ERR_COMPILE, which comes with the compiler's log. */
+void mj_set_error(moejit_status status, const char *format, ...) MJ_PRINTF(2, 3);
+
+/* Sets the message and yields the status, which it evaluates twice. */
+#define mj_fail(status, ...) (mj_set_error(status, __VA_ARGS__), (status))
 #define mj_no_memory() mj_fail(MOEJIT_ERR_NO_MEMORY, "out of host memory")
 
 /* Returns a failed status. Only for functions that hold nothing to release. */

@@ -13,8 +13,8 @@
 
 moejit_status mj_io_error(const char *verb, const char *path)
 {
-    return mj_fail(errno == ENOMEM ? MOEJIT_ERR_NO_MEMORY : MOEJIT_ERR_IO, "cannot %s %s: %s", verb,
-                   path, strerror(errno));
+    const moejit_status status = errno == ENOMEM ? MOEJIT_ERR_NO_MEMORY : MOEJIT_ERR_IO;
+    return mj_fail(status, "cannot %s %s: %s", verb, path, strerror(errno));
 }
 
 static moejit_status read_open_file(int file, const char *path, size_t limit, bool cuts,

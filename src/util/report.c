@@ -36,9 +36,9 @@ void mj_log(const mj_reporter *reporter, moejit_log_level level, const char *for
     vsnprintf(message, sizeof message, format, args);
     va_end(args);
     if (reporter->log)
-        reporter->log(reporter->user, level, message);
+        reporter->log(reporter->user, level, mj_escaped(message).text);
     else
-        fprintf(stderr, "moejit %s: %s\n", level_names[level], message);
+        fprintf(stderr, "moejit %s: %s\n", level_names[level], mj_escaped(message).text);
 }
 
 void mj_progress(const mj_reporter *reporter, const char *task, size_t done, size_t total)

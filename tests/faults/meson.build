@@ -33,3 +33,15 @@ test('failures', program, args: [demo, gguf], suite: 'fake', env: faked, depends
 
 program = executable('test_threads', 'test_threads.c', dependencies: support_dep, link_with: fake_driver)
 test('threads', program, args: demo, suite: 'fake', env: faked, depends: fakes, timeout: 600)
+
+foreach name : ['user_text']
+  test(
+    name,
+    python,
+    args: files('test_@0@.py'.format(name)),
+    suite: 'cli',
+    env: clean + {'BUILD': meson.project_build_root()},
+    depends: [fakes, moejit_command],
+    timeout: 300,
+  )
+endforeach

@@ -2,10 +2,11 @@
 
 import pytest
 import torch
-from common import DEVICE, random
 
 import moejit
 from moejit.torch import MLP, Layer, Linear, Source, pack
+
+from common import DEVICE, random
 
 CASTS = {
     "to": lambda module: module.to(torch.bfloat16),

@@ -112,7 +112,7 @@ moejit_status cli_cache(int argc, char **argv)
     r.report = json_pack("{s:i}", "version", JSON_VERSION);
     const moejit_status status = r.report ? a->run(&r) : mj_no_memory();
     if (r.json && json_object_size(r.report) > 1) {
-        json_dumpf(r.report, stdout, JSON_INDENT(2));
+        json_dumpf(r.report, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
         putchar('\n');
     }
     json_decref(r.report);

@@ -46,7 +46,7 @@ static moejit_status visit_file(void *data, const mj_cache_file *file)
     if (cache_read_item(w->run, file, &item) == MOEJIT_OK) {
         w->visit(w->run, &item, w->data);
     } else {
-        fprintf(stderr, "damaged: %s: %s\n", file->path, moejit_last_error());
+        fprintf(stderr, "damaged: %s: %s\n", mj_escaped(file->path).text, moejit_last_error());
         json_array_append_new(cache_report_list(w->run, "damaged"),
                               json_pack("{s:o,s:o}", "path", cache_json_text(file->path), "reason",
                                         cache_json_text(moejit_last_error())));
@@ -69,10 +69,12 @@ static json_t *list_kernel(const cache_run *run, const cache_item *item)
 {
     const mj_entry_header h = mj_entry_header_of(&item->contents);
     const char *name = mj_entry_section(&item->contents, MJ_SECTION_NAME, NULL);
-    char compiler[24];
+    char compiler[24], key[sizeof h.key + 1];
+    snprintf(key, sizeof key, "%.*s", (int)sizeof h.key, h.key);
     snprintf(compiler, sizeof compiler, "%u.%u", h.compiler / 1000, h.compiler % 1000 / 10);
-    cache_say(run, "kernel %.32s %-7s NVRTC %s %5zu KiB %s", h.key, h.target, compiler,
-              item->contents.size / 1024, name);
+    cache_say(run, "kernel %s %-7s NVRTC %s %5zu KiB %s", mj_escaped(key).text,
+              mj_escaped(h.target).text, compiler, item->contents.size / 1024,
+              mj_escaped(name).text);
     return json_pack("{s:s%,s:o,s:o,s:s,s:I}", "key", h.key, sizeof h.key, "name",
                      cache_json_text(name), "target", cache_json_text(h.target), "nvrtc", compiler,
                      "bytes", (json_int_t)item->contents.size);
@@ -80,9 +82,9 @@ static json_t *list_kernel(const cache_run *run, const cache_item *item)
 
 static json_t *list_winner(const cache_run *run, const mj_winner *w)
 {
-    cache_say(run, "winner %s (%zu SMs), %zu tokens: %s, %.1f us; %s", w->gpu,
-              (size_t)w->multiprocessors, (size_t)w->tokens, w->config,
-              (double)w->nanoseconds / 1e3, w->descriptor);
+    cache_say(run, "winner %s (%zu SMs), %zu tokens: %s, %.1f us; %s", mj_escaped(w->gpu).text,
+              (size_t)w->multiprocessors, (size_t)w->tokens, mj_escaped(w->config).text,
+              (double)w->nanoseconds / 1e3, mj_escaped(w->descriptor).text);
     return json_pack("{s:o,s:I,s:o,s:o,s:I,s:o,s:I}", "gpu", cache_json_text(w->gpu),
                      "multiprocessors", (json_int_t)w->multiprocessors, "target",
                      cache_json_text(w->target), "descriptor", cache_json_text(w->descriptor),
@@ -160,7 +162,7 @@ static void note_removed(void *data, const char *path, uint64_t bytes)
     p->freed += bytes;
     json_array_append_new(cache_report_list(p->run, "removed"), cache_json_text(path));
     if (p->run->dry)
-        cache_say(p->run, "%s\n", path);
+        cache_say(p->run, "%s\n", mj_escaped(path).text);
 }
 
 moejit_status cache_prune(cache_run *run)

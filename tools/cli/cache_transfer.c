@@ -35,6 +35,8 @@ static moejit_status write_export(cache_run *run, exporter *e)
         cli_usage_error("an export on stdout takes no --json, and with --kernels it is binary");
     if (!pipes && !lstat(run->file, &info) && !S_ISREG(info.st_mode))
         return mj_fail(MOEJIT_ERR_IO, "%s is not a regular file; for a pipe, give -", run->file);
+    if (!pipes)
+        MJ_TRY(cli_check_output(run->file, NULL));
     mj_export_begin(&e->export);
     MJ_TRY(cache_each_item(run, run->kernels, export_item, e));
     mj_export_end(&e->export);

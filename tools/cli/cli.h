@@ -41,6 +41,10 @@ uint32_t cli_float_type(const char *flag, const char *text); /* NULL gives none 
 /* Appends a file, a pipe, or with "-" standard input. */
 moejit_status cli_read(const char *path, uint64_t limit, mj_buffer *contents);
 
+/* Fails if writing a file would destroy a model's weights, or change `checkpoint`, which may be
+ * NULL. */
+moejit_status cli_check_output(const char *path, const char *checkpoint);
+
 /* Options with warnings on stderr, and progress there if it is a terminal. */
 moejit_context_options cli_context_options(void);
 void cli_progress(void *user, const char *task, uint32_t done, uint32_t total);

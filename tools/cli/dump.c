@@ -43,6 +43,20 @@ static moejit_status list_candidates(const dump *d)
     }
 }
 
+/* A cached kernel may have come from anywhere, so its text is escaped like any file's. */
+static void print_text(const char *text, size_t size)
+{
+    for (const char *end = text + size; text < end;) {
+        char piece[MJ_ERROR_SIZE / 4 - 1]; /* so that it fits even if every byte is escaped */
+        const char *newline = memchr(text, '\n', (size_t)(end - text));
+        const size_t length =
+            mj_min((size_t)((newline ? newline + 1 : end) - text), sizeof piece - 1);
+        *(char *)mempcpy(piece, text, length) = '\0';
+        fputs(mj_escaped_lines(piece).text, stdout);
+        text += length;
+    }
+}
+
 /* Prints what `d->args` names, which with a `bucket` is one of its launches. */
 static moejit_status print_kernel(const dump *d, const moejit_bucket_info *bucket)
 {
@@ -53,7 +67,10 @@ static moejit_status print_kernel(const dump *d, const moejit_bucket_info *bucke
     if (bucket && d->args.emit == MOEJIT_EMIT_STATS)
         printf("config: %s\nchoice: %s\n", bucket->config,
                choices[d->untuned ? 0 : bucket->choice]);
-    fwrite(data, 1, bytes, stdout);
+    if (d->args.emit == MOEJIT_EMIT_CUBIN)
+        fwrite(data, 1, bytes, stdout);
+    else
+        print_text(data, bytes);
     free(data);
     return MOEJIT_OK;
 }

@@ -9,12 +9,13 @@ static const char *subcommand = "";
 
 void cli_usage_error(const char *format, ...)
 {
+    char message[MJ_ERROR_SIZE];
     va_list args;
     va_start(args, format);
-    fprintf(stderr, "moejit: ");
-    vfprintf(stderr, format, args);
-    fprintf(stderr, "\nSee `moejit %s%s--help`.\n", subcommand, subcommand[0] ? " " : "");
+    vsnprintf(message, sizeof message, format, args);
     va_end(args);
+    fprintf(stderr, "moejit: %s\nSee `moejit %s%s--help`.\n", mj_escaped(message).text, subcommand,
+            subcommand[0] ? " " : "");
     exit(2);
 }
 

@@ -38,22 +38,22 @@ moejit_status cli_info(int argc, char **argv)
     if (mj_nvrtc_open(&(mj_nvrtc_needs){mj_getenv("MOEJIT_NVRTC"), print_devices()}, &nvrtc) ==
         MOEJIT_OK)
         printf("NVRTC      %d.%d, %s\n", nvrtc.version / 1000, nvrtc.version % 1000 / 10,
-               nvrtc.path);
+               mj_escaped(nvrtc.path).text);
     else
         printf("NVRTC      none (%s)\n", moejit_last_error());
 
     moejit_context *context;
     MJ_TRY(cli_open_context(cli_context_options(), "sm_90", NULL, &context));
     const moejit_context_info info = cli_context_info(context);
-    printf("cache      %s\n",
-           info.cache_dir[0] ? info.cache_dir : "memory only (set MOEJIT_CACHE_DIR)");
+    printf("cache      %s\n", info.cache_dir[0] ? mj_escaped(info.cache_dir).text
+                                                : "memory only (set MOEJIT_CACHE_DIR)");
     if (info.cache_dir[0] && info.cache_limit != UINT64_MAX)
         printf("limit      %g MiB\n", (double)info.cache_limit / (1 << 20));
     if (info.cache_path[0])
-        printf("read-only  %s\n", info.cache_path);
+        printf("read-only  %s\n", mj_escaped(info.cache_path).text);
     printf("mode       %s\n", mj_name_mode(info.mode));
     if (mj_getenv("MOEJIT_TEMPLATE_DIR"))
-        printf("templates  %s\n", mj_getenv("MOEJIT_TEMPLATE_DIR"));
+        printf("templates  %s\n", mj_escaped(mj_getenv("MOEJIT_TEMPLATE_DIR")).text);
     moejit_context_destroy(context);
     return MOEJIT_OK;
 }

@@ -13,6 +13,7 @@ cli_sources = files(
   'info.c',
   'input.c',
   'main.c',
+  'output.c',
   'plans.c',
   'run.c',
   'run_gpu.c',

@@ -19,8 +19,8 @@ static void print_block(const run *r)
     const moejit_checkpoint_info info = cli_checkpoint_info(r->checkpoint);
     moejit_layer_args unused;
     printf("%s, layer %u of %u: %u experts, top-%u, hidden size %u, width %u; %u tokens of %s\n",
-           info.architecture, r->layer, info.layers, info.experts, info.top_k, info.hidden,
-           info.intermediate, r->tokens, moejit_type_name(d->type));
+           mj_escaped(info.architecture).text, r->layer, info.layers, info.experts, info.top_k,
+           info.hidden, info.intermediate, r->tokens, moejit_type_name(d->type));
     printf("router: %s%s%s\nactivation: %s, gated\n", scorings[d->router.scoring],
            d->router.normalize ? ", normalized" : "", d->weights_input ? ", on the input" : "",
            functions[d->activation.function]);
@@ -41,7 +41,7 @@ static moejit_status print_part(const run *r, const moejit_part_info *part, uint
     MJ_TRY(moejit_plan_query(part->plan, tokens, &bucket));
     printf("\n%s\n", part->name);
     if (strchr(bucket.config, ',') || bucket.choice)
-        printf("  config  %s (%s)\n", bucket.config, choices[bucket.choice]);
+        printf("  config  %s (%s)\n", mj_escaped(bucket.config).text, choices[bucket.choice]);
     for (uint32_t i = 0; i < bucket.kernel_count; i++) {
         moejit_kernel_info kernel = {.struct_size = sizeof kernel};
         MJ_TRY(moejit_plan_kernel(part->plan, tokens, i, &kernel));
@@ -106,7 +106,7 @@ static moejit_status make_plan(run *r)
     const moejit_context_info info = cli_context_info(r->context);
     if (status == MOEJIT_OK)
         printf("kernels: compiled for %s but not run; their PTX is in %s\n", info.arch,
-               info.cache_dir[0] ? info.cache_dir : "memory only");
+               info.cache_dir[0] ? mj_escaped(info.cache_dir).text : "memory only");
     else if (status == MOEJIT_ERR_NO_COMPILER || status == MOEJIT_ERR_NOT_CACHED)
         printf("kernels: not compiled: %s\n", moejit_last_error());
     else
@@ -163,6 +163,8 @@ static moejit_status run_layer(run *r, const char *path, const char *device, uin
                                const char *config, const char *save)
 {
     MJ_TRY(moejit_checkpoint_open(path, &r->checkpoint));
+    if (save)
+        MJ_TRY(cli_check_output(save, path));
     if (r->layer == CLI_UNSET)
         MJ_TRY(cli_first_layer(r->checkpoint, &r->layer));
     MJ_TRY(

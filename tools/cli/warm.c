@@ -60,7 +60,7 @@ static moejit_status open_target(warm *w, const char *arch)
         const moejit_status status =
             mj_plan_replay(w->context, line, w->max_tokens, &w->plans[w->plan_count++]);
         if (status != MOEJIT_OK)
-            return mj_fail(status, "%s\nin the plan: %s", moejit_last_error(), line);
+            return mj_fail(status, "%s; in the plan: %s", moejit_last_error(), line);
     }
     return MOEJIT_OK;
 }
@@ -145,7 +145,7 @@ static moejit_status warm_target(warm *w, const char *arch)
     if (!info.cache_dir[0] && !info.cache_path[0])
         return mj_fail(MOEJIT_ERR_IO, "there is no cache: give --cache, or set MOEJIT_CACHE_DIR");
     printf("%s %s for %s\n", w->check ? "checking" : "warming",
-           info.cache_dir[0] ? info.cache_dir : info.cache_path,
+           mj_escaped(info.cache_dir[0] ? info.cache_dir : info.cache_path).text,
            arch ? info.arch : info.device_name);
 
     mj_buffer missing = {0};
