@@ -3,7 +3,7 @@
  *     expert(x) = down(activation(gate(x), up(x)))
  *     output    = sum of w * expert(input), slot by slot, + the shared expert's
  *
- * docs/layer.md has each architecture's settings, and how to shard a layer. */
+ * docs/layer.md says which models need which options, and how to shard a layer. */
 #ifndef MOEJIT_LAYER_H
 #define MOEJIT_LAYER_H
 
@@ -17,9 +17,15 @@ typedef enum moejit_function {
     MOEJIT_GELU_TANH = 2,
     MOEJIT_RELU = 3,
     MOEJIT_RELU_SQUARED = 4,
-    /* g * sigmoid(alpha * g) * (u + beta), for g = min(gate, limit) and u = up within +-limit. */
+    /* g * sigmoid(alpha * g) * (u + beta), for g = min(gate, limit) and u = up within +-limit.
+     * With alpha 1 and beta 0, it is the SwiGLU that clamps its gate before the SiLU. */
     MOEJIT_CLAMPED_SWIGLU = 5,
     MOEJIT_EXPRESSION = 6,
+    /* min(silu(gate), limit) * u, for u = up within +-limit: Step-3.5 and Ling. */
+    MOEJIT_SILU_THEN_CLAMP = 7,
+    /* alpha * tanh(gate / alpha) * sigmoid(gate) * beta * tanh(up / beta): Kimi-K3's SiTU. An alpha
+     * of 0 leaves the gate without its cap, and a beta of 0 does the same for up. */
+    MOEJIT_SOFTCAPPED_SWIGLU = 8,
 } moejit_function;
 
 #define MOEJIT_EXPRESSION_SIZE 512
@@ -27,7 +33,8 @@ typedef enum moejit_function {
 /* With a gate, the first five give function(gate) * up. */
 typedef struct moejit_activation {
     uint32_t function; /* a moejit_function */
-    /* For CLAMPED_SWIGLU and EXPRESSION. By default alpha is 1, and there is no limit. */
+    /* For EXPRESSION, and the functions whose formulas name them. By default there is no limit, and
+     * alpha is 1 unless it is a cap. */
     float alpha, beta, limit;
     /* One line of CUDA C++ that yields a float, from the floats `gate` and `up`, or with no gate
      * from `x`. It may use `alpha`, `beta`, `limit`, sigmoid() and NVRTC's built-in functions. It
@@ -65,6 +72,19 @@ typedef struct moejit_mlp {
     moejit_linear gate, up, down;
 } moejit_mlp;
 
+/* Makes the routed experts work in a size of their own, routed.down.weights.n:
+ *
+ *     output = out(norm(sum of w * expert(in(input)))) + the shared expert's
+ *
+ * The input, the output and the shared expert keep the model's size, in.weights.k. Each linear is
+ * one matrix, which all the experts share. */
+typedef struct moejit_latent {
+    moejit_linear in, out;
+    /* Above 0, norm is an RMSNorm times `norm_weight`. With 0, there is no norm. */
+    float norm_epsilon;
+    uint32_t reserved;
+} moejit_latent;
+
 typedef struct moejit_layer_desc {
     uint32_t struct_size;
     uint32_t experts;    /* whose weights are here */
@@ -94,8 +114,10 @@ typedef struct moejit_layer_desc {
     /* 1 lets the first kernel start before the stream's previous one ends, on sm_90 and later. It
      * waits for that end before it touches memory. */
     uint32_t dependent_launch;
-    uint32_t reserved;
+    /* The shared expert's own limit; INFINITY for none. Default: the activation's `limit`. */
+    float shared_limit;
     uint64_t max_workspace_bytes; /* longer batches run in chunks; default: 32768 tokens a chunk */
+    moejit_latent latent;         /* absent if it is all zeros */
 } moejit_layer_desc;
 
 /* As in moejit_gemm_args. */
@@ -111,6 +133,11 @@ typedef struct moejit_linear_args {
 typedef struct moejit_mlp_args {
     moejit_linear_args gate, up, down;
 } moejit_mlp_args;
+
+typedef struct moejit_latent_args {
+    moejit_linear_args in, out;
+    const float *norm_weight; /* [routed.down.weights.n], if there is a norm */
+} moejit_latent_args;
 
 /* All pointers are device memory that must outlive the work. Every stride defaults to dense. */
 typedef struct moejit_layer_args {
@@ -137,6 +164,7 @@ typedef struct moejit_layer_args {
     void *workspace;          /* aligned to 16 bytes; may hold garbage */
     uint64_t workspace_bytes; /* at least moejit_plan_workspace_bytes() */
     void *stream;             /* a CUstream or cudaStream_t */
+    moejit_latent_args latent;
 } moejit_layer_args;
 
 /* Copies the descriptor, and compiles nothing yet. The plan must not outlive the context. */

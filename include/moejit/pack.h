@@ -106,4 +106,9 @@ MOEJIT_API moejit_status moejit_pack_plain(const moejit_matrix *matrix, const mo
 MOEJIT_API moejit_status moejit_unpack(const moejit_matrix *matrix, const void *packed,
                                        uint64_t packed_bytes, const moejit_plain *plain);
 
+/* Decodes one packed matrix in host memory to the f32 [n, k] that the reference multiplies by.
+ * Columns are in the source's order, even with act-order. Rows are in their packed order. */
+MOEJIT_API moejit_status moejit_dequantize(const moejit_matrix *matrix, const void *packed,
+                                           uint64_t packed_bytes, float *weights);
+
 #endif

@@ -13,20 +13,29 @@ typedef enum moejit_scoring {
     /* The softmax of all the logits. Normalized, it is the softmax of the chosen ones alone, as in
      * Mixtral, gpt-oss and ONNX's QMoE. */
     MOEJIT_SCORING_SOFTMAX = 1,
-    MOEJIT_SCORING_SIGMOID = 2, /* of each logit: DeepSeek-V3 and Llama-4 */
+    MOEJIT_SCORING_SIGMOID = 2,       /* of each logit: DeepSeek-V3 and Llama-4 */
+    MOEJIT_SCORING_SQRT_SOFTPLUS = 3, /* sqrt(log(1 + exp(logit))): DeepSeek-V4 */
 } moejit_scoring;
+
+typedef enum moejit_router_flag {
+    /* Rates a group by its best expert alone, not by the sum of its two best: DeepSeek-V2. */
+    MOEJIT_ROUTER_GROUPS_BY_BEST = 1,
+    /* Experts are chosen, and groups rated, by logit + correction, not by score + correction. */
+    MOEJIT_ROUTER_CORRECT_LOGITS = 2,
+} moejit_router_flag;
 
 typedef struct moejit_router {
     uint32_t scoring;     /* a moejit_scoring */
     uint32_t logits_type; /* bf16, f16 or f32 (the default) */
     uint32_t normalize;   /* 1 divides a token's weights by their sum */
     float factor;         /* then multiplies them; default 1 */
-    /* The rest is for SIGMOID. A correction is added to the scores for choosing, not to the
-     * weights. Experts may form `groups` equal runs, each rated by the sum of its two best; a token
-     * then chooses within the best `top_groups`. */
-    uint32_t correction; /* 1 if runs pass one */
+    /* 1 if runs pass a correction. It is added to the scores to choose the experts, but is no part
+     * of their weights. Under SOFTMAX, the scores are the softmax of all the logits. */
+    uint32_t correction;
+    /* The experts may form `groups` equal runs, each rated by the sum of its two best corrected
+     * scores. A token then chooses within the best `top_groups`. */
     uint32_t groups, top_groups;
-    uint32_t reserved;
+    uint32_t flags; /* moejit_router_flag bits */
 } moejit_router;
 
 typedef struct moejit_route_desc {

@@ -135,9 +135,10 @@ static moejit_status check_options(const moejit_layer_desc *d, bool has_shared)
     FLAG(capacity);
     FLAG(batch_invariant);
     FLAG(dependent_launch);
-    if (d->reserved || (d->shared_gate && !has_shared))
-        return mj_fail(MOEJIT_ERR_INVALID,
-                       "reserved is not 0, or shared_gate is set with no shared expert");
+    if (d->shared_limit != 0 || !mj_all_zero(&d->latent, sizeof d->latent))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "shared_limit and latent can't be run yet");
+    if (d->shared_gate && !has_shared)
+        return mj_fail(MOEJIT_ERR_INVALID, "shared_gate is set, but there is no shared expert");
     if (has_shared && (d->unreduced || d->capacity))
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "with %s there is no sum to add a shared expert to",
                        d->capacity ? "capacity" : "unreduced");
@@ -168,7 +169,7 @@ static moejit_status resolve_routing(mj_layer_shape *s)
             sizeof route, (uint32_t)mj_or(d->global_experts, d->experts), d->top_k, d->router};
         MJ_TRY(mj_route_desc_init(&s->route, &route));
     } else if (d->router.normalize || d->router.factor != 0 || d->router.correction ||
-               d->router.groups || d->router.top_groups || d->router.reserved) {
+               d->router.groups || d->router.top_groups || d->router.flags) {
         return mj_fail(MOEJIT_ERR_INVALID, "the router has options, but no scoring");
     }
     return mj_resolve_float(&d->router.logits_type, MOEJIT_TYPE_F32, "logits_type");

@@ -34,12 +34,11 @@ moejit_status mj_route_desc_init(moejit_route_desc *d, const moejit_route_desc *
     moejit_router *r = &d->router;
     MJ_TRY(mj_read_struct(d, sizeof *d, desc, "moejit_route_desc"));
     MJ_TRY(mj_resolve_routing(d->experts, &d->top_k));
-    if ((r->scoring != MOEJIT_SCORING_SOFTMAX && r->scoring != MOEJIT_SCORING_SIGMOID) ||
-        r->reserved)
+    if ((r->scoring != MOEJIT_SCORING_SOFTMAX && r->scoring != MOEJIT_SCORING_SIGMOID) || r->flags)
         return mj_fail(
             MOEJIT_ERR_INVALID,
-            "the router's scoring is %u and reserved is %u; they must be softmax or sigmoid, and 0",
-            r->scoring, r->reserved);
+            "the router's scoring is %u and flags is %u; they must be softmax or sigmoid, and 0",
+            r->scoring, r->flags);
     MJ_TRY(mj_resolve_float(&r->logits_type, MOEJIT_TYPE_F32, "logits_type"));
     MJ_TRY(mj_check_flag(r->normalize, "normalize"));
     MJ_TRY(mj_check_flag(r->correction, "correction"));

@@ -24,7 +24,7 @@ static const mj_desc_field scaling[] = {ENUM(recipe, recipe), NUMBER(swizzled), 
 #define OWNER moejit_router
 static const mj_desc_field router[] = {
     ENUM(scoring, scoring), ENUM(logits_type, type), NUMBER(normalize), FLOAT(factor),
-    NUMBER(correction), NUMBER(groups), NUMBER(top_groups), {0}};
+    NUMBER(correction), NUMBER(groups), NUMBER(top_groups), NUMBER(flags), {0}};
 #undef OWNER
 
 #define OWNER moejit_activation
@@ -44,13 +44,19 @@ static const mj_desc_field mlp[] = {
     ENUM(gating, gating), STRUCT(gate, linear), STRUCT(up, linear), STRUCT(down, linear), {0}};
 #undef OWNER
 
+#define OWNER moejit_latent
+static const mj_desc_field latent[] = {
+    STRUCT(in, linear), STRUCT(out, linear), FLOAT(norm_epsilon), {0}};
+#undef OWNER
+
 #define OWNER moejit_layer_desc
 static const mj_desc_field layer[] = {
     NUMBER(experts), NUMBER(top_k), NUMBER(max_tokens), ENUM(type, type), NUMBER(alignment),
     STRUCT(routed, mlp), STRUCT(shared, mlp), STRUCT(activation, activation),
     STRUCT(router, router), ENUM(id_type, type), NUMBER(weights_input), NUMBER(shared_gate),
     NUMBER(unreduced), NUMBER(global_experts), NUMBER(capacity), NUMBER(max_multiprocessors),
-    NUMBER(batch_invariant), NUMBER(dependent_launch), NUMBER(max_workspace_bytes), {0}};
+    NUMBER(batch_invariant), NUMBER(dependent_launch), FLOAT(shared_limit),
+    NUMBER(max_workspace_bytes), STRUCT(latent, latent), {0}};
 #undef OWNER
 
 #define OWNER moejit_gemm_desc

@@ -16,8 +16,9 @@
 // clang-format off
 NAMER(mj_name_layout, "default", "row-major", "packed-v1", "column-major", "packed-8bit-v1")
 NAMER(mj_name_rows, "default", "token", "route", "position")
-NAMER(mj_name_scoring, "none", "softmax", "sigmoid")
-NAMER(mj_name_function, "silu", "gelu", "gelu-tanh", "relu", "relu-squared", "clamped-swiglu", "expression")
+NAMER(mj_name_scoring, "none", "softmax", "sigmoid", "sqrt-softplus")
+NAMER(mj_name_function, "silu", "gelu", "gelu-tanh", "relu", "relu-squared", "clamped-swiglu",
+      "expression", "silu-then-clamp", "softcapped-swiglu")
 NAMER(mj_name_gating, "concatenated", "interleaved", "separate", "none")
 NAMER(mj_name_mode, "auto", "tune", "default", "cache-only")
 // clang-format on

@@ -1,5 +1,7 @@
 #include "reference/decode.h"
 
+#include <stdlib.h>
+
 static double scaled_value(const void *values, const uint16_t *supers, uint32_t type, size_t group,
                            size_t super_group)
 {
@@ -30,4 +32,27 @@ void mj_decode_row(const moejit_format *format, const mj_layout *layout, const m
                          : middle;
         weights[k] = factor * (format->zero == MOEJIT_ZERO_OFFSET ? s * q + z : s * (q - z));
     }
+}
+
+moejit_status moejit_dequantize(const moejit_matrix *matrix, const void *packed,
+                                uint64_t packed_bytes, float *weights)
+{
+    mj_layout layout;
+    moejit_plain plain;
+    MJ_REQUIRE(weights);
+    MJ_TRY(mj_matrix_layout(matrix, &layout));
+    double *row = calloc(layout.k, sizeof *row);
+    if (!row)
+        return mj_no_memory();
+    moejit_status status = mj_plain_alloc(&layout, &plain);
+    if (status == MOEJIT_OK)
+        status = moejit_unpack(matrix, packed, packed_bytes, &plain);
+    for (size_t n = 0; n < layout.n && status == MOEJIT_OK; n++) {
+        mj_decode_row(&matrix->format, &layout, &plain, n, row);
+        for (size_t k = 0; k < layout.k; k++)
+            weights[n * layout.k + k] = (float)row[k];
+    }
+    mj_plain_free(&plain);
+    free(row);
+    return status;
 }

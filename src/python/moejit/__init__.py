@@ -7,7 +7,7 @@ This package is the C API and needs only the standard library. `moejit.torch` an
 from ._library import Error, lib
 from .checkpoint import Checkpoint
 from .context import Context, Plan
-from .enums import Function, Gating, Mode, Origin, Recipe, Scoring, Status, Type
+from .enums import Function, Gating, Mode, Origin, Recipe, RouterFlag, Scoring, Status, Type
 from .structs import Activation, Router
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "Plan",
     "Recipe",
     "Router",
+    "RouterFlag",
     "Scoring",
     "Status",
     "Type",

@@ -54,6 +54,7 @@ SIGNATURES: dict[str, list[Any]] = {
     "describe": [_status, c.Source, c_uint32, c.Matrix],
     "shard": [_status, c.Matrix, c_uint32, c_uint32, c.Range],
     "pack": [_status, c.PackArgs],
+    "dequantize": [_status, c.Matrix, c_void_p, c_uint64, c_void_p],
     "plan_destroy": [None, _handle],
     "plan_workspace_bytes": [c_uint64, _handle, c_uint32],
     "plan_warm": [_status, _handle, c_uint32, c_void_p],

@@ -1,6 +1,6 @@
 """The C API's enums and constants. The headers under include/moejit/ document them."""
 
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 
 ALL_ROWS = 2**32 - 1
 FORMAT_NAME_SIZE = 64
@@ -118,6 +118,8 @@ class Function(IntEnum):
     RELU_SQUARED = 4
     CLAMPED_SWIGLU = 5
     EXPRESSION = 6
+    SILU_THEN_CLAMP = 7
+    SOFTCAPPED_SWIGLU = 8
 
 
 class Gating(IntEnum):
@@ -131,6 +133,12 @@ class Scoring(IntEnum):
     NONE = 0
     SOFTMAX = 1
     SIGMOID = 2
+    SQRT_SOFTPLUS = 3
+
+
+class RouterFlag(IntFlag):
+    GROUPS_BY_BEST = 1
+    CORRECT_LOGITS = 2
 
 
 class Projection(IntEnum):

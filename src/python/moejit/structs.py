@@ -226,7 +226,7 @@ class Router(Struct):
     correction: U32
     groups: U32
     top_groups: U32
-    reserved: U32
+    flags: U32
 
 
 @struct
@@ -281,6 +281,14 @@ class Mlp(Struct):
 
 
 @struct
+class Latent(Struct):
+    in_: Linear
+    out: Linear
+    norm_epsilon: F32
+    reserved: U32
+
+
+@struct
 class LayerDesc(Struct):
     struct_size: U32
     experts: U32
@@ -301,8 +309,9 @@ class LayerDesc(Struct):
     max_multiprocessors: U32
     batch_invariant: U32
     dependent_launch: U32
-    reserved: U32
+    shared_limit: F32
     max_workspace_bytes: U64
+    latent: Latent
 
 
 @struct
@@ -321,6 +330,13 @@ class MlpArgs(Struct):
     gate: LinearArgs
     up: LinearArgs
     down: LinearArgs
+
+
+@struct
+class LatentArgs(Struct):
+    in_: LinearArgs
+    out: LinearArgs
+    norm_weight: Pointer
 
 
 @struct
@@ -346,6 +362,7 @@ class LayerArgs(Struct):
     workspace: Pointer
     workspace_bytes: U64
     stream: Pointer
+    latent: LatentArgs
 
 
 @struct
