@@ -46,6 +46,7 @@ if get_option('python')
 endif
 if has_tools and get_option('tests') and not meson.is_subproject()
   subdir('tests')
+  subdir('tests/checkpoint')
   subdir('tests/faults')
   subdir('tests/package')
   subdir('tests/tune')

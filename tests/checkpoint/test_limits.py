@@ -78,7 +78,7 @@ class Limits(CommandTest):
 class Patterns(unittest.TestCase):
     def answers(self, cases):
         lines = "".join(f"{pattern}\t{text}\n" for pattern, text in cases)
-        command = [BUILD / "tests/faults/match_patterns"]
+        command = [BUILD / "tests/checkpoint/match_patterns"]
         return subprocess.check_output(command, input=lines, text=True, timeout=60).splitlines()
 
     def test_patterns_of_real_configs(self):
