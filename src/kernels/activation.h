@@ -14,6 +14,9 @@ typedef struct mj_activation {
 moejit_status mj_activation_init(mj_activation *activation, const moejit_activation *given,
                                  bool gated);
 
+/* Turns the routed experts' activation into the shared expert's. A limit of 0 changes nothing. */
+moejit_status mj_set_shared_limit(mj_activation *activation, float limit);
+
 /* One that is all zeros defines none. */
 void mj_define_activation(mj_spec *spec, const mj_activation *activation);
 

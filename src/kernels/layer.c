@@ -2,22 +2,31 @@
 
 #include "kernels/quantize.h"
 
+#include <math.h>
 #include <string.h>
 
 const char *mj_linear_name(int mlp, int linear)
 {
-    static const char *const names[MJ_MLPS][MJ_LINEARS] = {
-        {"routed.gate", "routed.up", "routed.down"}, {"shared.gate", "shared.up", "shared.down"}};
+    static const char *const names[MJ_MLPS_AND_LATENT][MJ_LINEARS] = {
+        {"routed.gate", "routed.up", "routed.down"},
+        {"shared.gate", "shared.up", "shared.down"},
+        {NULL, "latent.in", "latent.out"}};
     return names[mlp][linear];
 }
 
 uint64_t mj_linear_rows(const mj_layer_shape *s, int mlp, int linear, uint32_t tokens)
 {
-    if (mlp == MJ_SHARED)
+    if (mlp != MJ_ROUTED)
         return tokens;
     return (uint64_t)tokens * (s->desc.capacity    ? s->desc.experts
                                : linear == MJ_DOWN ? s->desc.top_k
                                                    : 1);
+}
+
+/* Of a linear's input before it is quantized, which is the caller's or lies in the workspace. */
+static uint32_t input_alignment(const mj_layer_shape *s, int mlp, int linear)
+{
+    return linear == MJ_DOWN || (mlp == MJ_ROUTED && mj_has_latent(s)) ? 16 : s->desc.alignment;
 }
 
 moejit_gemm_desc mj_linear_desc(const mj_layer_shape *s, int mlp, int linear)
@@ -25,7 +34,7 @@ moejit_gemm_desc mj_linear_desc(const mj_layer_shape *s, int mlp, int linear)
     const moejit_layer_desc *d = &s->desc;
     const moejit_linear *l = mj_linear_of(s, mlp, linear);
     const bool routed = mj_is_routed(s, mlp), down = linear == MJ_DOWN;
-    const bool to_caller = down && mlp == MJ_ROUTED && (d->unreduced || d->capacity);
+    const bool to_caller = down && (mlp == MJ_LATENT || d->unreduced || d->capacity);
     return (moejit_gemm_desc){
         .struct_size = sizeof(moejit_gemm_desc),
         .experts = mlp == MJ_ROUTED ? d->experts : 1,
@@ -40,7 +49,7 @@ moejit_gemm_desc mj_linear_desc(const mj_layer_shape *s, int mlp, int linear)
                                        : MOEJIT_GROUPING_BATCHED,
         .input_rows = routed && !down ? MOEJIT_ROWS_TOKEN : MOEJIT_ROWS_POSITION,
         .output_rows = routed && down ? MOEJIT_ROWS_ROUTE : MOEJIT_ROWS_POSITION,
-        .input_alignment = down || l->input_type ? 16 : d->alignment,
+        .input_alignment = l->input_type ? 16 : input_alignment(s, mlp, linear),
         .output_alignment = to_caller ? d->alignment : 16,
         .weight_alignment = l->weight_alignment,
         .config = l->config,
@@ -58,7 +67,7 @@ moejit_quantize_desc mj_linear_quantizer(const mj_layer_shape *s, int mlp, int l
                                   l->input_type,
                                   l->input_recipe,
                                   .given_scale = l->input_recipe == MOEJIT_RECIPE_TENSOR,
-                                  .input_alignment = linear == MJ_DOWN ? 16 : s->desc.alignment,
+                                  .input_alignment = input_alignment(s, mlp, linear),
                                   .output_alignment = 16};
 }
 
@@ -71,10 +80,13 @@ static moejit_status check_linear(const mj_layer_shape *s, int mlp, int linear, 
                    ? mj_fail(MOEJIT_ERR_INVALID, "it has weights, but the gating is not SEPARATE")
                    : MOEJIT_OK;
     if (l->weights.n != n || l->weights.k != k)
-        return mj_fail(
-            MOEJIT_ERR_INVALID,
-            "its weights are %u by %u, but with this gating and routed.down they must be %u by %u",
-            l->weights.n, l->weights.k, n, k);
+        return mj_fail(MOEJIT_ERR_INVALID,
+                       "its weights are %u by %u, but with %s they must be %u by %u", l->weights.n,
+                       l->weights.k,
+                       mlp == MJ_LATENT ? "the k of latent.in and the n of routed.down"
+                       : mlp == MJ_SHARED && mj_has_latent(s) ? "this gating and the k of latent.in"
+                                                              : "this gating and routed.down",
+                       n, k);
     if (!mj_all_zero(l->reserved, sizeof l->reserved))
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "its reserved fields are not zero");
     if (!l->input_type != !l->input_recipe)
@@ -87,7 +99,7 @@ static moejit_status check_linear(const mj_layer_shape *s, int mlp, int linear, 
     if (l->input_type)
         MJ_TRY(mj_quantize_shape_init(&quantizer, &quantize));
 
-    const bool wanted = linear == MJ_UP &&
+    const bool wanted = linear == MJ_UP && mlp != MJ_LATENT &&
                         mj_mlp_of(s, mlp)->gating == MOEJIT_GATING_CONCATENATED &&
                         mj_is_packed(l->weights.layout);
     if (l->weights.interleaved != wanted)
@@ -103,7 +115,7 @@ static moejit_status check_linear(const mj_layer_shape *s, int mlp, int linear, 
 static moejit_status check_mlp(mj_layer_shape *s, int mlp)
 {
     const moejit_mlp *m = mj_mlp_of(s, mlp);
-    const uint32_t width = s->widths[mlp] = m->down.weights.k;
+    const uint32_t width = s->widths[mlp] = m->down.weights.k, size = mj_mlp_size(s, mlp);
     if (m->gating > MOEJIT_GATING_NONE || m->reserved || !width)
         return mj_fail(MOEJIT_ERR_INVALID,
                        "the %s MLP has the gating %u, reserved %u and a down of k = %u; they must "
@@ -118,12 +130,49 @@ static moejit_status check_mlp(mj_layer_shape *s, int mlp)
         return mj_blame(
             mj_fail(MOEJIT_ERR_UNSUPPORTED, "its input must be quantized as that of up is"), mlp,
             MJ_GATE);
-    MJ_TRY(mj_blame(check_linear(s, mlp, MJ_DOWN, s->hidden, width), mlp, MJ_DOWN));
-    MJ_TRY(mj_blame(check_linear(s, mlp, MJ_GATE, width, s->hidden), mlp, MJ_GATE));
+    MJ_TRY(mj_blame(check_linear(s, mlp, MJ_DOWN, size, width), mlp, MJ_DOWN));
+    MJ_TRY(mj_blame(check_linear(s, mlp, MJ_GATE, width, size), mlp, MJ_GATE));
     return mj_blame(check_linear(s, mlp, MJ_UP,
-                                 m->gating <= MOEJIT_GATING_INTERLEAVED ? 2 * width : width,
-                                 s->hidden),
+                                 m->gating <= MOEJIT_GATING_INTERLEAVED ? 2 * width : width, size),
                     mlp, MJ_UP);
+}
+
+static bool sets_latent(const moejit_latent *l)
+{
+    return l->in.weights.n || l->in.weights.k || l->out.weights.n || l->out.weights.k ||
+           l->norm_epsilon != 0 || l->reserved;
+}
+
+static moejit_status resolve_latent(mj_layer_shape *s)
+{
+    const moejit_layer_desc *d = &s->desc;
+    const moejit_latent *l = &d->latent;
+    s->hidden = l->in.weights.k;
+    s->widths[MJ_LATENT] = d->routed.down.weights.n;
+    if (l->reserved)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "latent.reserved is not 0");
+    if (!s->hidden || !s->widths[MJ_LATENT])
+        return mj_fail(MOEJIT_ERR_INVALID, "latent is set, but %s has no weights",
+                       s->hidden ? "routed.down" : "latent.in");
+    if (!isfinite(l->norm_epsilon) || l->norm_epsilon < 0)
+        return mj_fail(MOEJIT_ERR_INVALID,
+                       "latent.norm_epsilon is %g; it must be above 0, or 0 for no norm",
+                       l->norm_epsilon);
+    if (d->unreduced || d->capacity)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "with %s there is no sum for latent.out to project",
+                       d->capacity ? "capacity" : "unreduced");
+    if (mj_has_norm(s) && d->global_experts)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                       "the latent norm needs the sum over all of a token's experts, but with "
+                       "global_experts only a part of that sum is here");
+    return MOEJIT_OK;
+}
+
+static moejit_status check_latent_linears(const mj_layer_shape *s)
+{
+    const uint32_t size = s->widths[MJ_LATENT];
+    MJ_TRY(mj_blame(check_linear(s, MJ_LATENT, MJ_UP, size, s->hidden), MJ_LATENT, MJ_UP));
+    return mj_blame(check_linear(s, MJ_LATENT, MJ_DOWN, s->hidden, size), MJ_LATENT, MJ_DOWN);
 }
 
 static moejit_status check_options(const moejit_layer_desc *d, bool has_shared)
@@ -135,8 +184,6 @@ static moejit_status check_options(const moejit_layer_desc *d, bool has_shared)
     FLAG(capacity);
     FLAG(batch_invariant);
     FLAG(dependent_launch);
-    if (d->shared_limit != 0 || !mj_all_zero(&d->latent, sizeof d->latent))
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "shared_limit and latent can't be run yet");
     if (d->shared_gate && !has_shared)
         return mj_fail(MOEJIT_ERR_INVALID, "shared_gate is set, but there is no shared expert");
     if (has_shared && (d->unreduced || d->capacity))
@@ -182,22 +229,29 @@ moejit_status mj_layer_shape_init(mj_layer_shape *s, const moejit_layer_desc *de
     MJ_TRY(mj_read_struct(d, sizeof *d, desc, "moejit_layer_desc"));
     const bool has_shared = d->shared.up.weights.n || d->shared.down.weights.n;
     s->hidden = d->routed.down.weights.n;
+    if (sets_latent(&d->latent))
+        MJ_TRY(resolve_latent(s));
     MJ_TRY(check_options(d, has_shared));
     MJ_TRY(resolve_routing(s));
-    d->unreduced |= d->top_k == 1 && !has_shared && !d->capacity; /* there is nothing to add up */
+    /* With one expert a token, and nothing after it, there is nothing to add up. */
+    d->unreduced |= d->top_k == 1 && !has_shared && !d->capacity && !mj_has_latent(s);
     MJ_TRY(mj_resolve_float(&d->type, MOEJIT_TYPE_BF16, "type"));
     MJ_TRY(mj_resolve_alignment(&d->alignment, d->type, s->hidden, "alignment"));
     MJ_TRY(check_mlp(s, MJ_ROUTED));
+    if (mj_has_latent(s))
+        MJ_TRY(check_latent_linears(s));
     if (has_shared)
         MJ_TRY(check_mlp(s, MJ_SHARED));
-    return mj_activation_init(&s->activation, &d->activation,
-                              d->routed.gating != MOEJIT_GATING_NONE);
+    MJ_TRY(mj_activation_init(&s->activations[MJ_ROUTED], &d->activation,
+                              d->routed.gating != MOEJIT_GATING_NONE));
+    s->activations[MJ_SHARED] = s->activations[MJ_ROUTED];
+    return mj_set_shared_limit(&s->activations[MJ_SHARED], d->shared_limit);
 }
 
 double mj_layer_error_bound(const moejit_layer_desc *d)
 {
     if (d->routed.up.input_type || d->routed.down.input_type || d->shared.up.input_type ||
-        d->shared.down.input_type)
+        d->shared.down.input_type || d->latent.in.input_type || d->latent.out.input_type)
         return 6e-2;
     return d->type == MOEJIT_TYPE_F32 ? 1e-4 : d->type == MOEJIT_TYPE_F16 ? 3e-3 : 1.5e-2;
 }

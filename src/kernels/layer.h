@@ -7,19 +7,22 @@
 
 #include <moejit/quantize.h>
 
-enum { MJ_ROUTED, MJ_SHARED, MJ_MLPS };
+/* The latent projections are indexed as a third MLP, with no gate: `in` is its up, `out` is its
+ * down, and the routed experts run where its activation would be. */
+enum { MJ_ROUTED, MJ_SHARED, MJ_MLPS, MJ_LATENT = MJ_MLPS, MJ_MLPS_AND_LATENT };
 enum { MJ_GATE, MJ_UP, MJ_DOWN, MJ_LINEARS };
 
 typedef struct mj_layer_shape {
     moejit_layer_desc desc; /* no field is left to its default */
     moejit_route_desc route;
-    mj_activation activation;
-    uint32_t hidden;
-    uint32_t widths[MJ_MLPS]; /* 0 if there is no shared expert */
+    mj_activation activations[MJ_MLPS];
+    uint32_t hidden;                     /* of the input and the output */
+    uint32_t widths[MJ_MLPS_AND_LATENT]; /* between up and down; 0 for what the layer lacks */
 } mj_layer_shape;
 
 moejit_status mj_layer_shape_init(mj_layer_shape *shape, const moejit_layer_desc *desc);
 
+/* Not for MJ_LATENT. */
 static inline const moejit_mlp *mj_mlp_of(const mj_layer_shape *shape, int mlp)
 {
     return mlp == MJ_ROUTED ? &shape->desc.routed : &shape->desc.shared;
@@ -27,6 +30,8 @@ static inline const moejit_mlp *mj_mlp_of(const mj_layer_shape *shape, int mlp)
 
 static inline const moejit_linear *mj_linear_of(const mj_layer_shape *shape, int mlp, int linear)
 {
+    if (mlp == MJ_LATENT)
+        return linear == MJ_DOWN ? &shape->desc.latent.out : &shape->desc.latent.in;
     const moejit_mlp *m = mj_mlp_of(shape, mlp);
     return linear == MJ_GATE ? &m->gate : linear == MJ_UP ? &m->up : &m->down;
 }
@@ -34,7 +39,24 @@ static inline const moejit_linear *mj_linear_of(const mj_layer_shape *shape, int
 static inline bool mj_has_linear(const mj_layer_shape *shape, int mlp, int linear)
 {
     return shape->widths[mlp] &&
-           (linear != MJ_GATE || mj_mlp_of(shape, mlp)->gating == MOEJIT_GATING_SEPARATE);
+           (linear != MJ_GATE ||
+            (mlp != MJ_LATENT && mj_mlp_of(shape, mlp)->gating == MOEJIT_GATING_SEPARATE));
+}
+
+static inline bool mj_has_latent(const mj_layer_shape *shape)
+{
+    return shape->widths[MJ_LATENT];
+}
+
+static inline bool mj_has_norm(const mj_layer_shape *shape)
+{
+    return shape->desc.latent.norm_epsilon > 0;
+}
+
+/* The length of the rows that an MLP takes and gives. */
+static inline uint32_t mj_mlp_size(const mj_layer_shape *shape, int mlp)
+{
+    return mlp == MJ_ROUTED && mj_has_latent(shape) ? shape->widths[MJ_LATENT] : shape->hidden;
 }
 
 /* Whether the MLP's rows go by a sorted list, or by ids. */

@@ -3,6 +3,8 @@
 
 const moejit_linear_args *mj_given_linear(const moejit_layer_args *a, int mlp, int linear)
 {
+    if (mlp == MJ_LATENT)
+        return linear == MJ_DOWN ? &a->latent.out : &a->latent.in;
     const moejit_mlp_args *m = mlp == MJ_ROUTED ? &a->routed : &a->shared;
     return linear == MJ_GATE ? &m->gate : linear == MJ_UP ? &m->up : &m->down;
 }
@@ -72,9 +74,10 @@ moejit_status mj_layer_args_init(const mj_layer_shape *s, moejit_layer_args *a,
                              &a->input_stride));
     MJ_TRY(mj_resolve_stride(a->output_stride, row_bytes, d->alignment, "output_stride",
                              &a->output_stride));
-    for (int i = 0; i < MJ_MLPS * MJ_LINEARS; i++)
-        MJ_TRY(mj_blame(check_linear(s, a, i / MJ_LINEARS, i % MJ_LINEARS), i / MJ_LINEARS,
-                        i % MJ_LINEARS));
+    for (int mlp = 0; mlp < MJ_MLPS_AND_LATENT; mlp++)
+        for (int linear = mlp == MJ_LATENT ? MJ_UP : MJ_GATE; linear < MJ_LINEARS; linear++)
+            MJ_TRY(mj_blame(check_linear(s, a, mlp, linear), mlp, linear));
+    MJ_TRY(mj_check_optional(a->latent.norm_weight, mj_has_norm(s), "latent.norm_weight", 4));
     return bind_routing(s, a);
 }
 

@@ -21,11 +21,20 @@ static moejit_status resolve_groups(moejit_route_desc *d)
         return mj_fail(MOEJIT_ERR_INVALID,
                        "top_k is %u, but the router chooses up to %d, among %u experts", d->top_k,
                        MOEJIT_MAX_ROUTER_TOP_K, open);
-    if (r->scoring == MOEJIT_SCORING_SOFTMAX && (r->correction || r->top_groups < r->groups))
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
-                       "a correction and groups are for the router's sigmoid, not its softmax");
     if (r->top_groups == r->groups)
         r->top_groups = r->groups = 1;
+    return MOEJIT_OK;
+}
+
+static moejit_status check_flags(const moejit_router *r)
+{
+    if (r->flags & ~(uint32_t)(MOEJIT_ROUTER_GROUPS_BY_BEST | MOEJIT_ROUTER_CORRECT_LOGITS))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                       "the router's flags are %#x, which are not all moejit_router_flag bits",
+                       r->flags);
+    if (r->flags & MOEJIT_ROUTER_CORRECT_LOGITS && !r->correction)
+        return mj_fail(MOEJIT_ERR_INVALID,
+                       "the router has the flag CORRECT_LOGITS, but no correction");
     return MOEJIT_OK;
 }
 
@@ -34,14 +43,14 @@ moejit_status mj_route_desc_init(moejit_route_desc *d, const moejit_route_desc *
     moejit_router *r = &d->router;
     MJ_TRY(mj_read_struct(d, sizeof *d, desc, "moejit_route_desc"));
     MJ_TRY(mj_resolve_routing(d->experts, &d->top_k));
-    if ((r->scoring != MOEJIT_SCORING_SOFTMAX && r->scoring != MOEJIT_SCORING_SIGMOID) || r->flags)
-        return mj_fail(
-            MOEJIT_ERR_INVALID,
-            "the router's scoring is %u and flags is %u; they must be softmax or sigmoid, and 0",
-            r->scoring, r->flags);
+    if (!r->scoring || r->scoring > MOEJIT_SCORING_SQRT_SOFTPLUS)
+        return mj_fail(MOEJIT_ERR_INVALID,
+                       "the router's scoring is %u; it must be softmax, sigmoid or sqrt-softplus",
+                       r->scoring);
     MJ_TRY(mj_resolve_float(&r->logits_type, MOEJIT_TYPE_F32, "logits_type"));
     MJ_TRY(mj_check_flag(r->normalize, "normalize"));
     MJ_TRY(mj_check_flag(r->correction, "correction"));
+    MJ_TRY(check_flags(r));
     if (!isfinite(r->factor))
         return mj_fail(MOEJIT_ERR_INVALID, "the router's factor is %g", r->factor);
     r->factor = r->factor != 0 ? r->factor : 1;

@@ -94,7 +94,7 @@ static mj_fusion fusion_of(const mj_layer_shape *s, int mlp, int linear, const m
         f.gating = m->up.weights.interleaved ? MJ_GATE_PAIRS : gatings[m->gating];
         f.bias_in_halves = m->up.weights.interleaved && m->up.bias_type;
         f.output_recipe = variant->quantizes ? m->down.input_recipe : MOEJIT_RECIPE_NONE;
-        f.activation = s->activation;
+        f.activation = s->activations[mlp];
     }
     return f;
 }
@@ -204,6 +204,9 @@ static moejit_status add_parts(mj_layer_plan *plan)
 {
     const moejit_layer_desc *d = &plan->shape.desc;
     moejit_context *context = plan->base.context;
+    if (mj_has_latent(&plan->shape) || d->activation.function == MOEJIT_SOFTCAPPED_SWIGLU)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                       "only the reference runs a latent size or a soft cap");
     plan->sorts_input = should_sort_input(&plan->shape);
     if (d->router.scoring) {
         MJ_TRY(mj_plan_route(context, &plan->shape.route, &plan->route));

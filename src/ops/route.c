@@ -46,6 +46,10 @@ moejit_status mj_plan_route(moejit_context *context, const moejit_route_desc *de
 {
     moejit_route_desc resolved;
     MJ_TRY(mj_route_desc_init(&resolved, desc));
+    const moejit_router *r = &resolved.router;
+    if (r->flags || r->scoring == MOEJIT_SCORING_SQRT_SOFTPLUS ||
+        (r->scoring == MOEJIT_SCORING_SOFTMAX && (r->correction || r->groups > 1)))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "only the reference runs this router");
     MJ_TRY(mj_plan_create(context, &route_op, sizeof(route_plan), plan));
     ((route_plan *)*plan)->desc = resolved;
     return MOEJIT_OK;

@@ -105,7 +105,7 @@ static moejit_status multiply(layer *l, int mlp, int linear, const float *input,
 static int32_t expert_of(const layer *l, int mlp, size_t row)
 {
     const size_t expert = row / l->args.tokens;
-    if (mlp == MJ_SHARED)
+    if (mlp != MJ_ROUTED)
         return 0;
     if (!l->shape.desc.capacity)
         return l->experts[row];
@@ -139,9 +139,21 @@ static double sigmoid(double x)
     return 1 / (1 + exp(-x));
 }
 
+/* Unlike fmin(), it keeps a NaN. */
+static double at_most(double x, double limit)
+{
+    return x > limit ? limit : x;
+}
+
+static double softcap(double x, double cap)
+{
+    return cap != 0 ? cap * tanh(x / cap) : x;
+}
+
 static double activate(const mj_activation *a, double x, double up)
 {
-    const double positive = x < 0 ? 0 : x, capped = x > a->limit ? a->limit : x;
+    const double positive = x < 0 ? 0 : x, capped = at_most(x, a->limit),
+                 clamped_up = copysign(at_most(fabs(up), a->limit), up);
     switch (a->function) {
     case MOEJIT_SILU: return x * sigmoid(x) * up;
     case MOEJIT_GELU: return x / 2 * (1 + erf(x / sqrt(2))) * up;
@@ -149,9 +161,9 @@ static double activate(const mj_activation *a, double x, double up)
         return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) * up;
     case MOEJIT_RELU: return positive * up;
     case MOEJIT_RELU_SQUARED: return positive * positive * up;
-    default:
-        return capped * sigmoid(a->alpha * capped) *
-               ((fabs(up) > a->limit ? copysign(a->limit, up) : up) + a->beta);
+    case MOEJIT_SILU_THEN_CLAMP: return at_most(x * sigmoid(x), a->limit) * clamped_up;
+    case MOEJIT_SOFTCAPPED_SWIGLU: return softcap(x, a->alpha) * sigmoid(x) * softcap(up, a->beta);
+    default: return capped * sigmoid(a->alpha * capped) * (clamped_up + a->beta);
     }
 }
 
@@ -172,7 +184,7 @@ static moejit_status run_mlp(layer *l, int mlp, const float *input, float **prod
             const size_t second =
                 gate ? i : first + (gating == MOEJIT_GATING_INTERLEAVED ? 1 : width);
             hidden[row * width + i] = (float)activate(
-                &l->shape.activation,
+                &l->shape.activations[mlp],
                 gate ? finished(l, mlp, MJ_GATE, gate, row, i)
                      : finished(l, mlp, MJ_UP, up, row, first),
                 gating == MOEJIT_GATING_NONE ? 1 : finished(l, mlp, MJ_UP, up, row, second));
@@ -181,7 +193,47 @@ static moejit_status run_mlp(layer *l, int mlp, const float *input, float **prod
     return mj_blame(multiply(l, mlp, MJ_DOWN, hidden, products), mlp, MJ_DOWN);
 }
 
-static void combine(const layer *l, float *const products[MJ_MLPS])
+/* One number of the sum over a row's routes. */
+static double routed_sum(const layer *l, const float *products, size_t row, size_t feature)
+{
+    const size_t slots = l->shape.desc.unreduced ? 1 : l->shape.desc.top_k;
+    double sum = 0;
+    for (size_t route = row * slots; route < (row + 1) * slots; route++)
+        if (expert_of(l, MJ_ROUTED, route) >= 0)
+            sum += finished(l, MJ_ROUTED, MJ_DOWN, products, route, feature);
+    return sum;
+}
+
+static moejit_status project_in(layer *l, const float *input, float **rows)
+{
+    const size_t size = l->shape.widths[MJ_LATENT];
+    MJ_TRY(mj_blame(multiply(l, MJ_LATENT, MJ_UP, input, rows), MJ_LATENT, MJ_UP));
+    for (size_t i = 0; i < l->args.tokens * size; i++)
+        (*rows)[i] = (float)finished(l, MJ_LATENT, MJ_UP, *rows, i / size, i % size);
+    return MOEJIT_OK;
+}
+
+/* Adds up the products of routed.down, and gives `products` those of latent.out. */
+static moejit_status project_out(layer *l, const float *routed, float **products)
+{
+    const size_t size = l->shape.widths[MJ_LATENT];
+    float *sums;
+    MJ_TRY(allocate(l, 4 * size * l->args.tokens, &sums));
+    for (size_t token = 0; token < l->args.tokens; token++) {
+        float *row = sums + token * size;
+        double squares = 0;
+        for (size_t i = 0; i < size; i++) {
+            row[i] = (float)routed_sum(l, routed, token, i);
+            squares += (double)row[i] * row[i];
+        }
+        const double rms = sqrt(squares / (double)size + l->shape.desc.latent.norm_epsilon);
+        for (size_t i = 0; i < size && mj_has_norm(&l->shape); i++)
+            row[i] = (float)(row[i] / rms * l->args.latent.norm_weight[i]);
+    }
+    return mj_blame(multiply(l, MJ_LATENT, MJ_DOWN, sums, products), MJ_LATENT, MJ_DOWN);
+}
+
+static void combine(const layer *l, float *const products[MJ_MLPS_AND_LATENT])
 {
     const moejit_layer_desc *d = &l->shape.desc;
     const moejit_layer_args *a = &l->args;
@@ -195,13 +247,11 @@ static void combine(const layer *l, float *const products[MJ_MLPS])
                                 : 1;
         for (size_t i = 0;
              i < l->shape.hidden && (!d->capacity || expert_of(l, MJ_ROUTED, row) >= 0); i++) {
-            double sum = products[MJ_SHARED]
-                             ? gate * finished(l, MJ_SHARED, MJ_DOWN, products[MJ_SHARED], row, i)
-                             : 0;
-            for (size_t route = row * slots; route < (row + 1) * slots; route++)
-                sum += expert_of(l, MJ_ROUTED, route) < 0
-                           ? 0
-                           : finished(l, MJ_ROUTED, MJ_DOWN, products[MJ_ROUTED], route, i);
+            double sum = products[MJ_LATENT]
+                             ? finished(l, MJ_LATENT, MJ_DOWN, products[MJ_LATENT], row, i)
+                             : routed_sum(l, products[MJ_ROUTED], row, i);
+            if (products[MJ_SHARED])
+                sum += gate * finished(l, MJ_SHARED, MJ_DOWN, products[MJ_SHARED], row, i);
             mj_store_number((char *)a->output + row * a->output_stride, d->type, i, sum);
         }
     }
@@ -211,7 +261,7 @@ static moejit_status run(layer *l)
 {
     const mj_layer_shape *s = &l->shape;
     const size_t rows = mj_linear_rows(s, MJ_ROUTED, MJ_UP, l->args.tokens);
-    float *input, *products[MJ_MLPS] = {0};
+    float *input, *products[MJ_MLPS_AND_LATENT] = {0};
     int32_t routes;
     MJ_TRY(mj_count_routes(l->args.tokens, s->desc.capacity ? s->desc.experts : s->desc.top_k,
                            &routes));
@@ -222,7 +272,12 @@ static moejit_status run(layer *l)
                               s->desc.type, s->hidden));
     if (!s->desc.capacity)
         MJ_TRY(route_and_sort(l));
-    MJ_TRY(run_mlp(l, MJ_ROUTED, input, &products[MJ_ROUTED]));
+    float *routed_input = input;
+    if (mj_has_latent(s))
+        MJ_TRY(project_in(l, input, &routed_input));
+    MJ_TRY(run_mlp(l, MJ_ROUTED, routed_input, &products[MJ_ROUTED]));
+    if (mj_has_latent(s))
+        MJ_TRY(project_out(l, products[MJ_ROUTED], &products[MJ_LATENT]));
     if (s->widths[MJ_SHARED])
         MJ_TRY(run_mlp(l, MJ_SHARED, input, &products[MJ_SHARED]));
     combine(l, products);
@@ -234,7 +289,7 @@ moejit_status moejit_reference_layer(const moejit_layer_desc *desc, const moejit
     layer l = {0};
     MJ_TRY(mj_layer_shape_init(&l.shape, desc));
     MJ_TRY(mj_layer_args_init(&l.shape, &l.args, args));
-    if (l.shape.activation.function == MOEJIT_EXPRESSION)
+    if (l.shape.desc.activation.function == MOEJIT_EXPRESSION)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED,
                        "the reference can't run an activation that is a CUDA expression");
     const moejit_status status = l.args.tokens ? run(&l) : MOEJIT_OK;

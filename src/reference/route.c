@@ -20,7 +20,8 @@ static uint32_t take_best(const double *values, bool *open, uint32_t count)
 
 static void open_best_groups(const moejit_route_desc *d, const double *keys, bool *open)
 {
-    const uint32_t size = d->experts / d->router.groups;
+    const uint32_t size = d->experts / d->router.groups,
+                   rated = d->router.flags & MOEJIT_ROUTER_GROUPS_BY_BEST ? 1 : 2;
     double ratings[MOEJIT_MAX_ROUTER_GROUPS];
     bool left_out[MOEJIT_MAX_ROUTER_GROUPS];
     for (uint32_t i = 0; i < d->experts; i++)
@@ -28,7 +29,7 @@ static void open_best_groups(const moejit_route_desc *d, const double *keys, boo
     for (size_t g = 0; g < d->router.groups; g++) {
         left_out[g] = true;
         ratings[g] = 0;
-        for (uint32_t i = 0; i < 2 && i < size; i++)
+        for (uint32_t i = 0; i < rated && i < size; i++)
             ratings[g] +=
                 fmax(keys[g * size + take_best(keys + g * size, open + g * size, size)], -INFINITY);
     }
@@ -38,34 +39,70 @@ static void open_best_groups(const moejit_route_desc *d, const double *keys, boo
         open[i] = !left_out[i / size];
 }
 
+/* Under softmax, it is not yet divided by the sum. `largest` keeps that from overflowing. */
+static double score_of(uint32_t scoring, double logit, double largest)
+{
+    switch (scoring) {
+    case MOEJIT_SCORING_SOFTMAX: return exp(logit - largest);
+    case MOEJIT_SCORING_SIGMOID: return 1 / (1 + exp(-logit));
+    default: return sqrt(fmax(logit, 0) + log1p(exp(-fabs(logit))));
+    }
+}
+
+static double largest_of(const double *logits, uint32_t count)
+{
+    double largest = -INFINITY;
+    for (uint32_t i = 0; i < count; i++)
+        largest = fmax(largest, logits[i]);
+    return largest;
+}
+
+/* The numbers that experts are chosen by. Every scoring keeps the logits' order, so only groups and
+ * a correction of the scores need the scores themselves. */
+static void make_keys(const moejit_route_desc *d, const double *logits, const float *correction,
+                      double *keys)
+{
+    const moejit_router *r = &d->router;
+    const bool by_score =
+        (r->correction || r->groups > 1) && !(r->flags & MOEJIT_ROUTER_CORRECT_LOGITS);
+    const double largest = largest_of(logits, d->experts);
+    double sum = 0; /* without the NaNs, which must not spoil the other experts' keys */
+    for (uint32_t i = 0; i < d->experts; i++) {
+        keys[i] = by_score ? score_of(r->scoring, logits[i], largest) : logits[i];
+        sum += isnan(logits[i]) ? 0 : keys[i];
+    }
+    const double total = by_score && r->scoring == MOEJIT_SCORING_SOFTMAX ? sum : 1;
+    for (uint32_t i = 0; i < d->experts; i++)
+        keys[i] = keys[i] / total + (r->correction ? correction[i] : 0);
+}
+
 static void route_token(const moejit_route_desc *d, const mj_route_params *p, size_t token)
 {
     const moejit_router *r = &d->router;
-    const char *logits = p->logits + token * p->logits_stride;
-    double keys[MOEJIT_MAX_EXPERTS] = {0}, scores[MOEJIT_MAX_EXPERTS] = {0};
-    double largest = -INFINITY, all = 0, chosen = 1e-20;
+    double logits[MOEJIT_MAX_EXPERTS] = {0}, keys[MOEJIT_MAX_EXPERTS] = {0},
+           chosen[MOEJIT_MAX_ROUTER_TOP_K] = {0};
     bool open[MOEJIT_MAX_EXPERTS];
     for (uint32_t i = 0; i < d->experts; i++)
-        largest = fmax(largest, mj_load_number(logits, r->logits_type, i));
-    for (uint32_t i = 0; i < d->experts; i++) {
-        const double logit = mj_load_number(logits, r->logits_type, i);
-        scores[i] =
-            r->scoring == MOEJIT_SCORING_SOFTMAX ? exp(logit - largest) : 1 / (1 + exp(-logit));
-        keys[i] = r->correction || r->groups > 1
-                      ? scores[i] + (r->correction ? p->correction[i] : 0)
-                      : logit;
-        all += scores[i];
-    }
+        logits[i] = mj_load_number(p->logits + token * p->logits_stride, r->logits_type, i);
+    make_keys(d, logits, p->correction, keys);
     open_best_groups(d, keys, open);
-
-    int32_t *ids = p->ids + token * d->top_k;
     for (uint32_t slot = 0; slot < d->top_k; slot++) {
-        ids[slot] = (int32_t)take_best(keys, open, d->experts);
-        chosen += scores[ids[slot]];
+        const uint32_t expert = take_best(keys, open, d->experts);
+        p->ids[token * d->top_k + slot] = (int32_t)expert;
+        chosen[slot] = logits[expert];
     }
-    const double total = r->normalize ? chosen : r->scoring == MOEJIT_SCORING_SOFTMAX ? all : 1;
+
+    /* The weights are divided by the sum of the chosen scores, or under softmax by that of all. */
+    const double *summed = r->normalize ? chosen : logits;
+    const uint32_t count = r->normalize ? d->top_k : d->experts;
+    const double largest = largest_of(summed, count);
+    double sum = 1e-20;
+    for (uint32_t i = 0; i < count; i++)
+        sum += score_of(r->scoring, summed[i], largest);
+    const double total = r->normalize || r->scoring == MOEJIT_SCORING_SOFTMAX ? sum : 1;
     for (uint32_t slot = 0; slot < d->top_k; slot++)
-        p->weights[token * d->top_k + slot] = (float)(scores[ids[slot]] / total * r->factor);
+        p->weights[token * d->top_k + slot] =
+            (float)(score_of(r->scoring, chosen[slot], largest) / total * r->factor);
 }
 
 moejit_status moejit_reference_route(const moejit_route_desc *desc, const moejit_route_args *args)

@@ -21,7 +21,6 @@ static const struct refusal {
     {"with capacity the host has routed", INVALID, {.capacity = 1}},
     {"no ids to read", INVALID, {.router = {MOEJIT_SCORING_SOFTMAX}, .id_type = I64}},
     {"no scoring", INVALID, {.router.normalize = 1}},
-    {"not its softmax", UNSUPPORTED, {.router = {MOEJIT_SCORING_SOFTMAX, .correction = 1}}},
     {"must divide the 8 experts", INVALID, {.router = {MOEJIT_SCORING_SIGMOID, .groups = 3}}},
     {"routed.down: input_type", INVALID, {.routed.down.input_type = E4M3}},
     {"routed.gate: it has weights", INVALID, {.routed.gate.weights.n = 64}},

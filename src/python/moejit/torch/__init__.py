@@ -8,7 +8,7 @@ from ._runtime import context
 from .checkpoint import Block, load_block, load_experts
 from .distributed import ExpertParallel, local_experts
 from .gemm import grouped_mm, scaled_grouped_mm
-from .layer import MLP, Layer
+from .layer import MLP, Latent, Layer
 from .linear import Linear
 from .packing import Source, pack
 
@@ -16,6 +16,7 @@ __all__ = [
     "MLP",
     "Block",
     "ExpertParallel",
+    "Latent",
     "Layer",
     "Linear",
     "Source",

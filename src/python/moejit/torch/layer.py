@@ -10,6 +10,7 @@ from torch import Tensor
 from .. import structs as c
 from ..enums import Gating
 from ._autograd import refuse_backward
+from ._module import ExactModule
 from ._runtime import run
 from ._tensors import Binder, join_names, split_names, type_of
 from .linear import Linear, bind_linear
@@ -18,6 +19,7 @@ from .linear import Linear, bind_linear
 _OPTIONS = {
     "weights_input",
     "shared_gate",
+    "shared_limit",
     "batch_invariant",
     "dependent_launch",
     "max_multiprocessors",
@@ -59,14 +61,54 @@ def _as_linear(given: Linear | Tensor) -> Linear:
     return given if isinstance(given, Linear) else Linear(given)
 
 
-class Layer(torch.nn.Module):
+class Latent(ExactModule):
+    """Projections into and out of the size that a Layer's routed experts work in.
+
+    `input` is [1, latent, hidden] and `output` is [1, hidden, latent]. With `norm_weight` [latent]
+    and a `norm_epsilon` above 0, the experts' sum passes through an RMSNorm before `output`.
+    """
+
+    exact_buffers = ("norm_weight",)
+    norm_weight: Tensor | None
+
+    def __init__(
+        self,
+        input: Linear | Tensor,
+        output: Linear | Tensor,
+        norm_weight: Tensor | None = None,
+        norm_epsilon: float = 0,
+    ) -> None:
+        super().__init__()
+        if (norm_weight is None) != (norm_epsilon == 0):
+            raise ValueError("a latent norm needs both a norm_weight and a norm_epsilon above 0")
+        self.input, self.output = _as_linear(input), _as_linear(output)
+        self.register_buffer("norm_weight", None if norm_weight is None else norm_weight.detach())
+        self.norm_epsilon = norm_epsilon
+
+    def tensors(self, prefix: str) -> dict[str, Tensor]:
+        norm = {} if self.norm_weight is None else {prefix + "norm_weight": self.norm_weight}
+        return {
+            **self.input.tensors(prefix + "input."),
+            **self.output.tensors(prefix + "output."),
+            **norm,
+        }
+
+    def describe(self) -> c.Latent:
+        linears = {"in_": json.loads(self.input.settings), "out": json.loads(self.output.settings)}
+        return c.Latent.from_dict({"norm_epsilon": self.norm_epsilon, **linears})
+
+
+class Layer(ExactModule):
     """The sum over each token's experts of weight * down(activation(gate(x), up(x))).
 
     With a `router` and `top_k` it takes logits, and else each token's ids and weights. `shared` is
-    one more expert that every token has. docs/layer.md gives each architecture's settings, and
-    layer.h the other options, such as `weights_input` and `batch_invariant`.
+    one more expert that every token has, and `latent` gives the routed experts a size of their own.
+    layer.h has the other options, such as `shared_limit` and `batch_invariant`, and docs/layer.md
+    says which models need which. A cast such as `half()` leaves the correction as it is.
     """
 
+    exact_buffers = ("correction",)
+    latent: Latent | None
     correction: Tensor | None
 
     def __init__(
@@ -78,12 +120,13 @@ class Layer(torch.nn.Module):
         router: c.Router | None = None,
         top_k: int = 0,
         correction: Tensor | None = None,
-        **options: int,
+        latent: Latent | None = None,
+        **options: float,
     ) -> None:
         super().__init__()
         if unknown := options.keys() - _OPTIONS:
             raise TypeError(f"Layer has no option {min(unknown)}; it has {sorted(_OPTIONS)}")
-        self.routed, self.shared = routed, shared
+        self.routed, self.shared, self.latent = routed, shared, latent
         self.has_router = bool(router and router.scoring)
         if self.has_router and top_k < 1:
             raise ValueError("a Layer with a router needs top_k")
@@ -94,6 +137,7 @@ class Layer(torch.nn.Module):
             shared=shared.describe() if shared else c.Mlp(),
             activation=activation or c.Activation(),
             router=router or c.Router(),
+            latent=latent.describe() if latent else c.Latent(),
             **options,
         )
         self.settings = json.dumps(desc.to_dict())
@@ -118,6 +162,8 @@ class Layer(torch.nn.Module):
         tensors = self.routed.tensors("routed.")
         if self.shared is not None:
             tensors.update(self.shared.tensors("shared."))
+        if self.latent is not None:
+            tensors.update(self.latent.tensors("latent."))
         routing = top_k_index, top_k_weights, logits, self.correction, shared_logits
         output: Tensor = layer_op(hidden_states, *routing, *split_names(tensors), self.settings)
         return output
@@ -133,11 +179,14 @@ def _bind_experts(
 ) -> None:
     desc.experts = tensors["routed.up.weight"].shape[0]
     for name in tensors:
-        mlp, linear, kind = name.split(".")
-        if kind == "weight":
-            own = getattr(getattr(desc, mlp), linear), getattr(getattr(args, mlp), linear)
-            experts = desc.experts if mlp == "routed" else 1
-            bind_linear(bind, tensors, f"{mlp}.{linear}.", experts, *own)
+        if name.endswith(".weight"):
+            module, linear, _ = name.split(".")
+            field = {"input": "in_", "output": "out"}.get(linear, linear)
+            own = getattr(getattr(desc, module), field), getattr(getattr(args, module), field)
+            experts = desc.experts if module == "routed" else 1
+            bind_linear(bind, tensors, f"{module}.{linear}.", experts, *own)
+    name = "latent.norm_weight"
+    args.latent.norm_weight = bind.floats(tensors.get(name), name, desc.routed.down.weights.n)
 
 
 @torch.library.custom_op("moejit::layer", mutates_args=())
@@ -156,7 +205,7 @@ def layer_op(
     desc, args = c.LayerDesc.from_buffer_copy(_parse(settings)), c.LayerArgs()
     bind, batch = Binder(input.device), input.shape[:-1]
     _bind_experts(bind, join_names(tensors, names), desc, args)
-    hidden = desc.routed.down.weights.n
+    hidden = desc.latent.in_.weights.k or desc.routed.down.weights.n
 
     if (ids is None, weights is None, logits is not None) != (bool(desc.router.scoring),) * 3:
         wanted = "logits alone" if desc.router.scoring else "ids and weights: it has no router"
