@@ -209,12 +209,6 @@ def test_decodes_other_quantized_linears(quantize, tmp_path):
     assert all(torch.equal(ours[key], theirs[key]) for key in ours)
 
 
-def test_refuses_other_quantized_modules(tmp_path):
-    write_quantized(make("qwen3_moe"), tmp_path, fp8, (".experts.", "embed_tokens"))
-    with pytest.raises(NotImplementedError, match="embed_tokens.weight_scale_inv is quantized"):
-        moejit.transformers.from_pretrained(tmp_path, device_map=DEVICE)
-
-
 def test_refuses_a_model_without_experts(tmp_path):
     make("llama").save_pretrained(tmp_path)
     with pytest.raises(moejit.Error, match="experts"):

@@ -1,0 +1,173 @@
+"""Decides, for each tensor of a folder, whether moejit or Transformers loads it."""
+
+import functools
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .. import structs as c
+from .._library import Error
+from ..checkpoint import Checkpoint
+from ..enums import Status
+from ..torch import Layer, load_experts
+from ._experts import activation_of, has_norm, holds_experts, stacks_of
+from ._keys import Keys
+from ._stored import DecodedWeight, Stored
+
+# The language model's routed experts, which are those that the checkpoint library indexes. Names
+# with any other part, such as `talker`, `visual` or `vision_moe`, must not match.
+_INDEXED = re.compile(
+    r"(?:(?:model|language_model|text_model|thinker|decoder)\.)*"
+    r"layers\.(\d+)\.(?:(?:mlp|block_sparse_moe|feed_forward|mixer|moe)\.)?(?:text_moe\.)?experts"
+)
+# Scales of a quantized KV cache or of activations. Both keep the model's dtype here.
+_UNUSED_SCALE = re.compile(r"\.((k|v|q|kv|prob|input|output|activation)_(scale|zero_point))$")
+
+
+def _stack_refusal(key: str) -> NotImplementedError:
+    return NotImplementedError(f"tensor {key} is quantized, but not as one linear's weight")
+
+
+class Plan:
+    """How to load `folder` into a model like `skeleton`, which is on the meta device.
+
+    `packed` has the layer of each module of experts that moejit loads, and `twins` the modules that
+    are tied to those. `state_dict` has all the rest, as an unquantized checkpoint would store it.
+    """
+
+    def __init__(
+        self, folder: Path, skeleton: Any, is_quantized: bool, key_mapping: dict[str, str] | None
+    ) -> None:
+        self._folder, self._skeleton, self._is_quantized = folder, skeleton, is_quantized
+        self._stored, self._keys = Stored(folder), Keys(skeleton, key_mapping)
+        self._experts = {name: own for name, own in skeleton.named_modules() if holds_experts(own)}
+        if not self._experts:
+            raise Error(f"{type(skeleton).__name__} has no experts that moejit can run")
+        if is_quantized:
+            self._checkpoint.info()  # Opening it refuses a quantization_config that is not known.
+        self._activations = {name: activation_of(own) for name, own in self._experts.items()}
+
+        # The modules on disk, under the name of the experts that they belong to, or under None.
+        groups: dict[str | None, dict[str, list[str]]] = {}
+        for module, keys in self._stored.modules().items():
+            whole = f"{module}.weight" if self._stored.is_quantized(keys) else None
+            for key in keys:
+                owner = self._experts_of(whole or key)
+                groups.setdefault(owner, {}).setdefault(module, []).append(key)
+
+        self.packed: dict[str, int] = {}
+        self.state_dict: dict[str, Any] = {}
+        self._decoded: dict[str, DecodedWeight] = {}
+        for name, modules in groups.items():
+            if name is None or not self._try_packing(name, modules):
+                for module, keys in modules.items():
+                    self._add_module(module, keys)
+        self.state_dict |= self._decoded  # Transformers may take its dtype from the first tensor.
+        self.twins: dict[str, str] = {}
+        for target, source in skeleton.all_tied_weights_keys.items():
+            twin, first = (own.rpartition(".")[0] for own in (target, source))
+            if first in self.packed and twin not in self.packed:
+                self.twins[twin] = first
+
+    @functools.cached_property
+    def _checkpoint(self) -> Checkpoint:
+        """It closes with its last reference, since Transformers' threads may outlive an error."""
+        return Checkpoint(self._folder)
+
+    def _experts_of(self, key: str) -> str | None:
+        name = self._keys.owner(self._keys.place(key).name)
+        while name and name not in self._experts:
+            name = name.rpartition(".")[0]
+        return name or None
+
+    def _try_packing(self, name: str, modules: dict[str, list[str]]) -> bool:
+        """False leaves these experts to Transformers, after which moejit runs them in place."""
+        place, keys = _INDEXED.fullmatch(name), [key for own in modules.values() for key in own]
+        converters = (self._keys.place(f"{module}.weight").converter for module in modules)
+        if (
+            not place
+            or has_norm(self._experts[name])
+            or not all(f"layers.{place[1]}." in key for key in keys)
+            # ERNIE-VL's converter makes the experts of text and of vision in one step.
+            or any(own and len(own.target_patterns) > 1 for own in converters)
+        ):
+            self._check_decodable(name, modules)
+            return False
+        try:
+            self.packed[name] = int(place[1])
+            self.load_experts(name, "meta")
+        except Error as error:
+            # Unquantized experts need nothing from the library, which may not know their model.
+            if self._is_quantized or error.status in (Status.CORRUPT, Status.IO):
+                raise
+            del self.packed[name]
+        return name in self.packed
+
+    def _check_decodable(self, name: str, modules: dict[str, list[str]]) -> None:
+        """Experts that run in place can be quantized only as linears that Transformers stacks."""
+        kind = type(self._experts[name]).__name__
+        quantized = [module for module, keys in modules.items() if self._stored.is_quantized(keys)]
+        for module in quantized:
+            if self._keys.stored_shape(f"{module}.weight") is None:
+                reason = ", which has a norm after each expert" * has_norm(self._experts[name])
+                raise NotImplementedError(
+                    f"{module} is quantized, but moejit can't pack {kind}{reason}"
+                )
+        if quantized and len(self._keys.stored_shape(f"{quantized[0]}.weight") or ()) == 2:
+            warnings.warn(f"moejit can't pack {kind}, so it decodes their weights", stacklevel=1)
+
+    def load_experts(self, name: str, device: torch.device | str) -> Layer:
+        stacks, layer = stacks_of(self._experts[name]), self.packed[name]
+        desc = self._checkpoint.layer(layer)
+        found = [desc.experts, desc.routed.down.weights.n, desc.routed.down.weights.k]
+        if found != (expected := list(stacks.tensors["routed.down.weight"].shape)):
+            raise ValueError(f"layer {layer} has down projections {found}; {name} takes {expected}")
+        activation = c.Activation(**self._activations[name]._asdict())
+        options = {"activation": activation, "weights_input": stacks.weights_input}
+        return load_experts(self._checkpoint, layer, device, None, **options)
+
+    def _add_module(self, module: str, keys: list[str]) -> None:
+        weight, bias = f"{module}.weight", f"{module}.bias"
+        shape = self._keys.stored_shape(weight) if self._stored.is_quantized(keys) else None
+        if shape is not None and self._takes_floats(weight):
+            if len(shape) != 2:
+                raise _stack_refusal(weight)
+            self._decoded[weight] = DecodedWeight(self._checkpoint, module, *shape)
+            # AutoGPTQ saves a bias of zeros for a linear that has none.
+            has_bias = bias in keys and (
+                self._takes_floats(bias) or self._stored.tensor(bias).any()
+            )
+            keys = [bias] if has_bias else []
+        for key in keys:
+            if self._takes_floats(key) and not self._stored.is_wide_float(key):
+                raise _stack_refusal(key)
+            if not _UNUSED_SCALE.search(key) or self._takes_floats(key):
+                self.state_dict[key] = self._stored.tensor(key)
+
+    def _takes_floats(self, key: str) -> bool:
+        target = self._keys.state.get(self._keys.place(key).name)
+        return target is not None and target.is_floating_point()
+
+    def check(self, model: Any, info: dict[str, Any]) -> None:
+        """Raises where Transformers would only log that the model is not the checkpoint's."""
+        if info["missing_keys"]:
+            raise ValueError(f"{self._folder} lacks the tensor {min(info['missing_keys'])}")
+        shapes = {name: own.shape for name, own in model.state_dict().items()}
+        shapes |= {name: shape for name, shape, _ in info["mismatched_keys"]}
+        for name, expected in self._keys.state.items():
+            if shapes.get(name, expected.shape) != expected.shape:
+                raise ValueError(
+                    f"{name} is {list(shapes[name])}; config.json gives {list(expected.shape)}"
+                )
+        for key in sorted(info["unexpected_keys"]):
+            if self._is_within_a_used_module(key):
+                raise ValueError(f"{type(model).__name__} has no use for the tensor {key}")
+
+    def _is_within_a_used_module(self, key: str) -> bool:
+        """False for a whole part that the model lacks, such as a vision tower or an MTP layer."""
+        owner = self._keys.owner(key)
+        is_in_a_layer = any(part.isdigit() for part in owner.split("."))
+        return is_in_a_layer or not list(self._skeleton.get_submodule(owner).children())

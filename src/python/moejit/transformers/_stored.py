@@ -1,0 +1,90 @@
+"""A folder's tensors, and the decoding of its quantized linears."""
+
+import ctypes
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from torch import Tensor
+
+from .. import structs as c
+from .._library import lib
+from ..checkpoint import Checkpoint
+from ..torch.packing import new_packed
+
+# The names that only a quantized module gives to its codes or its scales.
+_QUANTIZED = {"qweight", "weight_packed", "W_q", "weight_scale", "weight_scale_inv"}
+_WIDE_FLOATS = {"BF16", "F16", "F32", "F64"}
+
+
+class Stored:
+    """Reads the files that the checkpoint library reads. Tensors are mapped, not copied."""
+
+    def __init__(self, folder: Path) -> None:
+        single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
+        if single.exists() or not index.exists():
+            files = [single] if single.exists() else sorted(folder.glob("*.safetensors"))
+            self._files = {key: file for file in map(_open, files) for key in file.offset_keys()}
+        else:
+            names = json.loads(index.read_bytes())["weight_map"]
+            opened = {name: _open(folder / name) for name in set(names.values())}
+            self._files = {key: opened[name] for key, name in names.items()}
+        if not self._files:
+            raise FileNotFoundError(f"{folder} has no safetensors file")
+
+    def modules(self) -> dict[str, list[str]]:
+        """The keys, by the module that they belong to."""
+        modules: dict[str, list[str]] = {}
+        for key in self._files:
+            modules.setdefault(key.rpartition(".")[0], []).append(key)
+        return modules
+
+    def tensor(self, key: str) -> Tensor:
+        tensor: Tensor = self._files[key].get_tensor(key)
+        return tensor
+
+    def is_wide_float(self, key: str) -> bool:
+        return self._files[key].get_slice(key).get_dtype() in _WIDE_FLOATS
+
+    def is_quantized(self, keys: list[str]) -> bool:
+        """Whether a module that has these keys stores its `weight` quantized."""
+        leaves = {key.rpartition(".")[2]: key for key in keys}
+        has_narrow_weight = "weight" in leaves and not self.is_wide_float(leaves["weight"])
+        return has_narrow_weight or not _QUANTIZED.isdisjoint(leaves)
+
+
+def _open(path: Path) -> Any:
+    return safe_open(path, "pt")
+
+
+class DecodedWeight:
+    """The weight of a quantized linear, which is decoded only when Transformers takes it.
+
+    It stands in a state dict as one of safetensors' slices would, so that the decoded weights of a
+    model are never all in the host's memory.
+    """
+
+    def __init__(self, checkpoint: Checkpoint, module: str, n: int, k: int) -> None:
+        self._checkpoint, self._module, self._shape = checkpoint, module, (n, k)
+
+    def get_dtype(self) -> str:
+        return "F32"
+
+    def __getitem__(self, index: Any) -> Tensor:
+        sources = (c.Source * 1)(self._checkpoint.module(self._module, *self._shape))
+        matrix = c.Matrix()
+        lib.moejit_describe(sources, 1, matrix)
+        packed = new_packed(1, matrix, "cpu")
+        args = c.PackArgs(
+            part_count=1,
+            parts=ctypes.addressof(sources),
+            packed=packed.data_ptr(),
+            packed_bytes=packed.numel(),
+            matrix=ctypes.addressof(matrix),
+        )
+        lib.moejit_pack(args)
+        weight = torch.empty(self._shape, dtype=torch.float32, device="cpu")
+        lib.moejit_dequantize(matrix, packed.data_ptr(), packed.numel(), weight.data_ptr())
+        return weight[index]
