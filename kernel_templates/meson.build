@@ -54,6 +54,8 @@ templates = files(
   'moe/combine.cuh',
   'moe/ids.cuh',
   'moe/layer.h',
+  'moe/math.cuh',
+  'moe/norm.cu',
   'moe/quantize.cu',
   'moe/quantize.h',
   'moe/route.cu',

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gemm/problem.cuh"
+#include "moe/math.cuh"
 
 // bf16 hides the error of the hardware's tanh, which is half the work of an exponential and a
 // division.
@@ -21,6 +22,13 @@ DEV float at_most(float x, float bound)
 DEV float at_least(float x, float bound)
 {
     return x < bound ? bound : x;
+}
+
+// A cap of 0 is none. This takes the accurate tanh even for bf16: the cap would multiply the error
+// of the hardware's, while `x` is usually far below the cap.
+DEV float softcap(float x, float cap)
+{
+    return cap != 0 ? cap * tanhf(x * (1 / cap)) : x;
 }
 
 // With no gate, `x` is the sum and `up` is 1.

@@ -1,4 +1,5 @@
-// The last step of a layer. A thread has MJ_RUN features of one token.
+// Adds up a layer's terms. A thread has MJ_RUN features of one token. Without MJ_SORTED the rows
+// are in the routes' order, and there are no positions.
 #include "moe/combine.cuh"
 #include "ptx/chain.cuh"
 
@@ -10,7 +11,8 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS)
     for (u64 block = blockIdx.x; block < p.blocks; block += gridDim.x) {
         const u64 index = block * MJ_THREADS + threadIdx.x;
         if (index / RUNS < p.tokens)
-            combine<Type::MJ_TYPE, MJ_RUN>(p.terms, index / RUNS, int(index % RUNS) * MJ_RUN,
-                                           [&](u32 route) { return p.positions[route]; });
+            combine<Type::MJ_TYPE, MJ_RUN>(
+                p.terms, index / RUNS, int(index % RUNS) * MJ_RUN,
+                [&](u32 route) { return MJ_SORTED ? p.positions[route] : int(route); });
     }
 }

@@ -33,6 +33,12 @@ typedef struct mj_combine_params {
     uint32_t tokens, blocks;
 } mj_combine_params;
 
+typedef struct mj_norm_params {
+    mj_strided rows; /* one for each token */
+    const float *weight;
+    uint32_t tokens;
+} mj_norm_params;
+
 typedef struct mj_gemm_links {
     uint32_t early; /* 1 if the kernel before wrote neither the routing nor the weights */
     /* For combining in the down GEMM: how many routes have written each strip of each token. The

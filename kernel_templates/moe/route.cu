@@ -2,15 +2,21 @@
 // and ends with the expert of slot l.
 #include "formats/numbers.cuh"
 #include "moe/layer.h"
+#include "moe/math.cuh"
 #include "ptx/chain.cuh"
 #include "ptx/memory.cuh"
 
-enum class Scoring { softmax, sigmoid };
+enum class Scoring { softmax, sigmoid, sqrt_softplus };
 
 constexpr Scoring SCORING = Scoring::MJ_SCORING;
 constexpr Type LOGITS = Type::MJ_LOGITS;
 constexpr int EXPERTS = MJ_EXPERTS, TOP_K = MJ_TOP_K, HELD = ceil_div(EXPERTS, 32);
 constexpr int GROUPS = MJ_GROUPS, GROUP_SIZE = EXPERTS / GROUPS, WARPS = MJ_THREADS / 32;
+constexpr bool GROUPS_BY_BEST = MJ_GROUPS_BY_BEST, CORRECT_LOGITS = MJ_CORRECT_LOGITS;
+
+// Every scoring keeps the logits' order. So unless a correction or groups come in, experts are
+// chosen by their logits, and slot 0 gets the largest.
+constexpr bool BY_LOGITS_ALONE = !MJ_CORRECTION && GROUPS == 1;
 
 // Keys order as their numbers do, above three that stand for no number.
 enum : u32 { TAKEN, LEFT_OUT, NOT_A_NUMBER };
@@ -23,14 +29,47 @@ DEV u32 key_of(float value)
     return value != value ? NOT_A_NUMBER : bits >> 31 ? ~bits : bits | 1u << 31;
 }
 
-DEV float sigmoid(float x)
-{
-    return 1 / (1 + expf(-x));
-}
-
 DEV float logit_of(const char *logits, int expert)
 {
     return load_number<LOGITS>(logits + expert * BYTES<LOGITS>);
+}
+
+// Under softmax, it is not yet divided by the sum. `largest` keeps that from overflowing.
+DEV float score_of(float logit, float largest)
+{
+    if constexpr (SCORING == Scoring::softmax)
+        return expf(logit - largest);
+    if constexpr (SCORING == Scoring::sigmoid)
+        return 1 / (1 + expf(-logit));
+    // Softplus is exp(logit) below -20 and the logit above 20, to the precision of a float. Halving
+    // the exponent takes the root before it can underflow.
+    return logit < -20 ? expf(0.5f * logit) : sqrtf(logit > 20 ? logit : log1pf(expf(logit)));
+}
+
+// It passes over NaNs.
+DEV float warp_largest(float value)
+{
+    UNROLLED_FOR (int distance = 1; distance < 32; distance *= 2)
+        value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    return value;
+}
+
+DEV float largest_logit(const char *logits)
+{
+    float largest = logit_of(logits, 0);
+    for (int expert = lane_id(); expert < EXPERTS; expert += 32)
+        largest = fmaxf(largest, logit_of(logits, expert));
+    return warp_largest(largest);
+}
+
+// The softmax's divisor. It leaves out NaN logits, which must not spoil the other experts' keys.
+DEV float sum_of_scores(const char *logits, float largest)
+{
+    float sum = 0;
+    for (int expert = lane_id(); expert < EXPERTS; expert += 32)
+        if (const float logit = logit_of(logits, expert); logit == logit)
+            sum += score_of(logit, largest);
+    return warp_sum(sum);
 }
 
 // Lane g rates group g. Returns a bit for each group that a token may choose from.
@@ -42,7 +81,7 @@ DEV u32 best_groups(const float *scores)
         second = score > best ? best : fmaxf(second, score);
         best = fmaxf(best, score);
     }
-    const u32 key = key_of(GROUP_SIZE > 1 ? best + second : best);
+    const u32 key = key_of(GROUP_SIZE > 1 && !GROUPS_BY_BEST ? best + second : best);
     int ahead = 0;
     UNROLLED_FOR (int group = 0; group < GROUPS; group++) {
         const u32 other = __shfl_sync(ALL_LANES, key, group);
@@ -51,15 +90,19 @@ DEV u32 best_groups(const float *scores)
     return __ballot_sync(ALL_LANES, ahead < MJ_TOP_GROUPS);
 }
 
-// Both scorings keep the logits' order, so only a correction or groups need the scores themselves.
 DEV void make_keys(Keys &keys, const mj_route_params &p, const char *logits)
 {
     auto &scores = shared_memory<float[WARPS][(GROUPS > 1 ? EXPERTS : 1)]>()[threadIdx.x / 32];
+    constexpr bool NEEDS_SOFTMAX =
+        SCORING == Scoring::softmax && !BY_LOGITS_ALONE && !CORRECT_LOGITS;
+    const float largest = NEEDS_SOFTMAX ? largest_logit(logits) : 0;
+    const float total = NEEDS_SOFTMAX ? sum_of_scores(logits, largest) : 1;
     UNROLLED_FOR (int i = 0; i < HELD; i++) {
         const int expert = smaller(32 * i + lane_id(), EXPERTS - 1);
         float score = logit_of(logits, expert);
-        if constexpr (MJ_CORRECTION || GROUPS > 1)
-            score = sigmoid(score) + (MJ_CORRECTION ? p.correction[expert] : 0);
+        if constexpr (!BY_LOGITS_ALONE)
+            score = (CORRECT_LOGITS ? score : score_of(score, largest) / total) +
+                    (MJ_CORRECTION ? p.correction[expert] : 0);
         keys[i] = 32 * i + lane_id() < EXPERTS ? key_of(score) : TAKEN;
         if (GROUPS > 1 && keys[i] != TAKEN)
             scores[expert] = score;
@@ -90,15 +133,18 @@ DEV int take_best(Keys &keys)
 DEV float weight_of(const char *logits, int expert)
 {
     const bool chosen = lane_id() < TOP_K;
-    const float logit = logit_of(logits, expert), largest = __shfl_sync(ALL_LANES, logit, 0);
-    const float score = SCORING == Scoring::softmax ? expf(logit - largest) : sigmoid(logit);
+    const float logit = logit_of(logits, expert);
+    float largest = __shfl_sync(ALL_LANES, logit, 0);
+    if constexpr (SCORING == Scoring::softmax && !BY_LOGITS_ALONE)
+        largest = MJ_NORMALIZE ? warp_largest(chosen ? logit : largest) : largest_logit(logits);
+    const float score = score_of(logit, largest);
     if constexpr (MJ_NORMALIZE)
         return score / (warp_sum(chosen ? score : 0) + 1e-20f);
-    if constexpr (SCORING == Scoring::sigmoid)
+    if constexpr (SCORING != Scoring::softmax)
         return score;
     float all = 0;
     for (int other = lane_id(); other < EXPERTS; other += 32)
-        all += expf(logit_of(logits, other) - largest);
+        all += score_of(logit_of(logits, other), largest);
     return score / warp_sum(all);
 }
 

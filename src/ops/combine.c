@@ -1,4 +1,5 @@
-#include "ops/enqueue.h"
+/* Adding up a layer's terms. */
+#include "ops/layer.h"
 
 #include <stdio.h>
 
@@ -20,24 +21,45 @@ static moejit_status build(const moejit_plan *plan, uint32_t tokens, const char 
 
 static const mj_op combine_op = {.name = "combine", .propose = mj_propose_only, .build = build};
 
-moejit_status mj_combine_plan(moejit_context *context, const moejit_layer_desc *d,
+/* A token's sum has `top_k` rows of `n` numbers, besides the shared expert's. */
+typedef struct sum {
+    uint32_t n, top_k, alignment;
+    bool sorted;
+} sum;
+
+static moejit_status plan_sum(moejit_context *context, const moejit_layer_desc *d, sum s,
                               moejit_plan **plan)
 {
-    const uint32_t hidden = d->routed.down.weights.n, widest = 16 / mj_type_bytes(d->type);
-    const uint32_t run = d->alignment == 16 && hidden % widest == 0 ? widest : 1;
+    const uint32_t widest = 16 / mj_type_bytes(d->type);
+    const uint32_t run = s.alignment == 16 && s.n % widest == 0 ? widest : 1;
     MJ_TRY(mj_plan_create(context, &combine_op, sizeof(combine_plan), plan));
     combine_plan *made = (combine_plan *)*plan;
     mj_spec *spec = &made->spec;
-    made->token_threads = hidden / run;
+    made->token_threads = s.n / run;
     *spec = (mj_spec){.file = "moe/combine.cu", .threads = THREADS};
     snprintf(spec->name, sizeof spec->name, "moejit_combine_%s_n%u_top%u",
-             moejit_type_name(d->type), hidden, d->top_k);
-    mj_define(spec, "TOP_K", d->top_k);
-    mj_define(spec, "N", hidden);
+             moejit_type_name(d->type), s.n, s.top_k);
+    mj_define(spec, "TOP_K", s.top_k);
+    mj_define(spec, "SORTED", s.sorted);
+    mj_define(spec, "N", s.n);
     mj_define(spec, "RUN", run);
     mj_define_text(spec, "TYPE", moejit_type_name(d->type));
     mj_define_text(spec, "LOGITS", moejit_type_name(d->router.logits_type));
     return MOEJIT_OK;
+}
+
+moejit_status mj_combine_plan(moejit_context *context, const moejit_layer_desc *d,
+                              moejit_plan **plan)
+{
+    const uint32_t alignment =
+        d->latent.in.weights.n ? 16 : d->alignment; /* of where the sum goes */
+    return plan_sum(context, d, (sum){d->routed.down.weights.n, d->top_k, alignment, true}, plan);
+}
+
+moejit_status mj_add_shared_plan(moejit_context *context, const mj_layer_shape *s,
+                                 moejit_plan **plan)
+{
+    return plan_sum(context, &s->desc, (sum){s->hidden, 1, s->desc.alignment, false}, plan);
 }
 
 moejit_status mj_combine_enqueue(moejit_plan *plan, mj_combine_params params, mj_queue *queue)

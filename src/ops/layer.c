@@ -1,4 +1,5 @@
-/* Running a layer: route, sort, the shared expert, the routed ones, combine. */
+/* Running a layer: route, sort, the shared expert, the routed ones, combine. With a latent size,
+ * the projections in and out surround the last two, and the shared expert is added after them. */
 #include "ops/layer.h"
 
 /* One chunk. A `dry` run checks its arguments and launches nothing. */
@@ -7,7 +8,7 @@ typedef struct run {
     moejit_layer_args args;
     mj_queue *queue;
     bool dry;
-    bool early; /* whether the last kernel was an MLP's, so that the routing is complete */
+    bool early; /* whether a kernel has followed the router and the sort, so that both have ended */
     mj_layer_space space;
     mj_ids ids;
     const float *weights;
@@ -34,15 +35,33 @@ static const mj_variant *variant_of(const run *r, int mlp)
     return variant;
 }
 
-static mj_terms terms_of(const run *r)
+/* Rows in the workspace, of the size that the routed experts take and give. */
+static mj_strided routed_rows(const run *r, uint64_t offset)
 {
     const mj_layer_shape *s = &r->plan->shape;
-    const uint64_t stride = mj_padded_row(s->hidden, s->desc.type);
+    return (mj_strided){at(r, offset), mj_padded_row(mj_mlp_size(s, MJ_ROUTED), s->desc.type)};
+}
+
+/* The sum that makes the layer's output. */
+static mj_terms output_terms(const run *r)
+{
+    const mj_layer_shape *s = &r->plan->shape;
+    const mj_strided output = {r->args.output, r->args.output_stride};
     return (mj_terms){
-        .routed = {at(r, r->space.routed), stride},
-        .shared = {s->widths[MJ_SHARED] ? at(r, r->space.shared) : NULL, stride},
+        .routed = mj_has_latent(s) ? output : routed_rows(r, r->space.routed),
+        .shared = {s->widths[MJ_SHARED] ? at(r, r->space.shared) : NULL,
+                   mj_padded_row(s->hidden, s->desc.type)},
         .shared_logits = {(char *)r->args.shared_logits, r->args.shared_logits_stride},
-        .output = {r->args.output, r->args.output_stride}};
+        .output = output};
+}
+
+/* The sum over each token's routes, which is the same one unless there is a latent size. */
+static mj_terms routed_terms(const run *r)
+{
+    if (!mj_has_latent(&r->plan->shape))
+        return output_terms(r);
+    return (mj_terms){.routed = routed_rows(r, r->space.routed),
+                      .output = routed_rows(r, r->space.latent_sum)};
 }
 
 static moejit_status route_and_sort(run *r)
@@ -122,14 +141,14 @@ static moejit_status multiply(run *r, int mlp, int linear, rows input, rows outp
     params.ids = r->ids;
     params.links =
         (mj_gemm_links){.early = r->early,
-                        .terms = terms_of(r),
+                        .terms = routed_terms(r),
                         .gate = {at(r, space->gate), mj_padded_row(r->plan->shape.widths[mlp],
                                                                    r->plan->shape.desc.type)},
                         .scales = {(char *)output.scales, mj_output_scales_stride(shape)}};
     if (variant->unsorted && r->plan->combine) {
         params.links.counters = (uint32_t *)at(r, r->space.counters);
         params.links.counter_count =
-            r->args.tokens * (uint32_t)mj_ceil_div(r->plan->shape.hidden, MJ_STRIP);
+            r->args.tokens * (uint32_t)mj_ceil_div(mj_mlp_size(&r->plan->shape, mlp), MJ_STRIP);
     }
     r->early = true;
     return r->dry ? MOEJIT_OK
@@ -137,13 +156,12 @@ static moejit_status multiply(run *r, int mlp, int linear, rows input, rows outp
                              mlp, linear);
 }
 
-static moejit_status run_mlp(run *r, int mlp, mj_strided output)
+static moejit_status run_mlp(run *r, int mlp, rows input, mj_strided output)
 {
     const mj_layer_shape *s = &r->plan->shape;
     const struct mj_mlp_space *space = &r->space.mlps[mlp];
     const uint64_t stride = mj_padded_row(s->widths[mlp], s->desc.type);
     const bool fused = variant_of(r, mlp)->quantizes;
-    rows input = {r->args.input, r->args.input_stride};
     rows hidden = fused ? quantized_rows(r, mlp, MJ_DOWN) : (rows){at(r, space->hidden), stride};
     MJ_TRY(quantize(r, mlp, MJ_UP, &input));
     if (mj_has_linear(s, mlp, MJ_GATE))
@@ -154,19 +172,52 @@ static moejit_status run_mlp(run *r, int mlp, mj_strided output)
     return multiply(r, mlp, MJ_DOWN, hidden, (rows){output.data, output.stride});
 }
 
-static moejit_status run_chunk(run r)
+static moejit_status run_routed(run *r, rows input)
 {
-    const mj_layer_plan *plan = r.plan;
-    const mj_terms terms = terms_of(&r);
-    MJ_TRY(route_and_sort(&r));
-    if (terms.shared.data)
-        MJ_TRY(run_mlp(&r, MJ_SHARED, terms.shared));
-    MJ_TRY(run_mlp(&r, MJ_ROUTED, plan->combine ? terms.routed : terms.output));
-    if (!plan->combine || variant_of(&r, MJ_ROUTED)->unsorted || r.dry)
+    const mj_layer_plan *plan = r->plan;
+    const mj_terms terms = routed_terms(r);
+    MJ_TRY(run_mlp(r, MJ_ROUTED, input, plan->combine ? terms.routed : terms.output));
+    if (!plan->combine || variant_of(r, MJ_ROUTED)->unsorted || r->dry)
         return MOEJIT_OK;
     return mj_combine_enqueue(
         plan->combine,
-        (mj_combine_params){(int32_t *)at(&r, r.space.positions), terms, r.args.tokens}, r.queue);
+        (mj_combine_params){(int32_t *)at(r, r->space.positions), terms, r->args.tokens}, r->queue);
+}
+
+static moejit_status project(run *r, int linear, rows input, mj_strided output)
+{
+    MJ_TRY(quantize(r, MJ_LATENT, linear, &input));
+    return multiply(r, MJ_LATENT, linear, input, (rows){output.data, output.stride});
+}
+
+/* latent.out writes the layer's output, to which the shared expert's is then added in place. */
+static moejit_status run_in_latent_size(run *r, rows input)
+{
+    const mj_layer_plan *plan = r->plan;
+    const mj_terms terms = output_terms(r);
+    const mj_strided projected = routed_rows(r, r->space.latent_input),
+                     sum = routed_rows(r, r->space.latent_sum);
+    MJ_TRY(project(r, MJ_UP, input, projected));
+    MJ_TRY(run_routed(r, (rows){projected.data, projected.stride}));
+    if (plan->norm && !r->dry)
+        MJ_TRY(mj_norm_enqueue(plan->norm,
+                               (mj_norm_params){sum, r->args.latent.norm_weight, r->args.tokens},
+                               r->queue));
+    MJ_TRY(project(r, MJ_DOWN, (rows){sum.data, sum.stride}, terms.output));
+    if (!plan->add_shared || r->dry)
+        return MOEJIT_OK;
+    return mj_combine_enqueue(plan->add_shared, (mj_combine_params){NULL, terms, r->args.tokens},
+                              r->queue);
+}
+
+static moejit_status run_chunk(run r)
+{
+    const rows input = {r.args.input, r.args.input_stride};
+    const mj_strided shared = output_terms(&r).shared;
+    MJ_TRY(route_and_sort(&r));
+    if (shared.data)
+        MJ_TRY(run_mlp(&r, MJ_SHARED, input, shared));
+    return mj_has_latent(&r.plan->shape) ? run_in_latent_size(&r, input) : run_routed(&r, input);
 }
 
 static const void *skip(const void *pointer, uint64_t bytes)

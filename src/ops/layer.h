@@ -25,7 +25,8 @@ typedef struct mj_layer_plan {
     moejit_plan base;
     mj_layer_shape shape;
     moejit_plan *route, *sort, *combine;
-    mj_mlp_plan mlps[MJ_MLPS];
+    moejit_plan *norm, *add_shared; /* before and after latent.out */
+    mj_mlp_plan mlps[MJ_MLPS_AND_LATENT];
     bool sorts_input; /* whether quantizing the routed tokens also puts them in sorted order */
 } mj_layer_plan;
 
@@ -44,14 +45,24 @@ static inline uint64_t mj_quantized_rows(const mj_layer_plan *plan, int mlp, int
 
 extern const mj_op mj_layer_op;
 
-/* Offsets in the workspace, for one chunk. The two MLPs take turns with all that follows `shared`.
+moejit_status mj_norm_plan(moejit_context *context, const mj_layer_shape *shape,
+                           moejit_plan **plan);
+moejit_status mj_norm_enqueue(moejit_plan *plan, mj_norm_params params, mj_queue *queue);
+
+/* A combine with one row for each token, in the tokens' order. mj_combine_enqueue() runs it. */
+moejit_status mj_add_shared_plan(moejit_context *context, const mj_layer_shape *shape,
+                                 moejit_plan **plan);
+
+/* Offsets in the workspace, for one chunk. The buffers of `mlps` overlap, since those run in turn.
  */
 typedef struct mj_layer_space {
     uint64_t ids, weights, sorted, positions, counters, routed, shared;
+    uint64_t latent_input,
+        latent_sum; /* what the routed experts take and give, with a latent size */
     struct mj_mlp_space {
         uint64_t codes[MJ_LINEARS], scales[MJ_LINEARS]; /* of quantized input */
         uint64_t gate, hidden, gemm, gemm_bytes;
-    } mlps[MJ_MLPS];
+    } mlps[MJ_MLPS_AND_LATENT];
     uint64_t bytes;
 } mj_layer_space;
 

@@ -31,8 +31,9 @@ static uint64_t lay_out_mlp(const mj_layer_plan *plan, int mlp, uint32_t tokens,
         space->codes[linear] = place(&size, extent.rows * mj_padded_row(q->desc.k, q->output.type));
         space->scales[linear] = place(&size, mj_scales_bytes(&q->output, &extent, (mj_cut){0}));
     }
-    const uint64_t hidden =
-        mj_linear_rows(s, mlp, MJ_DOWN, tokens) * mj_padded_row(s->widths[mlp], s->desc.type);
+    const uint64_t hidden = mlp == MJ_LATENT ? 0
+                                             : mj_linear_rows(s, mlp, MJ_DOWN, tokens) *
+                                                   mj_padded_row(s->widths[mlp], s->desc.type);
     space->gate = place(&size, mj_has_linear(s, mlp, MJ_GATE) ? hidden : 0);
     space->hidden = place(&size, hidden);
     for (int linear = 0; linear < MJ_LINEARS; linear++) /* the variants need the same */
@@ -46,7 +47,9 @@ mj_layer_space mj_layer_space_of(const mj_layer_plan *plan, uint32_t tokens)
 {
     const mj_layer_shape *s = &plan->shape;
     const moejit_layer_desc *d = &s->desc;
-    const uint64_t routes = (uint64_t)tokens * d->top_k, row = mj_padded_row(s->hidden, d->type);
+    const uint32_t routed_size = mj_mlp_size(s, MJ_ROUTED);
+    const uint64_t routes = (uint64_t)tokens * d->top_k, row = mj_padded_row(s->hidden, d->type),
+                   routed_row = mj_padded_row(routed_size, d->type);
     mj_layer_space space = {0};
     uint64_t size = 0;
     space.ids = place(&size, plan->route ? 4 * routes : 0);
@@ -54,12 +57,16 @@ mj_layer_space mj_layer_space_of(const mj_layer_plan *plan, uint32_t tokens)
     space.sorted = place(&size, plan->sort ? mj_sorted_layout_of(d->experts, routes).bytes : 0);
     space.positions = place(&size, plan->combine ? 4 * routes : 0);
     space.counters = place(&size, plan->combine ? 4 * mj_min(tokens, MOST_UNSORTED_ROUTES) *
-                                                      mj_ceil_div(s->hidden, MJ_STRIP)
+                                                      mj_ceil_div(routed_size, MJ_STRIP)
                                                 : 0);
-    space.routed = place(&size, plan->combine ? routes * row : 0);
+    space.routed = place(&size, plan->combine ? routes * routed_row : 0);
     space.shared = place(&size, s->widths[MJ_SHARED] ? tokens * row : 0);
-    for (int mlp = 0; mlp < MJ_MLPS && s->widths[mlp]; mlp++)
-        space.bytes = mj_max(space.bytes, lay_out_mlp(plan, mlp, tokens, size, &space.mlps[mlp]));
+    space.latent_input = place(&size, mj_has_latent(s) ? tokens * routed_row : 0);
+    space.latent_sum = place(&size, mj_has_latent(s) ? tokens * routed_row : 0);
+    for (int mlp = 0; mlp < MJ_MLPS_AND_LATENT; mlp++)
+        if (s->widths[mlp])
+            space.bytes =
+                mj_max(space.bytes, lay_out_mlp(plan, mlp, tokens, size, &space.mlps[mlp]));
     return space;
 }
 
@@ -80,7 +87,6 @@ static mj_fusion fusion_of(const mj_layer_shape *s, int mlp, int linear, const m
                                         [MOEJIT_GATING_SEPARATE] = MJ_GATE_APART,
                                         [MOEJIT_GATING_NONE] = MJ_NO_GATE};
     const moejit_layer_desc *d = &s->desc;
-    const moejit_mlp *m = mj_mlp_of(s, mlp);
     const bool for_caller = linear == MJ_DOWN && d->unreduced;
     mj_fusion f = {.layer_type = d->type,
                    .weight_first = d->weights_input && mj_is_routed(s, mlp) && linear != MJ_DOWN,
@@ -90,7 +96,8 @@ static mj_fusion fusion_of(const mj_layer_shape *s, int mlp, int linear, const m
                    .invariant = d->batch_invariant,
                    .most_blocks = d->max_multiprocessors};
     f.logits_type = f.folds ? d->router.logits_type : MOEJIT_TYPE_NONE;
-    if (linear == MJ_UP) {
+    if (linear == MJ_UP && mlp != MJ_LATENT) {
+        const moejit_mlp *m = mj_mlp_of(s, mlp);
         f.gating = m->up.weights.interleaved ? MJ_GATE_PAIRS : gatings[m->gating];
         f.bias_in_halves = m->up.weights.interleaved && m->up.bias_type;
         f.output_recipe = variant->quantizes ? m->down.input_recipe : MOEJIT_RECIPE_NONE;
@@ -161,6 +168,8 @@ static uint32_t unsorted_tokens(const mj_layer_shape *s, int mlp)
 /* The first and the last variant are given up if an explicit config can't run them. */
 static moejit_status add_variants(mj_layer_plan *plan, int mlp)
 {
+    if (mlp == MJ_LATENT) /* its down does not take its up's rows, so there is nothing to fuse */
+        return add_variant(plan, mlp, (mj_variant){UINT32_MAX});
     const mj_layer_shape *s = &plan->shape;
     const moejit_linear *down = mj_linear_of(s, mlp, MJ_DOWN);
     const bool is_e4m3 = down->input_type == MOEJIT_TYPE_E4M3,
@@ -185,9 +194,10 @@ static moejit_status add_variants(mj_layer_plan *plan, int mlp)
 
 static moejit_status add_quantizer(mj_layer_plan *plan, int mlp, int linear)
 {
-    static const char *const names[MJ_MLPS][MJ_LINEARS] = {
+    static const char *const names[MJ_MLPS_AND_LATENT][MJ_LINEARS] = {
         {NULL, "routed.up's input", "routed.down's input"},
-        {NULL, "shared.up's input", "shared.down's input"}};
+        {NULL, "shared.up's input", "shared.down's input"},
+        {NULL, "latent.in's input", "latent.out's input"}};
     mj_mlp_plan *m = &plan->mlps[mlp];
     const moejit_quantize_desc desc = mj_linear_quantizer(&plan->shape, mlp, linear);
     uint32_t last = 0;
@@ -204,15 +214,14 @@ static moejit_status add_parts(mj_layer_plan *plan)
 {
     const moejit_layer_desc *d = &plan->shape.desc;
     moejit_context *context = plan->base.context;
-    if (mj_has_latent(&plan->shape) || d->activation.function == MOEJIT_SOFTCAPPED_SWIGLU)
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
-                       "only the reference runs a latent size or a soft cap");
     plan->sorts_input = should_sort_input(&plan->shape);
     if (d->router.scoring) {
         MJ_TRY(mj_plan_route(context, &plan->shape.route, &plan->route));
         mj_plan_add_part(&plan->base, "route", plan->route, 1, UINT32_MAX);
     }
-    for (int mlp = 0; mlp < MJ_MLPS && plan->shape.widths[mlp]; mlp++) {
+    for (int mlp = 0; mlp < MJ_MLPS_AND_LATENT; mlp++) {
+        if (!plan->shape.widths[mlp])
+            continue;
         MJ_TRY(add_variants(plan, mlp));
         MJ_TRY(add_quantizer(plan, mlp, MJ_UP));
         MJ_TRY(add_quantizer(plan, mlp, MJ_DOWN));
@@ -228,6 +237,14 @@ static moejit_status add_parts(mj_layer_plan *plan)
     if (!d->capacity && !d->unreduced) {
         MJ_TRY(mj_combine_plan(context, d, &plan->combine));
         mj_plan_add_part(&plan->base, "combine", plan->combine, sorted_from, UINT32_MAX);
+    }
+    if (mj_has_norm(&plan->shape)) {
+        MJ_TRY(mj_norm_plan(context, &plan->shape, &plan->norm));
+        mj_plan_add_part(&plan->base, "latent.norm", plan->norm, 1, UINT32_MAX);
+    }
+    if (mj_has_latent(&plan->shape) && plan->shape.widths[MJ_SHARED]) {
+        MJ_TRY(mj_add_shared_plan(context, &plan->shape, &plan->add_shared));
+        mj_plan_add_part(&plan->base, "add shared", plan->add_shared, 1, UINT32_MAX);
     }
     return MOEJIT_OK;
 }

@@ -10,6 +10,7 @@ sources += files(
   'layer_plan.c',
   'make.c',
   'names.c',
+  'norm.c',
   'pack.c',
   'plan.c',
   'quantize.c',

@@ -4,6 +4,11 @@
 
 enum { WARPS = 2 };
 
+/* As moe/route.cu spells them. */
+static const char *const scorings[] = {[MOEJIT_SCORING_SOFTMAX] = "softmax",
+                                       [MOEJIT_SCORING_SIGMOID] = "sigmoid",
+                                       [MOEJIT_SCORING_SQRT_SOFTPLUS] = "sqrt_softplus"};
+
 typedef struct route_plan {
     moejit_plan base;
     moejit_route_desc desc;
@@ -19,7 +24,7 @@ static moejit_status build(const moejit_plan *plan, uint32_t tokens, const char 
 {
     const moejit_route_desc *d = desc_of(plan);
     const moejit_router *r = &d->router;
-    const char *scoring = r->scoring == MOEJIT_SCORING_SOFTMAX ? "softmax" : "sigmoid";
+    const char *scoring = scorings[r->scoring];
     mj_spec *spec = mj_only_step(candidate, config);
     (void)tokens;
     *spec = (mj_spec){.file = "moe/route.cu",
@@ -36,6 +41,8 @@ static moejit_status build(const moejit_plan *plan, uint32_t tokens, const char 
     mj_define(spec, "CORRECTION", r->correction);
     mj_define(spec, "GROUPS", r->groups);
     mj_define(spec, "TOP_GROUPS", r->top_groups);
+    mj_define(spec, "GROUPS_BY_BEST", (r->flags & MOEJIT_ROUTER_GROUPS_BY_BEST) != 0);
+    mj_define(spec, "CORRECT_LOGITS", (r->flags & MOEJIT_ROUTER_CORRECT_LOGITS) != 0);
     return MOEJIT_OK;
 }
 
@@ -46,10 +53,6 @@ moejit_status mj_plan_route(moejit_context *context, const moejit_route_desc *de
 {
     moejit_route_desc resolved;
     MJ_TRY(mj_route_desc_init(&resolved, desc));
-    const moejit_router *r = &resolved.router;
-    if (r->flags || r->scoring == MOEJIT_SCORING_SQRT_SOFTPLUS ||
-        (r->scoring == MOEJIT_SCORING_SOFTMAX && (r->correction || r->groups > 1)))
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "only the reference runs this router");
     MJ_TRY(mj_plan_create(context, &route_op, sizeof(route_plan), plan));
     ((route_plan *)*plan)->desc = resolved;
     return MOEJIT_OK;

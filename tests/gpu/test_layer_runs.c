@@ -7,10 +7,14 @@
 
 #define BIASES .routed = {.up.bias_type = BF16, .down.bias_type = BF16}
 
-/* One layer that sorts, and one that doesn't. */
+#define LATENT .options.latent.norm_epsilon = 1e-5f, .shared_width = 64, .latent = 64
+
+/* Layers that sort, and ones that don't. */
 static const layer_case both[] = {
     {"sorted", "int4-g64", 4, 2, 70, 128, 64, {BIASES, .router = {MOEJIT_SCORING_SOFTMAX}}},
     {"unsorted", "int4-g64", 16, 2, 2, 128, 64, {BIASES}},
+    {"latent, sorted", "int4-g64", 4, 2, 9, 128, 64, LATENT},
+    {"latent, unsorted", "int4-g64", 16, 2, 2, 128, 64, LATENT},
 };
 
 static moejit_status enqueue(void *argument, size_t index, mj_stream stream)
@@ -91,7 +95,7 @@ typedef struct late_copies {
 } late_copies;
 
 static const char late_producer[] =
-    "struct Copies { size_t count; struct { char *from, *to; size_t bytes; } buffers[24]; };\n"
+    "struct Copies { size_t count; struct { char *from, *to; size_t bytes; } buffers[32]; };\n"
     "extern \"C\" __global__ void MJ_KERNEL(Copies c) {\n"
     "    asm volatile(\"griddepcontrol.launch_dependents;\");\n"
     "    for (const long long start = clock64(); clock64() - start < 400000;) {} // over 100 us\n"
@@ -155,6 +159,7 @@ static void a_dependent_launch_waits_for_its_producer(void **state)
 static const layer_case invariant[] = {
     {"int4", "int4-g64", 4, 2, 257, 1024, 512, {BIASES, .router = {MOEJIT_SCORING_SOFTMAX}}},
     {"FP8", "e4m3", 4, 2, 257, 1024, 512, {.routed = {.up = BLOCK_FP8, .down = BLOCK_FP8}}},
+    {"latent", "int4-g64", 4, 2, 257, 1024, 256, LATENT},
 };
 
 /* The largest batch runs the defaults. On a GPU the others are tuned. */

@@ -16,6 +16,22 @@ static const struct router_case {
     {"sigmoid", 33, 1, {MOEJIT_SCORING_SIGMOID}},
     {"sigmoid with groups", 256, 8, {MOEJIT_SCORING_SIGMOID, F32, 1, 2.5f, 1, 8, 4}},
     {"sigmoid with small groups", 15, 3, {MOEJIT_SCORING_SIGMOID, BF16, 1, 1, 0, 5, 2}},
+    {"corrected softmax", 64, 6, {MOEJIT_SCORING_SOFTMAX, F32, 0, 1, 1}},
+    {"corrected softmax with groups", 128, 4, {MOEJIT_SCORING_SOFTMAX, BF16, 1, 1, 1, 8, 3}},
+    {"softmax with groups by their best",
+     160,
+     6,
+     {MOEJIT_SCORING_SOFTMAX, F32, 0, 16, 0, 8, 3, MOEJIT_ROUTER_GROUPS_BY_BEST}},
+    {"softmax of corrected logits",
+     20,
+     4,
+     {MOEJIT_SCORING_SOFTMAX, F16, 1, 1, 1, .flags = MOEJIT_ROUTER_CORRECT_LOGITS}},
+    {"sigmoid of corrected logits, with groups",
+     96,
+     6,
+     {MOEJIT_SCORING_SIGMOID, F32, 0, 1, 1, 4, 2, MOEJIT_ROUTER_CORRECT_LOGITS}},
+    {"root of softplus", 32, 32, {MOEJIT_SCORING_SQRT_SOFTPLUS, BF16}},
+    {"corrected root of softplus", 256, 6, {MOEJIT_SCORING_SQRT_SOFTPLUS, F32, 1, 1.5f, 1}},
 };
 
 /* Token 0 has equal logits, token 1 a NaN first, token 2 huge ones, and the rest many ties. */

@@ -16,6 +16,7 @@ static const struct refusal {
     const char *mention;
     moejit_status status;
     moejit_layer_desc options;
+    uint32_t latent;
 } refusals[] = {
     {"no shared expert", INVALID, {.shared_gate = 1}},
     {"with capacity the host has routed", INVALID, {.capacity = 1}},
@@ -26,12 +27,30 @@ static const struct refusal {
     {"routed.gate: it has weights", INVALID, {.routed.gate.weights.n = 64}},
     {"one token needs", UNSUPPORTED, {.max_workspace_bytes = 100}},
     {"expression", INVALID, {.activation = {MOEJIT_EXPRESSION}}},
+    {"flags are 0x4", UNSUPPORTED, {.router = {MOEJIT_SCORING_SIGMOID, .flags = 4}}},
+    {"CORRECT_LOGITS, but no correction",
+     INVALID,
+     {.router = {MOEJIT_SCORING_SIGMOID, .flags = MOEJIT_ROUTER_CORRECT_LOGITS}}},
+    {"sets alpha", INVALID, {.activation = {MOEJIT_SILU_THEN_CLAMP, 2}}},
+    {"sets limit", INVALID, {.activation = {MOEJIT_SOFTCAPPED_SWIGLU, .limit = 2}}},
+    {"needs a gate",
+     INVALID,
+     {.routed.gating = MOEJIT_GATING_NONE, .activation = {MOEJIT_SOFTCAPPED_SWIGLU}}},
+    {"shared_limit is -1", INVALID, {.activation = {MOEJIT_SILU_THEN_CLAMP}, .shared_limit = -1}},
+    {"no use for a limit", INVALID, {.shared_limit = 7}},
+    {"latent.in has no weights", INVALID, {.latent.norm_epsilon = 1}},
+    {"norm_epsilon is -1", INVALID, {.latent.norm_epsilon = -1}, 64},
+    {"with unreduced there is no sum for latent.out", UNSUPPORTED, {.unreduced = 1}, 64},
+    {"with capacity there is no sum for latent.out", UNSUPPORTED, {.capacity = 1}, 64},
+    {"only a part of that sum", UNSUPPORTED, {.global_experts = 16, .latent.norm_epsilon = 1}, 64},
+    {"latent.out: input_type", INVALID, {.latent.out.input_type = E4M3}, 64},
 };
 
 static void is_refused(void **state)
 {
     const struct refusal *r = *state;
-    const moejit_layer_desc desc = usual(r->options);
+    const moejit_layer_desc desc = desc_of_layer(
+        &(layer_case){"", "int4-g64", 8, 2, 0, 128, 64, r->options, .latent = r->latent});
     moejit_plan *plan;
     assert_refused(moejit_layer_plan(context, &desc, &plan), r->status, r->mention);
 }

@@ -17,12 +17,18 @@ static void mark_fields(const mj_desc_field *fields, char *bytes)
 static void every_field_but_the_reserved_ones_has_a_name(void **state)
 {
     (void)state;
-    enum { MATRIX = 4, LINEAR = MATRIX + 3, MLP = 1 + 3 * LINEAR, ROUTER = 1, SIZE = 1 };
+    enum {
+        MATRIX = 4,
+        LINEAR = MATRIX + 3,
+        MLP = 1 + 3 * LINEAR,
+        LATENT = 2 * LINEAR + 1,
+        SIZE = 1
+    };
     /* In words. A GEMM also has `bucket_count`, which goes with `buckets`. */
     static const size_t unnamed[MJ_PLAN_KINDS] = {[MJ_PLAN_GEMM] = SIZE + MATRIX + 2,
-                                                  [MJ_PLAN_LAYER] = SIZE + 2 * MLP + ROUTER + 1,
+                                                  [MJ_PLAN_LAYER] = SIZE + 2 * MLP + LATENT,
                                                   [MJ_PLAN_QUANTIZE] = SIZE,
-                                                  [MJ_PLAN_ROUTE] = SIZE + ROUTER,
+                                                  [MJ_PLAN_ROUTE] = SIZE,
                                                   [MJ_PLAN_SORT] = SIZE};
     for (size_t kind = 0; kind < MJ_PLAN_KINDS; kind++) {
         char bytes[sizeof(moejit_layer_desc)] = {0};
@@ -50,6 +56,11 @@ static void words_name_the_headers_values(void **state)
     assert_int_equal(r.desc.layer.routed.down.weights.layout, MOEJIT_LAYOUT_COLUMN_MAJOR);
     assert_int_equal(r.desc.layer.max_workspace_bytes, 5000000000);
     assert_true(isinf(r.desc.layer.activation.limit));
+    assert_ok(mj_record_parse("v1 layer activation.function=softcapped-swiglu "
+                              "router.scoring=sqrt-softplus",
+                              &r));
+    assert_int_equal(r.desc.layer.activation.function, MOEJIT_SOFTCAPPED_SWIGLU);
+    assert_int_equal(r.desc.layer.router.scoring, MOEJIT_SCORING_SQRT_SOFTPLUS);
     assert_ok(mj_record_parse("v1 gemm input_rows=route output_rows=position", &r));
     assert_int_equal(r.desc.gemm.input_rows, MOEJIT_ROWS_ROUTE);
     assert_int_equal(r.desc.gemm.output_rows, MOEJIT_ROWS_POSITION);
@@ -77,7 +88,7 @@ static void add_keys(moejit_plan *plan, mj_buffer *keys)
     moejit_plan_destroy(plan);
 }
 
-enum { HOST_PLANS = 6 };
+enum { HOST_PLANS = 7 };
 
 static void plan_as_a_host(moejit_context *context, mj_buffer *keys)
 {
@@ -91,6 +102,19 @@ static void plan_as_a_host(moejit_context *context, mj_buffer *keys)
         .routed = {MOEJIT_GATING_INTERLEAVED, .up.weights = matrix_of("q4_k", 512, 256),
                    .down = {matrix_of("nvfp4", 256, 256), .config = "ampere, rows=32"}},
         .activation = {MOEJIT_EXPRESSION, 1e-7f, -0.0f, .expression = "gate * ('a' % 7) /* é */"}};
+    const moejit_layer_desc latent = {
+        sizeof latent,
+        8,
+        2,
+        4,
+        .router = {MOEJIT_SCORING_SQRT_SOFTPLUS, .correction = 1,
+                   .flags = MOEJIT_ROUTER_CORRECT_LOGITS},
+        .routed = layer.routed,
+        .shared = {MOEJIT_GATING_INTERLEAVED, .up.weights = matrix_of("bf16", 128, 512),
+                   .down.weights = matrix_of("bf16", 512, 64)},
+        .activation = {MOEJIT_SILU_THEN_CLAMP, .limit = 7},
+        .shared_limit = INFINITY,
+        .latent = {{matrix_of("bf16", 256, 512)}, {matrix_of("q8_0", 512, 256)}, 1e-5f}};
     const moejit_gemm_desc gemm = {sizeof gemm, 4, matrix_of("int4-g64-f16-zp", 64, 128),
                                    .bucket_count = 2, .buckets = (uint32_t[]){3, 900}};
     moejit_plan *plans[HOST_PLANS];
@@ -103,6 +127,7 @@ static void plan_as_a_host(moejit_context *context, mj_buffer *keys)
         &plans[3]));
     assert_ok(moejit_sort_plan(context, &(moejit_sort_desc){8, 5, 7}, &plans[4])); /* an old size */
     assert_ok(moejit_swizzle_plan(context, &plans[5]));
+    assert_ok(moejit_layer_plan(context, &latent, &plans[6]));
     for (size_t i = 0; i < HOST_PLANS; i++)
         add_keys(plans[i], keys);
 }

@@ -15,14 +15,14 @@ static void describe_linear(const layer_case *c, const char *format, uint32_t n,
     l->config = l->config ? l->config : c->config;
 }
 
-static void describe_mlp(const layer_case *c, uint32_t width, moejit_mlp *m)
+static void describe_mlp(const layer_case *c, uint32_t size, uint32_t width, moejit_mlp *m)
 {
     const char *other = c->other_format ? c->other_format : c->format;
-    describe_linear(c, c->format, m->gating <= MOEJIT_GATING_INTERLEAVED ? 2 * width : width,
-                    c->hidden, &m->up);
-    describe_linear(c, other, c->hidden, width, &m->down);
+    describe_linear(c, c->format, m->gating <= MOEJIT_GATING_INTERLEAVED ? 2 * width : width, size,
+                    &m->up);
+    describe_linear(c, other, size, width, &m->down);
     if (m->gating == MOEJIT_GATING_SEPARATE)
-        describe_linear(c, other, width, c->hidden, &m->gate);
+        describe_linear(c, other, width, size, &m->gate);
     m->up.weights.interleaved =
         m->gating == MOEJIT_GATING_CONCATENATED && mj_is_packed(m->up.weights.layout);
 }
@@ -33,9 +33,13 @@ moejit_layer_desc desc_of_layer(const layer_case *c)
     d.struct_size = sizeof d;
     d.experts = c->experts;
     d.top_k = c->top_k;
-    describe_mlp(c, c->width, &d.routed);
+    describe_mlp(c, (uint32_t)mj_or(c->latent, c->hidden), c->width, &d.routed);
     if (c->shared_width)
-        describe_mlp(c, c->shared_width, &d.shared);
+        describe_mlp(c, c->hidden, c->shared_width, &d.shared);
+    if (c->latent) {
+        describe_linear(c, c->format, c->latent, c->hidden, &d.latent.in);
+        describe_linear(c, c->format, c->hidden, c->latent, &d.latent.out);
+    }
     if (c->expression) {
         d.activation.function = MOEJIT_EXPRESSION;
         d.activation.expression = c->expression;
@@ -147,12 +151,14 @@ void make_layer(const layer_case *c, layer_data *data)
     const size_t size = mj_type_bytes(d->type), stride = c->hidden * size + c->padding;
     moejit_layer_args *h = &data->host, *g = &data->device;
     *h = (moejit_layer_args){sizeof *h, c->tokens, .input_stride = stride, .output_stride = stride};
-    for (int i = 0; i < MJ_MLPS * MJ_LINEARS; i++)
+    for (int i = 0; i < MJ_MLPS_AND_LATENT * MJ_LINEARS; i++)
         if (mj_has_linear(&data->shape, i / MJ_LINEARS, i % MJ_LINEARS))
             make_linear(data, i / MJ_LINEARS, i % MJ_LINEARS, &seed);
     make_numbers(data, &h->input, d->type,
                  mj_linear_rows(&data->shape, MJ_ROUTED, MJ_UP, c->tokens) * stride / size, &seed);
     make_routing(data, &seed);
+    make_numbers(data, &h->latent.norm_weight, MOEJIT_TYPE_F32,
+                 mj_has_norm(&data->shape) ? c->latent : 0, &seed);
     upload(data);
 
     data->rows = (size_t)c->tokens * (d->capacity ? d->experts : d->unreduced ? d->top_k : 1);

@@ -13,6 +13,7 @@ typedef struct layer_case {
     const char *config;
     const char *expression; /* the device runs it in place of the options' function */
     uint32_t shared_width;
+    uint32_t latent;  /* the routed experts' size, if it is not `hidden` */
     uint32_t padding; /* bytes after each row of the input and the output */
     bool invalid_ids; /* among the rest; token 0 has only such */
     uint64_t seed;
@@ -34,7 +35,7 @@ typedef struct layer_data {
     size_t rows, output_bytes;
     char *expected, *output; /* `output` is the device's, after check_layer() */
     size_t buffer_count;
-    buffer buffers[24]; /* all that the layer reads */
+    buffer buffers[32]; /* all that the layer reads */
 } layer_data;
 
 /* Makes the plan and the data, on the host and the device, and runs the reference. */
