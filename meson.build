@@ -25,14 +25,19 @@ private_includes = include_directories('include', 'src', 'kernel_templates')
 system_deps = [cc.find_library('m'), cc.find_library('dl'), dependency('threads')]
 python = find_program('python3')
 
-# A project that takes moejit as a subproject gets no tests, and needs no Jansson unless it wants
-# the checkpoint library.
+# A project that takes moejit as a subproject gets no tests, and needs neither Jansson nor PCRE2
+# unless it wants the checkpoint library.
 jansson = dependency(
   get_option('checkpoint') ? 'jansson' : '',
   version: '>= 2.13',
   required: get_option('checkpoint') and not meson.is_subproject(),
 )
-has_checkpoint = jansson.found()
+pcre2 = dependency(
+  get_option('checkpoint') ? 'libpcre2-8' : '',
+  version: '>= 10.32',
+  required: get_option('checkpoint') and not meson.is_subproject(),
+)
+has_checkpoint = jansson.found() and pcre2.found()
 has_tools = has_checkpoint and get_option('tools')
 
 subdir('include')

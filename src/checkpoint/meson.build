@@ -17,7 +17,7 @@ libcheckpoint = both_libraries(
   checkpoint_sources,
   include_directories: private_includes,
   link_with: libmoejit,
-  dependencies: [dependency('threads'), jansson],
+  dependencies: [dependency('threads'), jansson, pcre2],
   gnu_symbol_visibility: 'hidden',
   version: meson.project_version(),
   install: true,
@@ -36,7 +36,7 @@ libinternal = static_library(
     libmoejit.extract_all_objects(recursive: true),
     libcheckpoint.extract_all_objects(recursive: true),
   ],
-  dependencies: [system_deps, jansson],
+  dependencies: [system_deps, jansson, pcre2],
 )
 meson.override_dependency(
   'moejit-checkpoint',
@@ -47,5 +47,5 @@ meson.override_dependency(
 internal_dep = declare_dependency(
   link_with: libinternal,
   include_directories: private_includes,
-  dependencies: [system_deps, jansson],
+  dependencies: [system_deps, jansson, pcre2],
 )

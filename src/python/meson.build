@@ -19,18 +19,24 @@ shared_library(
   'moejit-python',
   objects: libcheckpoint.extract_all_objects(recursive: true),
   link_with: core,
-  dependencies: jansson,
+  dependencies: [dependency('threads'), jansson, pcre2],
   kwargs: native,
 )
 executable('moejit-command', cli_sources, dependencies: internal_dep, link_args: '-Wl,-rpath,$ORIGIN', kwargs: native)
 
-# Jansson travels too, with its licence, so that the wheel needs only libc.
-jansson_library = jansson.get_variable(pkgconfig: 'libdir', default_value: '') / 'libjansson.so.4'
-if fs.exists(jansson_library)
-  configure_file(input: jansson_library, output: 'libjansson.so.4', copy: true, kwargs: native)
-  foreach licence : ['/usr/share/doc/libjansson4/copyright', '/usr/share/licenses/jansson/LICENSE']
-    if fs.exists(licence)
-      configure_file(input: licence, output: 'jansson-@PLAINNAME@', copy: true, kwargs: native)
-    endif
-  endforeach
-endif
+# Jansson and PCRE2 travel too, with their licences, so that the wheel needs only libc.
+bundled = {
+  'jansson': [jansson, 'libjansson.so.4', ['doc/libjansson4/copyright', 'licenses/jansson/LICENSE']],
+  'pcre2': [pcre2, 'libpcre2-8.so.0', ['doc/libpcre2-8-0/copyright', 'licenses/pcre2-syntax/LICENCE']],
+}
+foreach name, item : bundled
+  path = item[0].get_variable(pkgconfig: 'libdir', default_value: '') / item[1]
+  if fs.exists(path)
+    configure_file(input: path, output: item[1], copy: true, kwargs: native)
+    foreach licence : item[2]
+      if fs.exists('/usr/share' / licence)
+        configure_file(input: '/usr/share' / licence, output: name + '-@PLAINNAME@', copy: true, kwargs: native)
+      endif
+    endforeach
+  endif
+endforeach

@@ -17,6 +17,7 @@ from checkpoints import (
     GATE_UP,
     UP,
     CheckpointTest,
+    halves,
     vector,
 )
 
@@ -37,6 +38,7 @@ class Folder(CheckpointTest):
         forms = [
             text.replace("\n", "\r\n").encode("utf-8-sig"),
             text.encode("utf-16"),
+            text.replace("{", '{"模型": "😀 é",', 1).encode("utf-16"),
             b"\xfe\xff" + text.encode("utf-16-be"),
             text.replace("128", "128.0")
             .replace(": 64", ': "64"')
@@ -66,6 +68,44 @@ class Folder(CheckpointTest):
         self.assertEqual(self.read(DOWN), self.expected)
         (self.folder / "model-1.safetensors").unlink()
         self.assertIn("model-1.safetensors: No such file", self.read(DOWN, fails=True))
+
+    def write_shards(self, where, **shards):
+        self.weights.unlink(missing_ok=True)
+        for shard, tensors in shards.items():
+            write_safetensors(self.folder / f"{shard}.safetensors", tensors)
+        index = {"weight_map": {name: f"{shard}.safetensors" for name, shard in where.items()}}
+        (self.folder / "model.safetensors.index.json").write_text(json.dumps(index))
+
+    def test_the_index_decides_which_tensors_count(self):
+        tensors = read_safetensors(self.weights)[0]
+        where = dict.fromkeys(tensors, "base")
+        name = next(name for name in tensors if name.endswith("1.w2.weight_packed"))
+        dtype, shape, data = tensors[name]
+        stale = {name: (dtype, shape, bytes(len(data)))}
+        leftovers = {name.replace("1.w2.weight_packed", "gate_up_proj"): halves([2, 2, 2])}
+        leftovers[name.replace("weight_packed", "pre_quant_scale")] = halves([2])
+
+        self.write_shards(where, base=tensors | leftovers)
+        self.assertEqual(self.read(DOWN), self.expected)
+        overlay = {name: tensors[name]}
+        self.write_shards(where | {name: "overlay"}, base=tensors | stale, overlay=overlay)
+        self.assertEqual(self.read(DOWN), self.expected)
+        self.write_shards(where | {name: "overlay"}, base=tensors, overlay=leftovers)
+        self.assertIn(f"overlay.safetensors lacks tensor {name}", self.read(DOWN, fails=True))
+        self.write_shards({name: "overlay"})
+        self.assertIn(f"overlay.safetensors lacks tensor {name}", self.read(DOWN, fails=True))
+
+    def test_an_adapter_is_refused_by_name(self):
+        for name in ("adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"):
+            (self.folder / name).write_text("{}")
+            self.assertIn(f"{name} belongs to an adapter", self.read(DOWN, fails=True))
+            (self.folder / name).unlink()
+
+    def test_pickled_weights_and_broken_utf16_are_named(self):
+        self.weights.rename(self.folder / "pytorch_model.bin")
+        self.assertIn("convert its pytorch_model .bin", self.read(DOWN, fails=True))
+        self.config.write_bytes(self.config.read_text().encode("utf-16")[:-1])
+        self.assertIn("config.json is not valid UTF-16", self.read(DOWN, fails=True))
 
     def test_damaged_weights_are_named(self):
         data = self.weights.read_bytes()
@@ -121,6 +161,17 @@ class Gguf(CheckpointTest):
             self.assert_both_halves(self.read(GATE_UP, path), "q4_k", expected)
         paths[2].unlink()
         self.assertIn(paths[2].name, self.read(GATE, paths[0], fails=True))
+
+    def test_a_header_is_read_however_long(self):
+        settings, tensors, expected = self.contents("gguf_q4_k", "gguf_q4_k")
+        vocabulary = {"tokenizer.ggml.merges": ["a" * 1000] * 3000}
+        write_gguf(self.folder / "m.gguf", vocabulary | settings, tensors)
+        self.assert_both_halves(self.read(GATE_UP, self.folder / "m.gguf"), "q4_k", expected)
+
+    def test_an_adapter_is_refused_by_name(self):
+        settings, tensors, _ = self.contents("gguf_q4_k", "gguf_q4_k")
+        write_gguf(self.folder / "m.gguf", settings | {"general.type": "adapter"}, tensors)
+        self.assertIn("m.gguf is an adapter", self.read(GATE, self.folder / "m.gguf", fails=True))
 
     def test_gate_and_up_of_different_types_run_apart(self):
         write_gguf(self.folder / "m.gguf", *self.contents("gguf_q4_0", "gguf_q8_0")[:2])

@@ -1,22 +1,17 @@
-"""Checkpoints at and past the limits that docs/checkpoints.md states, and configs' patterns."""
+"""Checkpoints at and past the limits that docs/checkpoints.md states."""
 
 import json
 import os
-import random
-import re
 import shutil
 import struct
 import subprocess
 import sys
 import unittest
-import warnings
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "support"))
 from command import BUILD, ROOT, CommandTest
 from formats import read_safetensors, write_safetensors
-
-MODULE = "model.layers.12.mlp.experts.107.gate_proj"
 
 
 class Limits(CommandTest):
@@ -70,59 +65,14 @@ class Limits(CommandTest):
         for depth, expected in ((4, "holds no tensors"), (5, "deeper than the limit of 4")):
             path.write_bytes(setting + struct.pack("<IQ", 9, 1) * (depth - 1) + bytes(12))
             self.assertIn(expected, self.message(path))
+        arrays = b"".join(
+            struct.pack("<Q3sIIQ", 3, b"%03d" % i, 9, 0, 4096) + bytes(4096) for i in range(250)
+        )
+        path.write_bytes(b"GGUF" + struct.pack("<IQQ", 3, 0, 250) + arrays)
+        self.assertIn("more values than the limit of 1000000", self.message(path))
         path.write_bytes(setting + struct.pack("<IQ", 8, 1 << 60))  # endless empty strings
         os.truncate(path, 1 << 36)
         self.assertIn("header is over the limit of 100000000", self.message(path))
-
-
-class Patterns(unittest.TestCase):
-    def answers(self, cases):
-        lines = "".join(f"{pattern}\t{text}\n" for pattern, text in cases)
-        command = [BUILD / "tests/checkpoint/match_patterns"]
-        return subprocess.check_output(command, input=lines, text=True, timeout=60).splitlines()
-
-    def test_patterns_of_real_configs(self):
-        patterns = [
-            r".*mlp\.experts\.\d+\.(gate|up)_proj$",
-            r".*mlp\.gate$",
-            r"model\.layers\.([0-9]|[1-5][0-9])\.mlp\..*?\w+",
-            r"model[.]layers[.]\d{1,2}[.](?!self_attn)[^.]+",
-            r"^(?!.*experts).*_proj",
-            "|".join(rf"model\.layers\.{layer}\.mlp" for layer in range(1000)),
-        ]
-        self.assertEqual(self.answers((p, MODULE) for p in patterns), list("101101"))
-
-    def test_random_patterns_agree_with_python(self):
-        parts = [*"aab1..|*+?^$-]{,}()()", "(?:", "(?!", "(?=", "[", "[^", "[a-c]", r"\d", r"\W"]
-        parts += [r"\.", "{2}", "{1,2}", "{,1}", "{2,}", "*?", "(a|b1)", "(a*)"]
-        draw, expected = random.Random(1), {}
-        warnings.simplefilter("ignore")
-        while len(expected) < 20000:
-            pattern = "".join(draw.choices(parts, k=draw.randrange(1, 8)))
-            text = "".join(draw.choices("aab1.-", k=draw.randrange(6)))
-            if not re.search(r"[*+?}]\+", pattern):  # possessive
-                try:
-                    expected[pattern, text] = "1" if re.match(pattern, text) else "0"
-                except re.error:
-                    continue
-        self.assertGreater(list(expected.values()).count("1"), 2000)
-        self.assertEqual(dict(zip(expected, self.answers(expected), strict=True)), expected)
-
-    def test_costly_and_unknown_patterns_are_refused_by_name(self):
-        refusals = {
-            "(" * 100000: "nest over 32",
-            "((.?){1000}){1000}": "100000 steps",
-            "(.*(?=" * 8 + "x" + "))" * 8: "100000 steps",
-            r"(.)\1": "escape",
-            "(?<!a)b": "a group other than",
-            "a" + "+" * 40: "quantifier",
-            "[z-a]": "range",
-            "[a": "ends too soon",
-            "a)": "too many",
-        }
-        answers = self.answers((pattern, MODULE) for pattern in refusals)
-        for mention, answer in zip(refusals.values(), answers, strict=True):
-            self.assertIn(mention, answer)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Quantization configs, on checkpoints built around the quantization tools' own vectors."""
 
+import struct
 import sys
 import unittest
 from pathlib import Path
@@ -9,12 +10,17 @@ from checkpoints import (
     EXPERTS,
     GATE,
     GATE_UP,
+    NOT_WEIGHTS,
     UP,
     CheckpointTest,
     compressed,
     gptq,
     halves,
+    vector,
 )
+
+from command import BUILD
+from formats import floats, relative_error
 
 # vector: (its quantization_config, the format that it must load as)
 METHODS = {
@@ -64,17 +70,79 @@ METHODS = {
 }
 
 
+# What the tools write besides the options that matter. Transformers 5.27, GPTQModel 7.7 and
+# AutoRound 0.16 were the models for these.
+TRANSFORMERS_GPTQ = {"damp_percent": 0.1, "desc_act": False, "act_group_aware": True, "sym": True}
+TRANSFORMERS_GPTQ |= {"true_sequential": True, "backend": "auto", "batch_size": 1, "dataset": None}
+GPTQMODEL = {"lm_head": False, "pack_dtype": "int32", "meta": {"offload_to_disk": True}}
+AUTO_ROUND = {"autoround_version": "0.16.1", "data_type": "int", "iters": 0, "nsamples": 512}
+AWQ = {"quant_method": "awq", "bits": 4, "group_size": 32, "version": "gemm", "format": "gemm"}
+FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
+DIVIDED_FP8 = GPTQMODEL | {"quant_method": "fp8", "method": "fp8", "bits": 8, "group_size": -1}
+DIVIDED_FP8 |= {"format": "float8_e4m3fn", "weight_scale_semantics": "inverse"}
+
+
+def auto_round(packing, **options):
+    return AUTO_ROUND | {"quant_method": "auto-round", "packing_format": packing} | options
+
+
+def modelopt(algorithm, **options):
+    return {"quant_method": "modelopt", "quant_algo": algorithm} | options
+
+
+def overridden(key):
+    """AutoRound's config of the vector gptq8_v1_asym, whose options only `key` gives."""
+    own = {"bits": 8, "group_size": 64, "sym": False}
+    return auto_round("auto_round:auto_gptq", extra_config={"mlp.gate": {"bits": 16}, key: own})
+
+
+MX = {"data_type": "mx_fp", "group_size": 32, "act_bits": 4, "act_data_type": "mx_fp"}
+NV = {"data_type": "nv_fp", "group_size": 16}
+# (vector, a quantization_config as a tool writes it, the format that it must load as)
+TOOLS = [
+    ("awq4_g32", AWQ | TRANSFORMERS_GPTQ, "int4-g32-f16-zp"),
+    ("awq4_g32", AWQ | GPTQMODEL | {"zero_point": False}, "int4-g32-f16-zp"),
+    ("awq4_g32", AWQ | AUTO_ROUND | {"zero_point": False, "sym": True}, "int4-g32-f16-zp"),
+    ("awq4_g32", AWQ | {"group_size": 8, "dynamic": {".*": {"group_size": 32}}}, "int4-g32-f16-zp"),
+    ("awq4_g32", auto_round("auto_round:auto_awq", group_size=32), "int4-g32-f16-zp"),
+    ("gptq4_v1_sym", gptq(**AUTO_ROUND, provider="auto-round"), "int4-g128-f16"),
+    ("gptq4_v1_sym", auto_round("auto_round:auto_gptq", model_free=True), "int4-g128-f16"),
+    ("gptq4_v1_sym", auto_round("auto_round", act_bits=8), "int4-g128-f16"),
+    ("gptq4_v2_sym", auto_round("auto_round"), "int4-g128-f16"),
+    ("gptq8_v1_asym", overridden(EXPERTS), "int8-g64-f16-zp"),
+    ("gptq8_v1_asym", overridden("mlp.experts"), "int8-g64-f16-zp"),
+    ("gptq8_v1_asym", overridden(r"experts\.\d+\..*"), "int8-g64-f16-zp"),
+    ("mxfp8_1x32_ct", auto_round("auto_round:llm_compressor", bits=8, **MX), "mxfp8"),
+    ("nvfp4_ct", auto_round("auto_round:llm_compressor", **NV), "nvfp4"),
+    ("fp8_row_ct", auto_round(None, data_type="fp", bits=8, group_size=-1), "e4m3-row"),
+    ("fp8_row_ct", {"quant_method": "fbgemm_fp8", "activation_scale_ub": 1200.0}, "e4m3-row"),
+    ("fp8_row_ct", {"quant_method": "fp8"}, "e4m3-row"),
+    ("fp8_tensor_ct", {"quant_method": "fp8"}, "e4m3-row"),
+    ("fp8_tensor_ct", compressed(type="float"), "e4m3-row"),
+    ("fp8_block128_ragged", FP8 | {"expert_dtype": "fp8", "scale_fmt": "float"}, "e4m3-g128-f32"),
+    ("fp8_block128_ragged", FP8 | {"fmt": "float8_e4m3fn"}, "e4m3-g128-f32"),
+    ("mxfp8_1x32_ct", {"quant_method": "mxfp8"}, "mxfp8"),
+    ("nvfp4_modelopt", {"quant_algo": "NVFP4", "quant_library": "modelopt"}, "nvfp4"),
+    (
+        "nvfp4_modelopt",
+        FP8 | {"quantized_layers": {"layers.0.mlp.experts": {"quant_algo": "NVFP4"}}},
+        "nvfp4",
+    ),
+]
+EVERY_METHOD = [(name, *rest) for name, rest in METHODS.items()] + TOOLS
+
+
 class Methods(CheckpointTest):
     def test_each_method_decodes_as_its_tool_does(self):
-        for name, (quantization, format_name) in METHODS.items():
-            with self.subTest(name):
+        for name, quantization, format_name in EVERY_METHOD:
+            with self.subTest(name, config=quantization):
                 expected = self.write_vector(name, quantization)
                 self.assert_both_halves(self.read(GATE_UP), format_name, expected)
 
     def test_each_methods_config_alone_implies_that_format(self):
         hqq = {"quant_config": {"weight_quant_params": {"nbits": 4, "group_size": 64}}}
-        for name, (quantization, format_name) in METHODS.items():
-            with self.subTest(name):
+        for name, quantization, format_name in EVERY_METHOD:
+            with self.subTest(name, config=quantization):
                 self.write_vector(name, quantization | (hqq if "hqq" in name else {}))
                 plans = self.moejit("warm", self.folder / "config.json", "--print")
                 self.assertIn(f" routed.up.weights.format={format_name} ", plans)
@@ -116,6 +184,20 @@ class Methods(CheckpointTest):
             '"gemv"': {"quant_method": "awq", "version": "gemv"},
             '"marlin"': gptq(checkpoint_format="marlin"),
             '"W4A8_AWQ"': {"quant_method": "modelopt", "quant_algo": "W4A8_AWQ"},
+            "3-bit integers": auto_round("auto_round", bits=3),
+            "from bit planes": gptq(bits=5, checkpoint_format="gptq_p"),
+            "6-bit floats": usual | {"format": "mxfp6-pack-quantized"},
+            "in groups of 32 is not supported": modelopt("W4A8_NVFP4_FP8", group_size=32),
+            '"rotation"': gptq(**GPTQMODEL, rotation="hadamard"),
+            '"rotation_config"': auto_round("auto_round", rotation_config={"size": 32}),
+            '"super_bits"': auto_round("auto_round", extra_config={EXPERTS: {"super_bits": 6}}),
+            '"auto_round:mlx"': auto_round("auto_round:mlx"),
+            '"int_asym_dq"': auto_round("auto_round", data_type="int_asym_dq"),
+            '"data_type" of gptq': gptq(data_type="int"),
+            '"fp6"': FP8 | {"expert_dtype": "fp6"},
+            '"bits" of fp8': FP8 | {"bits": 8},
+            '"float8_e5m2"': DIVIDED_FP8 | {"format": "float8_e5m2"},
+            '"rotate"': {"quant_method": "modelopt", "quantization": {"rotate": True}},
             "calls for zero points": compressed(num_bits=4, group_size=32, symmetric=False),
             "weight_scale is bf16 [72, 7]; expected bf16 or f16 or f32 [72, 4]": compressed(
                 num_bits=4, group_size=64
@@ -144,6 +226,115 @@ class Methods(CheckpointTest):
         for mention, edit in edits.items():
             self.write_vector("gptq4_v1_sym", gptq(), edit)
             self.assertIn(mention, self.read(GATE_UP, fails=True))
+
+
+def f32(shape, values):
+    return "F32", shape, struct.pack(f"<{len(values)}f", *values)
+
+
+def i8(shape, values):
+    return "I8", shape, struct.pack(f"<{len(values)}b", *values)
+
+
+class Modules(CheckpointTest):
+    """Tensors that no vector has, written out by each format's definition."""
+
+    def module(self, tensors, quantization, n, k, name=f"{EXPERTS}.0.up_proj", status=0, **model):
+        """Returns the format and the weights; or with a failing `status`, the message."""
+        self.write({f"{name}.{key}": t for key, t in tensors.items()}, k, n, quantization, **model)
+        command = BUILD / "tests/read_expert", self.folder, "--module", name, n, k
+        output = self.call(*command, status=status)
+        return output if status else (output.split()[0], [*map(float, output.split()[1:])])
+
+    def assert_weights(self, got, format_name, expected):
+        self.assertEqual(got[0], format_name)
+        self.assertLess(relative_error(got[1], expected), 1e-6)
+
+    def test_fp8_blocks_that_the_config_leaves_out(self):
+        own, given = vector("fp8_block128_ragged")
+        tensors = {key: own[key] for key in own.keys() - NOT_WEIGHTS}
+        got = self.module(tensors, {"quant_method": "fp8"}, int(given["n"]), int(given["k"]))
+        expected = floats(own["w_dequant"])  # of the first rows
+        self.assert_weights((got[0], got[1][: len(expected)]), "e4m3-g128-f32", expected)
+
+    def test_mxfp4_as_each_tool_names_it(self):
+        codes, powers = b"\xf2" * 32, bytes([127, 129])
+        expected = [1, -6] * 16 + [4, -24] * 16
+        as_bytes = {"weight": ("U8", [1, 32], codes), "weight_scale": ("U8", [1, 2], powers)}
+        for config in (
+            modelopt("MXFP4", group_size=32),
+            modelopt("W4A16_MXFP4"),
+            modelopt("W4A8_MXFP4_FP8"),
+            auto_round("auto_round:llm_compressor", **MX),
+        ):
+            self.assert_weights(self.module(as_bytes, config, 1, 64), "mxfp4", expected)
+        signed = {"weight": ("I8", [1, 32], codes), "scale": ("F8_E8M0", [1, 2], powers)}
+        fp4 = {"expert_dtype": "fp4"}
+        self.assert_weights(self.module(signed, FP8 | fp4, 1, 64), "mxfp4", expected)
+        self.assert_weights(self.module(signed, FP8, 1, 64, **fp4), "mxfp4", expected)
+        with_floats = signed | {"scale": f32([1, 2], [1, 4])}
+        self.assert_weights(self.module(with_floats, FP8 | fp4, 1, 64), "e2m1-g32-f32", expected)
+        self.assertIn("is i8 [1, 32]; expected e4m3", self.module(signed, FP8, 1, 64, status=1))
+
+    def test_fp4_experts_leave_other_modules_in_fp8(self):
+        tensors = {"weight": ("F8_E4M3", [1, 32], b"\x40" * 32), "scale": f32([1, 1], [3])}
+        for name in ("model.layers.0.mlp.shared_experts.up_proj", f"{EXPERTS}.0.up_proj"):
+            got = self.module(tensors, FP8, 1, 32, name, expert_dtype="fp4")
+            self.assert_weights(got, "e4m3-row", [6] * 32)
+
+    def test_integers_that_take_a_byte_each(self):
+        codes = [*range(-8, 8)] * 4
+        tensors = {"weight": i8([1, 64], codes), "weight_scale": f32([1, 2], [1, 2])}
+        w4afp8 = compressed(num_bits=4, group_size=32) | {"format": "naive-quantized"}
+        expected = [code * (1 + k // 32) for k, code in enumerate(codes)]
+        self.assert_weights(self.module(tensors, w4afp8, 1, 64), "int4-g32-f32", expected)
+
+        zeros = {"weight_zero_point": i8([1, 2], [-8, 3])}
+        got = self.module(
+            tensors | zeros, compressed(num_bits=4, group_size=32, symmetric=False), 1, 64
+        )
+        expected = [code + 8 for code in codes[:32]] + [2 * (code - 3) for code in codes[32:]]
+        self.assert_weights(got, "int4-g32-f32-zp", expected)
+
+        wide = {"weight": i8([1, 64], [-100] * 64)}
+        self.assertIn("holds -100", self.module(tensors | wide, w4afp8, 1, 64, status=1))
+        got = self.module(wide | {"weight_scale": f32([1], [2])}, modelopt("W8A16"), 1, 64)
+        self.assert_weights(got, "int8-row", [-200] * 64)
+
+    def test_gptq_modules_of_few_rows(self):
+        """Tools drop or pad the word of zero points that such a module does not fill."""
+        for n, words in (
+            (1, b""),
+            (1, b"\x07\0\0\0"),
+            (4, b"\x77\x77\0\0"),
+            (4, b"\x77\x77\xef\xee"),
+        ):
+            tensors = {
+                "qweight": ("I32", [8, n], b"\x9a" * 32 * n),
+                "qzeros": ("I32", [2, len(words) // 4], words * 2),
+                "scales": ("F16", [2, n], struct.pack("<e", 0.5) * 2 * n),
+            }
+            got = self.module(tensors, gptq(group_size=32), n, 64)
+            self.assert_weights(got, "int4-g32-f16", [1, 0.5] * 32 * n)
+        tensors["qzeros"] = ("I32", [2, 1], b"\x77\x87\0\0" * 2)
+        self.assertIn(
+            "qzeros disagrees", self.module(tensors, gptq(group_size=32), 4, 64, status=1)
+        )
+
+    def test_scales_of_the_kv_cache_are_ignored(self):
+        tensors = {"weight": ("F8_E4M3", [1, 32], b"\x40" * 32), "weight_scale": f32([], [3])}
+        tensors |= dict.fromkeys(("input_scale", "k_scale", "v_scale", "k_bias"), f32([], [9]))
+        config = modelopt("FP8", kv_cache_scheme={"num_bits": 8})
+        got = self.module(tensors, config, 1, 32, "model.layers.0.self_attn.k_proj")
+        self.assert_weights(got, "e4m3-row", [6] * 32)
+
+    def test_tensors_that_would_be_misread_are_named(self):
+        own, given = vector("nvfp4_ct")
+        tensors = {key: own[key] for key in own.keys() - NOT_WEIGHTS}
+        message = self.module(tensors, modelopt("NVFP4"), given["n"], given["k"], status=1)
+        self.assertIn("weight_global_scale is named as by another tool", message)
+        tensors = {"weight": ("F8_E5M2", [1, 32], bytes(32)), "weight_scale": f32([], [1])}
+        self.assertIn("weight has the dtype F8_E5M2", self.module(tensors, FP8, 1, 32, status=1))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,6 @@
-/* A quantization config's pattern. As one side of an alternative, it must match as it does alone.
- */
+/* A quantization config's pattern. What matches at the start of a name is also found within it. */
 #include "checkpoint/quantization/pattern.h"
 #include "support/fuzz.h"
-#include "util/buffer.h"
 
 #include <stdlib.h>
 
@@ -10,13 +8,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static const char module[] = "model.layers.12.mlp.experts.107.gate_proj";
     char *pattern = fuzz_string(data, size);
-    mj_buffer either = {0};
-    bool alone, within;
-    mj_buffer_printf(&either, "x|(?:%s)", pattern);
-    if (fuzz_accepts(mj_pattern_matches(pattern, module, &alone)) &&
-        fuzz_ok(mj_pattern_matches(either.data, module, &within)))
-        FUZZ_CHECK(alone == within);
-    mj_buffer_free(&either);
+    mj_patterns *patterns = mj_patterns_create();
+    bool matches, is_found;
+    FUZZ_CHECK(patterns);
+    if (fuzz_accepts(mj_pattern_match(patterns, pattern, module, &matches)) &&
+        fuzz_ok(mj_pattern_search(patterns, pattern, module, &is_found)))
+        FUZZ_CHECK(!matches || is_found);
+    mj_patterns_free(patterns);
     free(pattern);
     return 0;
 }

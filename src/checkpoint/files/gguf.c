@@ -304,6 +304,12 @@ moejit_status mj_gguf_read(mj_tensors *tensors, const char *path, json_t **metad
     if (!*metadata)
         return mj_no_memory();
     MJ_TRY(read_file(tensors, path, *metadata, &values));
+    const char *kind = json_string_value(json_object_get(*metadata, "general.type"));
+    if (kind && !strcmp(kind, "adapter"))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                       "%s is an adapter, which moejit does not apply: merge it into its model "
+                       "(llama-export-lora)",
+                       path);
     MJ_TRY(mj_json_integer(*metadata, "split.count", 0, &splits));
     if (splits > 1)
         MJ_TRY(read_other_splits(tensors, path, (size_t)splits, *metadata, &values));

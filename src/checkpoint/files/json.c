@@ -3,6 +3,7 @@
 #include "util/files.h"
 
 #include <errno.h>
+#include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -11,26 +12,29 @@
  * and a header spends 8 values on each. */
 enum { MAX_VALUES = 4000000, MAX_NESTING = 64 };
 
-/* Keys and values that matter are ASCII, so other characters may become '?'. */
-static void narrow_utf16(mj_buffer *text)
+static moejit_status convert_from_utf16(mj_buffer *text, const char *path)
 {
-    const uint8_t *bytes = (const uint8_t *)text->data;
-    const bool little = bytes[0] == 0xff;
-    const size_t count = text->size / 2 - 1;
-    for (size_t i = 0; i < count; i++) {
-        const uint8_t low = bytes[2 * i + 2 + !little], high = bytes[2 * i + 2 + little];
-        text->data[i] = (char)(high || low > 127 ? '?' : low);
-    }
-    text->size = count;
-    text->data[count] = '\0';
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    if (converter == (iconv_t)-1) /* NOLINT(performance-no-int-to-ptr) */
+        return mj_io_error("convert from UTF-16", path);
+    mj_buffer utf8 = {0};
+    size_t left = text->size, room = text->size / 2 * 3;
+    char *from = text->data, *to = mj_buffer_extend(&utf8, room);
+    const bool converted = to && iconv(converter, &from, &left, &to, &room) != (size_t)-1;
+    iconv_close(converter);
+    mj_buffer_free(text);
+    *text = utf8;
+    if (!converted)
+        return to ? mj_fail(MOEJIT_ERR_CORRUPT, "%s is not valid UTF-16", path) : mj_no_memory();
+    text->size -= room;
+    *to = '\0';
+    return MOEJIT_OK;
 }
 
 /* Overwrites a byte-order mark, and turns the numbers that JSON lacks into empty lists. */
 static void mend(mj_buffer *text)
 {
     static const char *const words[] = {"NaN", "-Infinity", "Infinity"};
-    if (!strncmp(text->data, "\xff\xfe", 2) || !strncmp(text->data, "\xfe\xff", 2))
-        narrow_utf16(text);
     if (!strncmp(text->data, "\xef\xbb\xbf", 3))
         memset(text->data, ' ', 3);
     bool quoted = false;
@@ -90,6 +94,9 @@ moejit_status mj_json_read(const char *path, json_t **root)
 {
     mj_buffer text = {0};
     moejit_status status = mj_read_file(path, MJ_MAX_HEADER_BYTES, &text);
+    if (status == MOEJIT_OK &&
+        (!strncmp(text.data, "\xff\xfe", 2) || !strncmp(text.data, "\xfe\xff", 2)))
+        status = convert_from_utf16(&text, path);
     if (status == MOEJIT_OK) {
         mend(&text);
         status = mj_json_parse(text.data, text.size, JSON_DECODE_INT_AS_REAL, path, root);

@@ -1,1 +1,9 @@
-checkpoint_sources += files('file.c', 'gguf.c', 'json.c', 'read.c', 'safetensors.c', 'tensors.c')
+checkpoint_sources += files(
+  'file.c',
+  'gguf.c',
+  'json.c',
+  'read.c',
+  'safetensors.c',
+  'shards.c',
+  'tensors.c',
+)

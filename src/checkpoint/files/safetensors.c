@@ -2,10 +2,8 @@
 
 #include "util/files.h"
 
-#include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 /* The part of a file that follows its header. */
 typedef struct payload {
@@ -25,6 +23,19 @@ static uint32_t type_named(const char *name)
         if (names[type] && !strcmp(names[type], name))
             return type;
     return MOEJIT_TYPE_NONE;
+}
+
+static const char *describe_unsupported(const char *dtype)
+{
+#define DTYPE(name) {name, "the dtype " name}
+    static const char *const known[][2] = {
+        DTYPE("F8_E5M2"), DTYPE("F8_E4M3FNUZ"), DTYPE("F8_E5M2FNUZ"), DTYPE("F6_E2M3"),
+        DTYPE("F6_E3M2"), DTYPE("F4"),          DTYPE("F64"),         DTYPE("I16"),
+        DTYPE("U16"),     DTYPE("U64"),         DTYPE("BOOL")};
+    for (size_t i = 0; i < MJ_COUNT(known); i++)
+        if (!strcmp(known[i][0], dtype))
+            return known[i][1];
+    return "an unknown dtype";
 }
 
 static bool read_size(const json_t *list, size_t index, uint64_t *size)
@@ -50,9 +61,12 @@ static moejit_status read_tensor(const json_t *entry, payload data, mj_stored *s
 
     moejit_tensor *tensor = &stored->tensor;
     *stored = (mj_stored){.tensor.data = data.data + begin, .bytes = end - begin};
-    if (json_array_size(shape) > MJ_COUNT(tensor->shape))
+    if (json_array_size(shape) > MJ_COUNT(tensor->shape)) {
+        stored->unsupported = "more than 4 dimensions";
         return MOEJIT_OK;
+    }
     tensor->type = type_named(dtype);
+    stored->unsupported = tensor->type ? NULL : describe_unsupported(dtype);
     tensor->rank = (uint32_t)json_array_size(shape);
     uint64_t bytes = moejit_type_bits(tensor->type) / 8;
     for (uint32_t i = 0; i < tensor->rank; i++)
@@ -65,14 +79,19 @@ static moejit_status read_tensor(const json_t *entry, payload data, mj_stored *s
     return MOEJIT_OK;
 }
 
+static bool is_listed_in(const mj_shard *shard, const char *tensor)
+{
+    return !shard || json_equal(json_object_get(shard->weight_map, tensor), shard->name);
+}
+
 static moejit_status read_header(mj_tensors *tensors, const char *path, json_t *header,
-                                 payload data)
+                                 payload data, const mj_shard *shard)
 {
     const char *name;
     json_t *entry;
     json_object_foreach (header, name, entry) {
         mj_stored stored;
-        if (!strcmp(name, "__metadata__"))
+        if (!strcmp(name, "__metadata__") || !is_listed_in(shard, name))
             continue;
         if (read_tensor(entry, data, &stored) != MOEJIT_OK)
             return mj_fail(MOEJIT_ERR_CORRUPT, "%s: tensor %s %s", path, name, moejit_last_error());
@@ -81,7 +100,8 @@ static moejit_status read_header(mj_tensors *tensors, const char *path, json_t *
     return MOEJIT_OK;
 }
 
-moejit_status mj_safetensors_read(mj_tensors *tensors, const char *path, json_t **metadata)
+static moejit_status read_file(mj_tensors *tensors, const char *path, const mj_shard *shard,
+                               json_t **metadata)
 {
     const mj_file *file;
     uint64_t length;
@@ -103,83 +123,22 @@ moejit_status mj_safetensors_read(mj_tensors *tensors, const char *path, json_t 
     free(text);
     if (status == MOEJIT_OK)
         status = read_header(tensors, path, header,
-                             (payload){mj_position(file, start), file->size - start});
+                             (payload){mj_position(file, start), file->size - start}, shard);
     if (metadata)
         *metadata = json_incref(json_object_get(header, "__metadata__"));
     json_decref(header);
     return status;
 }
 
-static moejit_status read_shard(mj_tensors *tensors, const char *folder, const char *name)
+moejit_status mj_safetensors_read(mj_tensors *tensors, const char *path, json_t **metadata)
 {
-    char path[PATH_MAX];
-    if (!mj_path(path, "%s/%s", folder, name))
-        return mj_fail(MOEJIT_ERR_IO, "the path of %s is too long", name);
-    return mj_safetensors_read(tensors, path, NULL);
+    return read_file(tensors, path, NULL, metadata);
 }
 
-static moejit_status read_indexed(mj_tensors *tensors, const char *folder, json_t *index,
-                                  json_t *seen)
+moejit_status mj_safetensors_read_shard(mj_tensors *tensors, const char *path,
+                                        const mj_shard *shard)
 {
-    json_t *map = json_object_get(index, "weight_map"), *file;
-    const char *tensor;
-    if (!json_object_size(map))
-        return mj_fail(MOEJIT_ERR_CORRUPT, "the index in %s has no weight_map", folder);
-    json_object_foreach (map, tensor, file) {
-        const char *name = json_string_value(file);
-        if (!name || name[0] == '/' || strstr(name, "../"))
-            return mj_fail(MOEJIT_ERR_CORRUPT, "the index in %s puts %s in no file of that folder",
-                           folder, tensor);
-        if (json_object_get(seen, name))
-            continue;
-        if (json_object_set(seen, name, json_true()))
-            return mj_no_memory();
-        MJ_TRY(read_shard(tensors, folder, name));
-    }
-    return MOEJIT_OK;
-}
-
-static int is_shard(const struct dirent *file)
-{
-    const char *dot = strrchr(file->d_name, '.');
-    return file->d_name[0] != '.' && dot &&
-           !strcmp(dot, ".safetensors"); /* macOS leaves ._ twins */
-}
-
-static moejit_status read_all(mj_tensors *tensors, const char *folder)
-{
-    struct dirent **files = NULL;
-    const int count = scandir(folder, &files, is_shard, alphasort);
-    if (count < 0)
-        return mj_io_error("list", folder);
-    moejit_status status =
-        count ? MOEJIT_OK : mj_fail(MOEJIT_ERR_IO, "%s has no .safetensors files", folder);
-    for (int i = 0; i < count; i++) {
-        if (status == MOEJIT_OK)
-            status = read_shard(tensors, folder, files[i]->d_name);
-        free(files[i]);
-    }
-    free(files);
-    return status;
-}
-
-moejit_status mj_safetensors_read_folder(mj_tensors *tensors, const char *folder)
-{
-    char path[PATH_MAX];
-    /* As in Transformers, the single file wins: tools often leave the source model's index behind.
-     */
-    if (mj_path(path, "%s/model.safetensors", folder) && !access(path, F_OK))
-        return mj_safetensors_read(tensors, path, NULL);
-    if (!mj_path(path, "%s/model.safetensors.index.json", folder) || access(path, F_OK))
-        return read_all(tensors, folder);
-
-    json_t *index = NULL, *seen = json_object();
-    moejit_status status = seen ? mj_json_read(path, &index) : mj_no_memory();
-    if (status == MOEJIT_OK)
-        status = read_indexed(tensors, folder, index, seen);
-    json_decref(index);
-    json_decref(seen);
-    return status;
+    return read_file(tensors, path, shard, NULL);
 }
 
 moejit_status mj_safetensors_write_floats(const char *path, const moejit_tensor *tensors,

@@ -16,6 +16,7 @@ enum { MJ_NAME_SIZE = 384 };
 
 typedef struct mj_stored {
     moejit_tensor tensor; /* the table owns its name; its type is none if moejit has no such type */
+    const char *unsupported; /* why the type is none, as in "the dtype F8_E5M2" */
     uint64_t bytes;
     uint64_t ggml_columns;
     uint32_t ggml_type; /* in a GGUF file, whose quantized rows are given as bytes */

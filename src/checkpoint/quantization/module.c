@@ -4,6 +4,7 @@
 #include "checkpoint/files/read.h"
 #include "checkpoint/quantization/scheme.h"
 #include "formats/types.h"
+#include "util/numbers.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -17,8 +18,7 @@ typedef struct module {
     bool is_checked; /* an earlier call has checked those contents */
 } module;
 
-/* Each role's names, space-separated, across the makers. The importer then checks shape and type.
- */
+/* Each role's names, space-separated, across the tools. The importer checks shape and type. */
 static const struct role {
     size_t offset;
     const char *suffixes;
@@ -30,12 +30,15 @@ static const struct role {
     {offsetof(moejit_source, global_scale), "weight_scale_2 weight_global_scale"},
 };
 
-/* Read below, or about activations, or HQQ's notes on how it quantized. */
+/* Scales for quantizing activations or the KV cache, which leave the weights as they are. */
+static const char activation_suffixes[] =
+    "input_scale input_scale_ub input_zero_point input_global_scale activation_scale output_scale "
+    "output_zero_point q_scale k_scale v_scale k_bias v_bias k_zero_point v_zero_point";
+
+/* The caller's, or read below, or HQQ's notes on how it quantized. */
 static const char other_suffixes[] =
-    "weight_shape bias input_scale input_zero_point input_global_scale activation_scale shape "
-    "nbits group_size axis packing "
-    "channel_wise optimize round_zero view_as_float unpack_view_dtype compute_dtype quant_scale "
-    "quant_zero offload_meta "
+    "bias weight_shape shape nbits group_size axis view_as_float quant_scale quant_zero packing "
+    "channel_wise optimize round_zero unpack_view_dtype compute_dtype offload_meta "
     "encoded_state_dict stores_quant_config";
 
 static moejit_status assign_tensor(const module *m, const mj_stored *stored, const char *suffix)
@@ -47,10 +50,13 @@ static moejit_status assign_tensor(const module *m, const mj_stored *stored, con
         if (slot->data)
             return mj_fail(MOEJIT_ERR_CORRUPT, "tensors %s and %s can't both be there", slot->name,
                            stored->tensor.name);
+        if (!stored->tensor.type)
+            return mj_fail(MOEJIT_ERR_UNSUPPORTED, "tensor %s has %s, which is not supported",
+                           stored->tensor.name, stored->unsupported);
         *slot = stored->tensor;
         return MOEJIT_OK;
     }
-    if (!mj_is_listed(suffix, other_suffixes))
+    if (!mj_is_listed(suffix, activation_suffixes) && !mj_is_listed(suffix, other_suffixes))
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "tensor %s is not supported, and can't be left out",
                        stored->tensor.name);
     return MOEJIT_OK;
@@ -118,23 +124,80 @@ static moejit_status read_hqq_settings(const module *m)
 }
 
 /* Drops a tensor that the config says is trivial, for a faster format, after checking that it is:
- * word i must be `base + i / period`. */
+ * word i must be `base + i / period`, or `base` if `period` is 0. Only the first `row_bits` bits of
+ * each row count, since the tools pad a row's last word in several ways. */
 static moejit_status drop_trivial(const module *m, moejit_tensor *tensor, uint32_t base,
-                                  uint64_t period, const char *claim)
+                                  uint64_t period, uint64_t row_bits, const char *claim)
 {
-    const uint64_t bytes = m->is_checked ? 0 : mj_tensor_bytes(tensor);
+    const uint64_t bytes = m->is_checked ? 0 : mj_tensor_bytes(tensor),
+                   row_words = tensor->rank ? tensor->shape[tensor->rank - 1] : 1;
+    const uint32_t last_mask =
+        row_bits % 32 && row_words == mj_ceil_div(row_bits, 32) ? (1u << row_bits % 32) - 1 : ~0u;
     if (bytes)
         MJ_TRY(mj_tensor_read(m->tensors, tensor, m->arena));
-    for (uint64_t at = 0; at < bytes; at += 4) {
+    for (uint64_t at = 0, column = 0, count = 0; at < bytes; at += 4) {
         uint32_t word = 0;
-        memcpy(&word, (const char *)tensor->data + at, bytes - at < 4 ? bytes - at : 4);
-        if (word != base + at / 4 / period)
+        if (bytes - at >= 4)
+            memcpy(&word, (const char *)tensor->data + at, 4);
+        else
+            memcpy(&word, (const char *)tensor->data + at, bytes - at);
+        column = column + 1 == row_words ? 0 : column + 1;
+        if ((word ^ base) & (column ? ~0u : last_mask))
             return mj_fail(MOEJIT_ERR_CORRUPT,
                            "the config says that the weights are %s, but tensor %s disagrees",
                            claim, tensor->name);
+        if (++count == period) {
+            count = 0;
+            base++;
+        }
     }
     *tensor = (moejit_tensor){0};
     return MOEJIT_OK;
+}
+
+/* Codes of under 8 bits that each take a byte have the same shape whatever their width, so a wrong
+ * "num_bits" would go unseen. Wider codes show within the first few groups. */
+static moejit_status check_signed_bytes(const module *m)
+{
+    const moejit_source *s = m->source;
+    if (m->is_checked || s->codes.type != MOEJIT_TYPE_I8 || !s->bits || s->bits >= 8)
+        return MOEJIT_OK;
+    moejit_tensor start = {s->codes.data, .type = MOEJIT_TYPE_I8, .rank = 1,
+                           .shape = {mj_min(mj_tensor_bytes(&s->codes), 1 << 14)}};
+    MJ_TRY(mj_tensor_read(m->tensors, &start, m->arena));
+    const int8_t *codes = start.data;
+    for (uint64_t i = 0; i < start.shape[0]; i++)
+        if (codes[i] < -(1 << (s->bits - 1)) || codes[i] >= 1 << (s->bits - 1))
+            return mj_fail(MOEJIT_ERR_CORRUPT,
+                           "the config says that the codes have %u bits, but tensor %s holds %d",
+                           s->bits, s->codes.name, codes[i]);
+    return MOEJIT_OK;
+}
+
+/* ModelOpt's "weight_scale_2" multiplies, and compressed-tensors' "weight_global_scale" divides. */
+static moejit_status check_global_scale(const moejit_source *s)
+{
+    if (!s->global_scale.data)
+        return MOEJIT_OK;
+    const bool multiplies = !strcmp(strrchr(s->global_scale.name, '.'), ".weight_scale_2");
+    if (s->origin ==
+        (multiplies ? MOEJIT_ORIGIN_NVFP4_COMPRESSED_TENSORS : MOEJIT_ORIGIN_NVFP4_MODELOPT))
+        return mj_fail(MOEJIT_ERR_CORRUPT,
+                       "tensor %s is named as by another tool than the config's, so it is unclear "
+                       "whether it multiplies or divides",
+                       s->global_scale.name);
+    return MOEJIT_OK;
+}
+
+/* There is one scale in all, one for each row, or else one for each block of Transformers' default
+ * size. */
+static void infer_fp8_block(moejit_source *s)
+{
+    const uint64_t count = mj_tensor_bytes(&s->scales) * 8 / moejit_type_bits(s->scales.type);
+    if (count == 1)
+        s->block_rows = MOEJIT_ALL_ROWS;
+    else if (count != s->n || s->scales.shape[0] != s->n)
+        s->block_rows = s->group = 128;
 }
 
 static moejit_status apply_scheme(const module *m, const mj_scheme *scheme)
@@ -149,20 +212,24 @@ static moejit_status apply_scheme(const module *m, const mj_scheme *scheme)
     if (scheme->origin == MOEJIT_ORIGIN_HQQ)
         return read_hqq_settings(m);
 
+    if (scheme->is_block_unstated && s->origin != MOEJIT_ORIGIN_COMPRESSED_TENSORS)
+        infer_fp8_block(s);
+    MJ_TRY(check_signed_bytes(m));
+    MJ_TRY(check_global_scale(s));
+
     const bool has_zeros =
         gptq || (scheme->origin == MOEJIT_ORIGIN_COMPRESSED_TENSORS && !scheme->symmetric);
     if ((has_zeros && !s->zeros.data) || (scheme->act_order && !s->group_index.data))
         return mj_fail(MOEJIT_ERR_CORRUPT, "the config calls for %s, but %s has none",
                        has_zeros && !s->zeros.data ? "zero points" : "group indices", m->name);
     if (!scheme->act_order)
-        MJ_TRY(drop_trivial(m, &s->group_index, 0, s->group ? s->group : UINT64_MAX,
-                            "not in act-order"));
+        MJ_TRY(drop_trivial(m, &s->group_index, 0, s->group, 0, "not in act-order"));
     if (gptq && scheme->symmetric && s->bits && s->bits <= 8 && 32 % s->bits == 0) {
         const uint32_t middle = (1u << (s->bits - 1)) - (scheme->origin == MOEJIT_ORIGIN_GPTQ_V1);
-        MJ_TRY(drop_trivial(m, &s->zeros, UINT32_MAX / ((1u << s->bits) - 1) * middle, UINT64_MAX,
-                            "symmetric"));
+        MJ_TRY(drop_trivial(m, &s->zeros, UINT32_MAX / ((1u << s->bits) - 1) * middle, 0,
+                            (uint64_t)s->n * s->bits, "symmetric"));
     } else if (scheme->symmetric && s->zeros.type != MOEJIT_TYPE_I32) {
-        MJ_TRY(drop_trivial(m, &s->zeros, 0, UINT64_MAX, "symmetric"));
+        MJ_TRY(drop_trivial(m, &s->zeros, 0, 0, 0, "symmetric"));
     }
     return check_stated_shape(m, "weight_shape");
 }
@@ -173,7 +240,7 @@ static moejit_status read_module(module m)
     const char *name = m.name;
     moejit_source *source = m.source;
     MJ_TRY(assign_tensors(&m));
-    /* A module that the quantizer skipped keeps its plain weight, whatever the config's patterns
+    /* A module that the tool skipped keeps its plain weight, whatever the config's patterns
      * say. */
     if (!source->scales.data && mj_is_wide_float(source->codes.type)) {
         source->origin = MOEJIT_ORIGIN_UNQUANTIZED;
@@ -186,7 +253,7 @@ static moejit_status read_module(module m)
     if (!source->scales.data)
         return mj_fail(MOEJIT_ERR_CORRUPT, "the scales of %s are missing", name);
     mj_scheme scheme;
-    MJ_TRY(mj_quantization_scheme(q->method, q->config, name, &scheme));
+    MJ_TRY(mj_quantization_scheme(&(mj_query){q, q->config, name, source->codes.type}, &scheme));
     mj_stored *codes = (mj_stored *)mj_tensors_find(m.tensors, "%s", source->codes.name);
     m.is_checked = source->k && __atomic_load_n(&codes->checked_k, __ATOMIC_RELAXED) == source->k;
     MJ_TRY(apply_scheme(&m, &scheme));

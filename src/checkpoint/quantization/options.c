@@ -3,16 +3,21 @@
 
 #include "util/buffer.h"
 
-moejit_status mj_refuse_unknown_keys(const json_t *object, const char *where, const char *known)
+moejit_status mj_refuse_unlisted_keys(const json_t *object, const char *where,
+                                      const char *const *lists)
 {
     const char *key;
     json_t *value;
     if (!json_is_object(object))
         return mj_fail(MOEJIT_ERR_CORRUPT, "%s is not a JSON object", where);
-    json_object_foreach ((json_t *)object, key, value)
-        if (!mj_is_listed(key, known) && !mj_json_is_blank(value))
+    json_object_foreach ((json_t *)object, key, value) {
+        bool is_harmless = mj_json_is_blank(value);
+        for (const char *const *list = lists; *list && !is_harmless; list++)
+            is_harmless = mj_is_listed(key, *list);
+        if (!is_harmless)
             return mj_fail(MOEJIT_ERR_UNSUPPORTED, "the option \"%s\" of %s is not supported", key,
                            where);
+    }
     return MOEJIT_OK;
 }
 
@@ -41,5 +46,26 @@ moejit_status mj_read_block(const json_t *object, const char *key, mj_scheme *sc
         return mj_fail(MOEJIT_ERR_CORRUPT, "\"%s\" must be [rows, columns]", key);
     scheme->block_rows = (uint32_t)rows;
     scheme->group = (uint32_t)columns;
+    return MOEJIT_OK;
+}
+
+moejit_status mj_read_bits_and_group(const json_t *object, const char *bits_key,
+                                     const char *group_key, mj_scheme *scheme)
+{
+    int64_t bits = scheme->bits, group = scheme->group;
+    MJ_TRY(mj_json_integer(object, bits_key, 1, &bits));
+    MJ_TRY(mj_json_integer(object, group_key, -1, &group));
+    scheme->bits = (uint32_t)bits;
+    scheme->group = group > 0 ? (uint32_t)group : 0;
+    return MOEJIT_OK;
+}
+
+moejit_status mj_note_excluded(const mj_query *query, const json_t *options, bool *skipped)
+{
+    static const char *const lists[] = {"ignore", "exclude_modules", "modules_to_not_convert",
+                                        "skip_modules"};
+    for (size_t i = 0; i < MJ_COUNT(lists); i++)
+        MJ_TRY(mj_note_named(query->quantization->patterns, mj_json_get(options, lists[i]),
+                             query->module, skipped));
     return MOEJIT_OK;
 }

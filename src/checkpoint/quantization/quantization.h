@@ -7,7 +7,12 @@
 typedef struct mj_quantization {
     const json_t *config; /* within config.json or `side_file`; NULL if nothing is quantized */
     const char *method;
-    json_t *side_file; /* a quantization tool's own file */
+    const struct mj_method *reader;
+    json_t *side_file;   /* a quantization tool's own file */
+    const json_t *model; /* the language model's settings in config.json */
+    struct mj_patterns *patterns;
+    json_t *pattern_overrides; /* AutoRound: the part of "extra_config" whose keys are patterns */
+    bool has_fp4_experts;      /* FP8: the routed experts are MXFP4 instead */
 } mj_quantization;
 
 /* Finds the config in config.json, which must outlive the result, or in a file beside it. Refuses

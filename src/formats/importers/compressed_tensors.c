@@ -3,33 +3,52 @@
 
 #include "util/numbers.h"
 
-/* "int-quantized": symmetric 8-bit weights in two's complement. */
-static moejit_status import_signed_bytes(mj_import *import)
+/* Unpacked values take a byte each, in two's complement. Flipping the sign bit of their low bits
+ * gives the unsigned code that packing would have stored. */
+static mj_field signed_bytes(const void *data, uint64_t bits, uint64_t row_bytes)
 {
-    const moejit_source *s = &import->source;
-    if (s->bits != 8 || s->zeros.data)
+    mj_field field = mj_strided_field(data, bits, 8 * row_bytes, 8);
+    field.flip = 1u << (bits - 1);
+    return field;
+}
+
+static moejit_status import_codes(mj_import *import)
+{
+    const moejit_tensor *codes = &import->source.codes;
+    const uint64_t bits = import->bits, words = mj_ceil_div(import->k * bits, 32);
+    if (codes->type == MOEJIT_TYPE_I8) {
+        import->part.codes[0] = signed_bytes(codes->data, bits, import->k);
+        return mj_expect(codes, "weight", MJ_TYPE_SET(I8), import->n, import->k);
+    }
+    import->part.codes[0] = mj_strided_field(codes->data, bits, 32 * words, bits);
+    return mj_expect(codes, "weight_packed", MJ_WORDS, import->n, words);
+}
+
+static moejit_status import_zeros(mj_import *import)
+{
+    const moejit_tensor *zeros = &import->source.zeros;
+    const uint64_t bits = import->bits;
+    import->format.zero = MOEJIT_ZERO_INT;
+    if (zeros->type == MOEJIT_TYPE_I8) {
+        import->part.zeros[0] = signed_bytes(zeros->data, bits, import->groups);
+        return mj_expect(zeros, "weight_zero_point", MJ_TYPE_SET(I8), import->n, import->groups);
+    }
+    if (mj_is_wide_float(zeros->type))
         return mj_fail(MOEJIT_ERR_UNSUPPORTED,
-                       "unpacked integer weights must be symmetric and of 8 bits");
-    MJ_TRY(mj_expect(&s->codes, "weight", MJ_TYPE_SET(I8), import->n, import->k));
-    import->part.codes[0] = mj_strided_field(s->codes.data, 8, 8 * import->k, 8);
-    import->part.codes[0].flip = 0x80;
-    return mj_set_float_scales(import, false);
+                       "tensor %s holds zero points as floats, which is not supported: they must "
+                       "be packed in i32, or be i8",
+                       zeros->name ? zeros->name : "weight_zero_point");
+    import->part.zeros[0] = mj_strided_field(zeros->data, bits, 0, 32);
+    import->part.zeros[0].row =
+        (mj_axis){{{bits, 32 / import->source.bits}, {32 * import->groups, 0}}};
+    return mj_expect(zeros, "weight_zero_point", MJ_WORDS, mj_ceil_div(import->n * bits, 32),
+                     import->groups);
 }
 
 moejit_status mj_import_compressed_tensors(mj_import *import)
 {
-    const moejit_source *s = &import->source;
-    const uint64_t bits = import->bits, words = mj_ceil_div(import->k * bits, 32);
-    if (s->codes.type == MOEJIT_TYPE_I8)
-        return import_signed_bytes(import);
-    MJ_TRY(mj_expect(&s->codes, "weight_packed", MJ_WORDS, import->n, words));
-    import->part.codes[0] = mj_strided_field(s->codes.data, bits, 32 * words, bits);
-    if (s->zeros.data) {
-        MJ_TRY(mj_expect(&s->zeros, "weight_zero_point", MJ_WORDS,
-                         mj_ceil_div(import->n * bits, 32), import->groups));
-        import->format.zero = MOEJIT_ZERO_INT;
-        import->part.zeros[0] = mj_strided_field(s->zeros.data, bits, 0, 32);
-        import->part.zeros[0].row = (mj_axis){{{bits, 32 / s->bits}, {32 * import->groups, 0}}};
-    }
+    MJ_TRY(import_codes(import));
+    if (import->source.zeros.data)
+        MJ_TRY(import_zeros(import));
     return mj_set_float_scales(import, false);
 }

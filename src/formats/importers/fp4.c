@@ -1,4 +1,4 @@
-/* MXFP4 and NVFP4: E2M1 codes, low nibble first, with a one-byte scale for each group. */
+/* MXFP4 and NVFP4: E2M1 codes, low nibble first, with a scale for each group. */
 #include "formats/import.h"
 
 #include "util/numbers.h"
@@ -8,18 +8,22 @@ static moejit_status import_fp4(mj_import *import, uint32_t group, uint32_t scal
 {
     const moejit_source *s = &import->source;
     const uint64_t row_bytes = mj_ceil_div(import->k, 2), groups = mj_ceil_div(import->k, group);
-    MJ_TRY(mj_expect(&s->codes, "codes", MJ_TYPE_SET(U8), import->n, row_bytes));
+    MJ_TRY(mj_expect(&s->codes, "codes", MJ_TYPE_SET(U8) | MJ_TYPE_SET(I8), import->n, row_bytes));
     MJ_TRY(mj_expect(&s->scales, "scales", stored_as, import->n, groups));
     import->format =
         (moejit_format){.element = MOEJIT_TYPE_E2M1, .scale = scale_type, .group = group};
     import->part.codes[0] = mj_strided_field(s->codes.data, 4, 8 * row_bytes, 4);
-    import->part.scales[0] = mj_strided_field(s->scales.data, 8, 8 * groups, 8);
+    const uint64_t bits = moejit_type_bits(scale_type);
+    import->part.scales[0] = mj_strided_field(s->scales.data, bits, bits * groups, bits);
     return MOEJIT_OK;
 }
 
+/* Transformers stores the scales of FP4 experts as f32 unless "scale_fmt" is "ue8m0". */
 moejit_status mj_import_mxfp4(mj_import *import)
 {
-    return import_fp4(import, 32, MOEJIT_TYPE_E8M0, MJ_POWERS);
+    const bool has_floats = import->source.scales.type == MOEJIT_TYPE_F32;
+    return import_fp4(import, 32, has_floats ? MOEJIT_TYPE_F32 : MOEJIT_TYPE_E8M0,
+                      MJ_POWERS | MJ_TYPE_SET(F32));
 }
 
 moejit_status mj_import_nvfp4(mj_import *import)

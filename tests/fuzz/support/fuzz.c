@@ -78,7 +78,6 @@ void fuzz_touch(const void *data, size_t size)
 // NOLINTBEGIN(bugprone-reserved-identifier)
 void *__wrap_mmap64(void *at, size_t size, int access, int flags, int file, off_t offset);
 int __wrap_munmap(void *data, size_t size);
-int __wrap_madvise(void *data, size_t size, int advice);
 
 void *__wrap_mmap64(void *at, size_t size, int access, int flags, int file, off_t offset)
 {
@@ -92,12 +91,6 @@ int __wrap_munmap(void *data, size_t size)
 {
     (void)size;
     free(data);
-    return 0;
-}
-
-int __wrap_madvise(void *data, size_t size, int advice)
-{
-    (void)data, (void)size, (void)advice;
     return 0;
 }
 // NOLINTEND(bugprone-reserved-identifier)
