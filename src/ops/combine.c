@@ -1,4 +1,4 @@
-/* Adding up a layer's terms. */
+/* Adding up a layer's terms, and normalizing their sum in a latent size. */
 #include "ops/layer.h"
 
 #include <stdio.h>
@@ -8,7 +8,7 @@ enum { THREADS = 256 };
 typedef struct combine_plan {
     moejit_plan base;
     mj_spec spec;
-    uint32_t token_threads;
+    uint32_t token_threads; /* not for the norm, which gives each token a block */
 } combine_plan;
 
 static moejit_status build(const moejit_plan *plan, uint32_t tokens, const char *config,
@@ -20,6 +20,7 @@ static moejit_status build(const moejit_plan *plan, uint32_t tokens, const char 
 }
 
 static const mj_op combine_op = {.name = "combine", .propose = mj_propose_only, .build = build};
+static const mj_op norm_op = {.name = "norm", .propose = mj_propose_only, .build = build};
 
 /* A token's sum has `top_k` rows of `n` numbers, besides the shared expert's. */
 typedef struct sum {
@@ -69,4 +70,24 @@ moejit_status mj_combine_enqueue(moejit_plan *plan, mj_combine_params params, mj
     params.blocks = (uint32_t)mj_ceil_div(
         (uint64_t)params.tokens * ((const combine_plan *)plan)->token_threads, THREADS);
     return mj_enqueue(queue, candidate->steps, params.blocks, &params);
+}
+
+moejit_status mj_norm_plan(moejit_context *context, const mj_layer_shape *s, moejit_plan **plan)
+{
+    const char *type = moejit_type_name(s->desc.type);
+    MJ_TRY(mj_plan_create(context, &norm_op, sizeof(combine_plan), plan));
+    mj_spec *spec = &((combine_plan *)*plan)->spec;
+    *spec = (mj_spec){.file = "moe/norm.cu", .threads = THREADS, .shared_bytes = 4 * THREADS / 32};
+    snprintf(spec->name, sizeof spec->name, "moejit_norm_%s_n%u", type, s->widths[MJ_LATENT]);
+    mj_define(spec, "N", s->widths[MJ_LATENT]);
+    mj_define_text(spec, "TYPE", type);
+    mj_define_float(spec, "EPSILON", s->desc.latent.norm_epsilon);
+    return MOEJIT_OK;
+}
+
+moejit_status mj_norm_enqueue(moejit_plan *plan, mj_norm_params params, mj_queue *queue)
+{
+    const mj_candidate *candidate;
+    MJ_TRY(mj_plan_candidate(plan, params.tokens, queue->stream, &candidate));
+    return mj_enqueue(queue, candidate->steps, params.tokens, &params);
 }

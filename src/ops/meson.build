@@ -10,7 +10,6 @@ sources += files(
   'layer_plan.c',
   'make.c',
   'names.c',
-  'norm.c',
   'pack.c',
   'plan.c',
   'quantize.c',
