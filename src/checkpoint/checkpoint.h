@@ -1,73 +1,67 @@
-/* An open checkpoint, and the parts that read one. */
+/* An open checkpoint. */
 #pragma once
 
+#include "checkpoint/architectures/architecture.h"
 #include "checkpoint/files/read.h"
 #include "checkpoint/quantization/quantization.h"
 
-#include <moejit/checkpoint.h>
+/* What a tensor of a decoder layer belongs to. */
+typedef enum mj_region { MJ_OUTSIDE_BLOCK, MJ_IN_BLOCK, MJ_IN_EXPERTS } mj_region;
 
-enum { MJ_MAX_LAYERS = 4096 };
+/* What differs between a folder of safetensors and a GGUF file.
+ *
+ * Names are space-separated alternatives, of which the first that exists counts. Those of a block's
+ * parts are relative to the block, or to the layer if they start with "../". */
+typedef struct mj_container {
+    const char *roots;                  /* what comes before a layer's number */
+    const char *blocks;                 /* within a layer, where "." is the layer itself */
+    const mj_spelling *routed, *shared; /* each list ends with one that has no names */
+    const char *shared_prefixes;
+    const char *routers, *corrections, *shared_gates;
+    const char *latent_in, *latent_out, *latent_norm;
+    /* llama.cpp takes widths, and some optional parts of a block, from the tensors themselves. */
+    bool tensors_decide;
 
-/* What a file says of the block around the experts. Zero is for what it doesn't say. */
-typedef struct mj_block_settings {
-    const char *activation;
-    uint64_t scoring, groups, top_groups, shared_width;
-    bool has_normalize, normalize;
-    double factor, limit;
-} mj_block_settings;
-
-/* What a block has besides its router and its routed experts. */
-typedef struct mj_block_extras {
-    bool shared, shared_gate, correction;
-} mj_block_extras;
-
-/* What stands in for the tensors, where config.json is all there is. */
-typedef struct mj_implied {
-    bool has_experts[MJ_MAX_LAYERS];
-    mj_block_extras extras;
-    const char *shared_name;
-    uint32_t scale_type, bias_type; /* no scale type means the maker's usual one */
-} mj_implied;
+    /* `name` is relative to the layer, and `block` is where that layer's block was found. */
+    mj_region (*region_of)(const char *name, const char *block);
+    /* Each fills in a source whose n and k are set, from the tensors of a linear module or from one
+     * expert's part of a stack. It refuses any tensor that it has no use for, except a bias. */
+    moejit_status (*module)(const moejit_checkpoint *checkpoint, const char *name,
+                            moejit_source *source);
+    moejit_status (*stack)(const moejit_checkpoint *checkpoint, const char *name, uint32_t expert,
+                           moejit_source *source);
+} mj_container;
 
 struct moejit_checkpoint {
-    moejit_checkpoint_info info;
-    mj_block_settings block;
-    char architecture[64];
-    mj_tensors tensors;
-    bool is_gguf;
+    const mj_container *container;
+    mj_model model;
     json_t *config; /* config.json, or GGUF's metadata */
     mj_quantization quantization;
+    mj_tensors tensors;
+    char root[48];                  /* the one of the container's that this checkpoint uses */
+    struct mj_derived_set *derived; /* one for each layer */
+
     bool is_config_only;
-    mj_implied implied;
+    uint32_t implied_scale_type; /* 0 means the quantization tool's usual one */
 };
 
-/* One projection of one expert. Its tensors have not been read. */
-typedef struct mj_expert {
-    uint32_t count;
-    moejit_source parts[MOEJIT_MAX_PARTS];
-} mj_expert;
-
-/* Each fills in the info, and the tensors or what stands in for them. */
+/* Each fills in the container, the model, and unless is_config_only, the tensors. */
 moejit_status mj_folder_open(moejit_checkpoint *checkpoint, const char *folder);
 moejit_status mj_gguf_open(moejit_checkpoint *checkpoint, const char *path);
 
-bool mj_has_experts(const moejit_checkpoint *checkpoint, uint32_t layer);
+/* One expert's part of a tensor that has all the experts along its first dimension. */
+moejit_status mj_slice_stack(const moejit_checkpoint *checkpoint, const mj_stored *stack,
+                             uint32_t expert, moejit_tensor *slice);
 
-bool mj_has_shared_expert(const moejit_checkpoint *checkpoint, uint32_t layer);
-moejit_status mj_find_router(const moejit_checkpoint *checkpoint, uint32_t layer,
-                             moejit_router_tensors *tensors);
+/* Refuses a tensor whose name is `name`, one of the separators and more, unless that suffix is
+ * listed. */
+moejit_status mj_refuse_other_suffixes(const moejit_checkpoint *checkpoint, const char *name,
+                                       const char *separators, const char *suffixes,
+                                       const char *reason);
 
-/* Checks that the layer has experts, and that the projection is one. */
-moejit_status mj_check_place(const moejit_checkpoint *checkpoint, uint32_t layer,
-                             uint32_t projection);
-
-/* As moejit_checkpoint_matrix(), for a rank's slice. */
-moejit_status mj_describe_projection(const moejit_checkpoint *checkpoint,
-                                     const moejit_part_of_layer *part, uint32_t projection,
-                                     moejit_matrix *matrix);
-
-/* The layer, the projection and the expert must be in range. */
-moejit_status mj_find_expert(const moejit_checkpoint *checkpoint, uint32_t layer,
-                             uint32_t projection, uint32_t index, mj_expert *expert);
-moejit_status mj_find_bias(const moejit_checkpoint *checkpoint, uint32_t layer, uint32_t projection,
-                           moejit_tensor *bias);
+static inline moejit_status mj_require_tensors(const moejit_checkpoint *checkpoint)
+{
+    return checkpoint->is_config_only
+               ? mj_fail(MOEJIT_ERR_INVALID, "only config.json was opened, so there are no tensors")
+               : MOEJIT_OK;
+}

@@ -1,37 +1,103 @@
 /* A Hugging Face folder: config.json and its safetensors. */
 #include "checkpoint/checkpoint.h"
 
+#include "checkpoint/architectures/settings.h"
 #include "checkpoint/files/safetensors.h"
-#include "checkpoint/implied.h"
+#include "formats/types.h"
 #include "util/files.h"
-
-#include <moejit/sort.h>
 
 #include <stdio.h>
 #include <string.h>
 
-/* Multimodal models nest the language model's settings. */
-static const json_t *text_config(const json_t *config)
+static mj_region region_of(const char *name, const char *block)
 {
-    const json_t *nested = mj_json_get(config, "text_config");
-    return json_is_object(nested) ? nested : config;
+    char first[MJ_KEY_SIZE] = "";
+    mj_next_item(name, ".", first, sizeof first);
+    /* JetMoE's attention has experts of its own. */
+    if (mj_contains_any(first, "attn attention norm"))
+        return MJ_OUTSIDE_BLOCK;
+    if ((!strcmp(first, "experts") || strstr(name, ".experts.")) && !strstr(name, "correction"))
+        return MJ_IN_EXPERTS;
+    if ((block[0] && !strncmp(name, block, strlen(block))) ||
+        mj_contains_any(name, "expert share") ||
+        mj_is_listed(first, "block_sparse_moe moe gate router"))
+        return MJ_IN_BLOCK;
+    return MJ_OUTSIDE_BLOCK;
 }
 
-/* Architectures spell a size in several ways; the first key present counts. */
-static moejit_status read_size(const json_t *config, const char *keys, int64_t most, uint32_t *size)
+static moejit_status module_source(const moejit_checkpoint *c, const char *name,
+                                   moejit_source *source)
 {
-    char key[48];
-    int64_t value = 0;
-    for (const char *rest = keys; !value && (rest = mj_next_item(rest, ", ", key, sizeof key));)
-        MJ_TRY(mj_json_integer(config, key, 1, &value));
-    if (!value)
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "a Mixture-of-Experts model needs a value for %s%s",
-                       strchr(keys, ',') ? "one of " : "", keys);
-    if (value > most)
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "\"%s\" is %zu, over the limit of %zu", key,
-                       (size_t)value, (size_t)most);
-    *size = (uint32_t)value;
-    return MOEJIT_OK;
+    return mj_module_source(&c->tensors, &c->quantization, name, source);
+}
+
+static moejit_status stack_source(const moejit_checkpoint *c, const char *name, uint32_t expert,
+                                  moejit_source *source)
+{
+    static const char only[] = "stacked experts must be unquantized, or gpt-oss's MXFP4 blocks";
+    const mj_stored *blocks = mj_tensors_find(&c->tensors, "%s_blocks", name),
+                    *scales = mj_tensors_find(&c->tensors, "%s_scales", name),
+                    *bare = mj_tensors_find(&c->tensors, "%s", name),
+                    *plain = bare ? bare : mj_tensors_find(&c->tensors, "%s.weight", name);
+    if (blocks ? !scales : !plain)
+        return mj_fail(MOEJIT_ERR_CORRUPT, "tensor %s%s is missing", name, blocks ? "_scales" : "");
+    if (blocks && !plain) {
+        source->origin = MOEJIT_ORIGIN_MXFP4;
+        MJ_TRY(mj_refuse_other_suffixes(c, name, "._", "_blocks _scales _bias .bias", only));
+        MJ_TRY(mj_slice_stack(c, scales, expert, &source->scales));
+        return mj_slice_stack(c, blocks, expert, &source->codes);
+    }
+    MJ_TRY(mj_refuse_other_suffixes(c, name, "._", bare ? "_bias .bias" : ".weight _bias .bias",
+                                    only));
+    if (!mj_is_wide_float(plain->tensor.type))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "tensor %s is quantized: %s", plain->tensor.name,
+                       only);
+    source->origin = MOEJIT_ORIGIN_UNQUANTIZED;
+    return mj_slice_stack(c, plain, expert, &source->codes);
+}
+
+// clang-format off
+static const mj_container folder_container = {
+    .roots = "model.layers. model.language_model.layers. language_model.model.layers. "
+             "language_model.layers. model.language_model.model.layers. model.text_model.layers. "
+             "thinker.model.layers. model.llm.layers. model.decoder.layers. backbone.layers. "
+             "language_model.backbone.layers. transformer.blocks. layers.",
+    .blocks = "mlp. block_sparse_moe. feed_forward. ffn. mixer. moe. .",
+    .routed = (const mj_spelling[]){
+        {{"experts.#.gate_up_proj", "experts.#.down_proj", "experts.#.gate_proj", "experts.#.up_proj"}},
+        {{NULL, "experts.#.w2", "experts.#.w1", "experts.#.w3"}},
+        {{"experts.gate_up_proj", "experts.down_proj", "experts.gate_proj", "experts.up_proj"}, MJ_STACKS},
+        {{NULL}}},
+    .shared = (const mj_spelling[]){
+        {{"gate_up_proj", "down_proj", "gate_proj", "up_proj"}},
+        {{NULL, "down_proj", "linear_gate", "up_proj"}},
+        {{NULL, "w2", "w1", "w3"}},
+        {{"input_linear", "output_linear"}},
+        {{NULL}}},
+    .shared_prefixes = "shared_experts. shared_expert. shared_mlp. ../shared_mlp. ../share_expert.",
+    .routers = "gate.wg router.gate router.layer gate router",
+    .corrections = "gate.e_score_correction_bias e_score_correction_bias gate.expert_bias expert_bias "
+                   "moe_statics.e_score_correction_bias gate.moe_statics.e_score_correction_bias "
+                   "experts.e_score_correction_bias router_bias ../moe.router.expert_bias",
+    .shared_gates = "shared_expert_gate",
+    .latent_in = "fc1_latent_proj routed_expert_down_proj",
+    .latent_out = "fc2_latent_proj routed_expert_up_proj",
+    .latent_norm = "routed_expert_norm.weight",
+    .region_of = region_of,
+    .module = module_source,
+    .stack = stack_source,
+};
+// clang-format on
+
+/* Multimodal models nest the language model's config, sometimes twice. */
+static const json_t *language_config(const json_t *config)
+{
+    static const char *const keys[] = {"thinker_config", "text_config", "llm_config",
+                                       "language_config"};
+    for (size_t i = 0; i < MJ_COUNT(keys); i++)
+        if (json_is_object(mj_json_get(config, keys[i])))
+            config = mj_json_get(config, keys[i]);
+    return config;
 }
 
 static moejit_status read_activation_type(const json_t *config, uint32_t *type)
@@ -39,8 +105,8 @@ static moejit_status read_activation_type(const json_t *config, uint32_t *type)
     const char *name = "bfloat16";
     MJ_TRY(mj_json_string(config, "torch_dtype", &name));
     MJ_TRY(mj_json_string(config, "dtype", &name));
-    MJ_TRY(mj_json_string(text_config(config), "torch_dtype", &name));
-    MJ_TRY(mj_json_string(text_config(config), "dtype", &name));
+    MJ_TRY(mj_json_string(language_config(config), "torch_dtype", &name));
+    MJ_TRY(mj_json_string(language_config(config), "dtype", &name));
     name += strncmp(name, "torch.", 6) ? 0 : 6;
     *type = !strcmp(name, "float16") || !strcmp(name, "half")    ? MOEJIT_TYPE_F16
             : !strcmp(name, "float32") || !strcmp(name, "float") ? MOEJIT_TYPE_F32
@@ -48,52 +114,35 @@ static moejit_status read_activation_type(const json_t *config, uint32_t *type)
     return MOEJIT_OK;
 }
 
-static moejit_status read_block(const json_t *config, uint32_t width, mj_block_settings *s)
+static moejit_status read_model(const json_t *config, mj_model *model)
 {
-    int64_t groups = 0, top_groups = 0, shared_experts = 1, shared_width = 0;
-    MJ_TRY(mj_json_string(config, "hidden_act", &s->activation));
-    MJ_TRY(mj_json_boolean(config, "norm_topk_prob", &s->normalize));
-    MJ_TRY(mj_json_real(config, "routed_scaling_factor", &s->factor));
-    MJ_TRY(mj_json_real(config, "swiglu_limit", &s->limit));
-    MJ_TRY(mj_json_integer(config, "n_group", 0, &groups));
-    MJ_TRY(mj_json_integer(config, "topk_group", 0, &top_groups));
-    MJ_TRY(mj_json_integer(config, "n_shared_experts", 0, &shared_experts));
-    MJ_TRY(mj_json_integer(config, "shared_expert_intermediate_size", 0, &shared_width));
-    s->has_normalize = mj_json_get(config, "norm_topk_prob");
-    s->groups = (uint64_t)groups;
-    s->top_groups = (uint64_t)top_groups;
-    s->shared_width = (uint64_t)(shared_width ? shared_width : shared_experts * width);
-    return MOEJIT_OK;
-}
+    const json_t *language = language_config(config);
+    const char *outer = "unknown", *inner = "";
+    MJ_TRY(mj_json_string(config, "model_type", &outer));
+    MJ_TRY(mj_json_string(language, "model_type", &inner));
+    snprintf(model->name, sizeof model->name, "%s", outer);
+    model->row = mj_architecture_named(inner, false);
+    model->row = model->row ? model->row : mj_architecture_named(outer, false);
+    model->row = model->row ? model->row : &mj_unknown_architecture;
 
-static moejit_status read_model(moejit_checkpoint *c)
-{
-    const json_t *text = text_config(c->config);
-    const char *architecture = "unknown";
-    moejit_checkpoint_info *info = &c->info;
-    MJ_TRY(mj_json_string(c->config, "model_type", &architecture));
-    snprintf(c->architecture, sizeof c->architecture, "%s", architecture);
-    info->interleaved = !strcmp(architecture, "gpt_oss");
-    MJ_TRY(read_size(text, "num_local_experts, num_experts, n_routed_experts, moe_num_experts",
-                     MOEJIT_MAX_EXPERTS, &info->experts));
-    MJ_TRY(read_size(text, "num_experts_per_tok, experts_per_token, num_experts_per_token, moe_k",
-                     info->experts, &info->top_k));
-    MJ_TRY(read_size(text, "num_hidden_layers", MJ_MAX_LAYERS, &info->layers));
-    MJ_TRY(read_size(text, "hidden_size", 1 << 23, &info->hidden));
-    MJ_TRY(
-        read_size(text, "moe_intermediate_size, intermediate_size", 1 << 23, &info->intermediate));
-    MJ_TRY(read_block(text, info->intermediate, &c->block));
-    MJ_TRY(read_activation_type(c->config, &info->activation_type));
-    return c->is_config_only ? mj_imply_blocks(c, text) : MOEJIT_OK;
+    /* DBRX keeps its block's settings in an object of their own. */
+    json_t *nested = json_object_get(language, "ffn_config");
+    model->settings = json_object();
+    if (!model->settings || json_object_update(model->settings, (json_t *)language) ||
+        (json_is_object(nested) && json_object_update_missing(model->settings, nested)))
+        return mj_no_memory();
+    MJ_TRY(mj_read_folder_sizes(model));
+    return read_activation_type(config, &model->info.activation_type);
 }
 
 moejit_status mj_folder_open(moejit_checkpoint *c, const char *folder)
 {
     char path[PATH_MAX];
+    c->container = &folder_container;
     if (!mj_path(path, "%s/config.json", folder))
         return mj_fail(MOEJIT_ERR_IO, "the checkpoint's path is too long");
     MJ_TRY(mj_json_read(path, &c->config));
-    const moejit_status status = read_model(c);
+    const moejit_status status = read_model(c->config, &c->model);
     if (status != MOEJIT_OK)
         return mj_fail(status, "%s: %s", path, moejit_last_error());
     MJ_TRY(mj_quantization_read(folder, c->config, &c->quantization));

@@ -1,82 +1,133 @@
-/* What a GGUF file's metadata says of its model. */
+/* A GGUF file: its metadata, and llama.cpp's names for a block's tensors. */
 #include "checkpoint/checkpoint.h"
 
+#include "checkpoint/architectures/settings.h"
 #include "checkpoint/files/gguf.h"
-#include "util/numbers.h"
-
-#include <moejit/sort.h>
 
 #include <stdio.h>
+#include <string.h>
 
-typedef struct metadata {
-    uint64_t layers, experts, top_k, hidden;
-    mj_block_settings block;
-} metadata;
-
-static moejit_status read_metadata(moejit_checkpoint *c, metadata *m)
+static mj_region region_of(const char *name, const char *block)
 {
-    const struct {
-        const char *name;
-        uint64_t *value;
-    } numbers[] = {{"block_count", &m->layers},
-                   {"expert_count", &m->experts},
-                   {"expert_used_count", &m->top_k},
-                   {"embedding_length", &m->hidden},
-                   {"expert_gating_func", &m->block.scoring},
-                   {"expert_group_count", &m->block.groups},
-                   {"expert_group_used_count", &m->block.top_groups}};
-    const char *architecture = "";
-    char key[128];
-    MJ_TRY(mj_json_string(c->config, "general.architecture", &architecture));
-    snprintf(c->architecture, sizeof c->architecture, "%s", architecture);
-    for (size_t i = 0; i < MJ_COUNT(numbers); i++) {
-        int64_t value = 0;
-        snprintf(key, sizeof key, "%s.%s", c->architecture, numbers[i].name);
-        MJ_TRY(mj_json_integer(c->config, key, 0, &value));
-        *numbers[i].value = (uint64_t)value;
+    (void)block;
+    if (!strncmp(name, "attn", 4) || (strstr(name, "norm") && !strstr(name, "routed")))
+        return MJ_OUTSIDE_BLOCK;
+    if (strstr(name, "_exps"))
+        return MJ_IN_EXPERTS;
+    return !strncmp(name, "ffn_", 4) || strstr(name, "exp") ? MJ_IN_BLOCK : MJ_OUTSIDE_BLOCK;
+}
+
+/* A `.scale` multiplies the linear's output, and a stack's has a number for each expert. */
+static moejit_status find_source(const moejit_checkpoint *c, const char *name, uint32_t experts,
+                                 uint32_t expert, moejit_source *source)
+{
+    const mj_stored *weight = mj_tensors_find(&c->tensors, "%s.weight", name),
+                    *scale = mj_tensors_find(&c->tensors, "%s.scale", name);
+    if (!weight)
+        return mj_fail(MOEJIT_ERR_CORRUPT, "tensor %s.weight is missing", name);
+    /* The shared expert's gate, ffn_gate_inp_shexp, is no part of the router, ffn_gate_inp. */
+    MJ_TRY(mj_refuse_other_suffixes(c, name, experts ? "._" : ".",
+                                    ".weight .bias .scale .input_scale", "it can't be left out"));
+    source->origin = MOEJIT_ORIGIN_GGUF;
+    source->ggml_type = weight->ggml_type;
+    source->codes = weight->tensor;
+    if (scale) {
+        const uint32_t count = experts ? experts : 1;
+        if (scale->tensor.type != MOEJIT_TYPE_F32 || scale->bytes != count * sizeof(float))
+            return mj_fail(MOEJIT_ERR_UNSUPPORTED, "tensor %s is not f32 [%u]", scale->tensor.name,
+                           count);
+        source->global_scale = (moejit_tensor){(const float *)scale->tensor.data + expert,
+                                               scale->tensor.name,
+                                               MOEJIT_TYPE_F32,
+                                               1,
+                                               {1}};
     }
-    snprintf(key, sizeof key, "%s.expert_weights_scale", c->architecture);
-    MJ_TRY(mj_json_real(c->config, key, &m->block.factor));
-    snprintf(key, sizeof key, "%s.expert_weights_norm", c->architecture);
-    m->block.has_normalize = mj_json_get(c->config, key);
-    return mj_json_boolean(c->config, key, &m->block.normalize);
+    return experts ? mj_slice_stack(c, weight, expert, &source->codes) : MOEJIT_OK;
+}
+
+static moejit_status module_source(const moejit_checkpoint *c, const char *name,
+                                   moejit_source *source)
+{
+    return find_source(c, name, 0, 0, source);
+}
+
+static moejit_status stack_source(const moejit_checkpoint *c, const char *name, uint32_t expert,
+                                  moejit_source *source)
+{
+    return find_source(c, name, c->model.info.experts, expert, source);
+}
+
+// clang-format off
+static const mj_container gguf_container = {
+    .roots = "blk.",
+    .blocks = ".",
+    .routed = (const mj_spelling[]){
+        {{"ffn_gate_up_exps", "ffn_down_exps", "ffn_gate_exps", "ffn_up_exps"}, MJ_STACKS},
+        {{NULL, "ffn_down.#", "ffn_gate.#", "ffn_up.#"}}, /* the first files of Mixtral */
+        {{NULL}}},
+    .shared = (const mj_spelling[]){
+        {{NULL, "ffn_down_shexp", "ffn_gate_shexp", "ffn_up_shexp"}},
+        {{NULL}}},
+    .shared_prefixes = ".",
+    .routers = "ffn_gate_inp",
+    .corrections = "exp_probs_b.bias exp_probs_b",
+    .shared_gates = "ffn_gate_inp_shexp",
+    .latent_in = "ffn_latent_down ffn_routed_down",
+    .latent_out = "ffn_latent_up ffn_routed_up",
+    .latent_norm = "ffn_routed_norm.weight",
+    .tensors_decide = true,
+    .region_of = region_of,
+    .module = module_source,
+    .stack = stack_source,
+};
+// clang-format on
+
+/* The architecture's keys about experts that llama.cpp has, and whose meaning the table covers. */
+static const char known_expert_keys[] =
+    "expert_count expert_used_count expert_shared_count expert_feed_forward_length "
+    "expert_shared_feed_forward_length expert_group_count expert_group_used_count "
+    "expert_gating_func expert_weights_norm expert_weights_scale expert_latent_length "
+    "moe_latent_size moe_every_n_layers interleave_moe_layer_step";
+
+/* Files carry all sorts of harmless notes, so only keys that may change the result are refused. */
+static moejit_status take_setting(mj_model *model, const char *key, json_t *value)
+{
+    const size_t length = strlen(model->name);
+    const char *own =
+        !strncmp(key, model->name, length) && key[length] == '.' ? key + length + 1 : "";
+    if (!strncmp(key, "prism.", 6) || mj_contains_any(key, "hadamard"))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                       "%s says that the weights take rotated inputs, which is not supported", key);
+    if (!mj_has_trait(model, MJ_UNKNOWN) && mj_contains_any(own, "expert moe_") &&
+        !mj_is_listed(own, known_expert_keys) && !mj_is_neutral(value))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "the key %s is not known, and may change the result",
+                       key);
+    return own[0] && json_object_set_nocheck(model->settings, own, value) ? mj_no_memory()
+                                                                          : MOEJIT_OK;
+}
+
+static moejit_status read_model(json_t *metadata, mj_model *model)
+{
+    const char *name = "", *key;
+    json_t *value;
+    MJ_TRY(mj_json_string(metadata, "general.architecture", &name));
+    snprintf(model->name, sizeof model->name, "%s", name);
+    model->row = mj_architecture_named(name, true);
+    model->row = model->row ? model->row : &mj_unknown_architecture;
+    model->settings = json_object();
+    json_t *tokens = json_object_get(json_object_get(metadata, "tokenizer.ggml.tokens"), "count");
+    if (!model->settings || (tokens && json_object_set(model->settings, "vocab_size", tokens)))
+        return mj_no_memory();
+    json_object_foreach (metadata, key, value)
+        MJ_TRY(take_setting(model, key, value));
+    model->info.activation_type = MOEJIT_TYPE_BF16;
+    return mj_read_gguf_sizes(model);
 }
 
 moejit_status mj_gguf_open(moejit_checkpoint *c, const char *path)
 {
-    metadata m = {0};
-    c->is_gguf = true;
+    c->container = &gguf_container;
     MJ_TRY(mj_gguf_read(&c->tensors, path, &c->config));
-    const moejit_status status = read_metadata(c, &m);
-    if (status != MOEJIT_OK)
-        return mj_fail(status, "%s: %s", path, moejit_last_error());
-
-    uint64_t intermediate = 0;
-    for (uint32_t layer = 0; layer < mj_min(m.layers, MJ_MAX_LAYERS) && !intermediate; layer++) {
-        const mj_stored *down = mj_tensors_find(&c->tensors, "blk.%u.ffn_down_exps.weight", layer);
-        const mj_stored *shared =
-            mj_tensors_find(&c->tensors, "blk.%u.ffn_down_shexp.weight", layer);
-        intermediate = down ? down->ggml_columns : 0;
-        m.block.shared_width = shared ? shared->ggml_columns : 0;
-    }
-    if (!m.experts || !intermediate)
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
-                       "%s has no expert_count, or no ffn_down_exps tensor; is this a "
-                       "Mixture-of-Experts model?",
-                       path);
-    if (m.experts > MOEJIT_MAX_EXPERTS || !m.top_k || m.top_k > m.experts ||
-        m.layers > MJ_MAX_LAYERS || !m.hidden || mj_max(m.hidden, intermediate) > 1 << 23)
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
-                       "%s: %zu layers of %zu experts, top %zu, hidden size %zu and width %zu are "
-                       "out of range",
-                       path, (size_t)m.layers, (size_t)m.experts, (size_t)m.top_k, (size_t)m.hidden,
-                       (size_t)intermediate);
-    c->block = m.block;
-    c->info = (moejit_checkpoint_info){.layers = (uint32_t)m.layers,
-                                       .experts = (uint32_t)m.experts,
-                                       .top_k = (uint32_t)m.top_k,
-                                       .hidden = (uint32_t)m.hidden,
-                                       .intermediate = (uint32_t)intermediate,
-                                       .activation_type = MOEJIT_TYPE_BF16};
-    return MOEJIT_OK;
+    const moejit_status status = read_model(c->config, &c->model);
+    return status == MOEJIT_OK ? status : mj_fail(status, "%s: %s", path, moejit_last_error());
 }

@@ -2,13 +2,15 @@ checkpoint_sources = files(
   '../util/buffer.c',
   '../util/error.c',
   '../util/files.c',
-  'block.c',
   'checkpoint.c',
-  'experts.c',
   'folder.c',
   'gguf.c',
-  'implied.c',
+  'layer.c',
+  'load.c',
+  'stacks.c',
 )
+subdir('architectures')
+subdir('block')
 subdir('files')
 subdir('quantization')
 

@@ -18,6 +18,7 @@ cli_sources = files(
   'run.c',
   'run_gpu.c',
   'run_host.c',
+  'run_reference.c',
   'shape.c',
   'warm.c',
   'workers.c',

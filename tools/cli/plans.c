@@ -55,6 +55,7 @@ static moejit_status add_expert_ranks(cli_plans *p, moejit_layer_desc desc)
         moejit_layer_desc routed = desc;
         routed.shared = (moejit_mlp){0};
         routed.shared_gate = 0;
+        routed.shared_limit = 0;
         MJ_TRY(add_desc(p, MJ_PLAN_LAYER, &desc));
         MJ_TRY(add_desc(p, MJ_PLAN_LAYER, &routed));
     }
@@ -130,7 +131,7 @@ static moejit_status add_checkpoint(cli_plans *p)
     p->lacks_weights = find_lone_config(p->checkpoint, folder);
     if (p->lacks_weights) {
         MJ_TRY(add_config(p, folder, cli_float_type("scales", p->scales), &model_type));
-        /* Some makers keep scales in the model's type, and the config doesn't tell. */
+        /* Some quantization tools keep scales in the model's type, and the config doesn't tell. */
         return p->scales ? MOEJIT_OK : add_config(p, folder, model_type, &model_type);
     }
     if (p->scales)

@@ -8,27 +8,61 @@
 #include <stdlib.h>
 #include <string.h>
 
+static void print_router(const run *r)
+{
+    static const char *const scorings[] = {"", "softmax", "sigmoid", "root of softplus"};
+    const moejit_router *router = &r->desc.router;
+    if (!router->scoring) {
+        moejit_checkpoint_check_block(r->checkpoint, r->layer);
+        printf("router: none, so routes are drawn at random (%s)\n", moejit_last_error());
+        return;
+    }
+    printf("router: %s%s%s", scorings[router->scoring], router->correction ? ", corrected" : "",
+           router->normalize ? ", normalized" : "");
+    if (router->groups)
+        printf(", in %u of %u groups", router->top_groups, router->groups);
+    if (router->factor != 0)
+        printf(", times %g", router->factor);
+    printf("%s\n", r->desc.weights_input ? ", on the input" : "");
+}
+
+static void print_activation(const moejit_layer_desc *d)
+{
+    static const char *const functions[] = {"SiLU",
+                                            "GELU",
+                                            "GELU by tanh",
+                                            "ReLU",
+                                            "squared ReLU",
+                                            "clamped SwiGLU",
+                                            "",
+                                            "SiLU, then a clamp",
+                                            "soft-capped SwiGLU"};
+    printf("activation: %s, %s", functions[d->activation.function],
+           d->routed.gating == MOEJIT_GATING_NONE ? "ungated" : "gated");
+    if (d->activation.limit != 0)
+        printf(", limit %g", d->activation.limit);
+    if (d->shared_limit != 0)
+        printf(", shared limit %g", d->shared_limit);
+    printf("\n");
+}
+
 static void print_block(const run *r)
 {
-    static const char *const scorings[] = {
-        "unknown, or without weights: routes are drawn at random", "softmax", "sigmoid"};
-    static const char *const functions[] = {"SiLU", "GELU",         "GELU by tanh",
-                                            "ReLU", "squared ReLU", "clamped SwiGLU"};
-    static const char *const names[] = {"gate+up", "down", "gate", "up"};
+    static const char *const names[] = {"gate+up",        "down",        "gate",        "up",
+                                        "shared gate+up", "shared down", "shared gate", "shared up",
+                                        "latent in",      "latent out"};
     const moejit_layer_desc *d = &r->desc;
     const moejit_checkpoint_info info = cli_checkpoint_info(r->checkpoint);
     moejit_layer_args unused;
     printf("%s, layer %u of %u: %u experts, top-%u, hidden size %u, width %u; %u tokens of %s\n",
            mj_escaped(info.architecture).text, r->layer, info.layers, info.experts, info.top_k,
            info.hidden, info.intermediate, r->tokens, moejit_type_name(d->type));
-    printf("router: %s%s%s\nactivation: %s, gated\n", scorings[d->router.scoring],
-           d->router.normalize ? ", normalized" : "", d->weights_input ? ", on the input" : "",
-           functions[d->activation.function]);
-    for (int i = 0; i < MJ_MLPS * MJ_LINEARS; i++) {
+    print_router(r);
+    print_activation(d);
+    for (int i = 0; i < RUN_LINEARS; i++) {
         const run_linear l = run_linear_of(r, i, &unused);
         if (l.matrix->n)
-            printf("%s%s: %s, %u x %u\n", l.projection >= MOEJIT_SHARED ? "shared " : "",
-                   names[l.projection % MOEJIT_SHARED], mj_format_name(&l.matrix->format).text,
+            printf("%s: %s, %u x %u\n", names[l.projection], mj_format_name(&l.matrix->format).text,
                    l.matrix->n, l.matrix->k);
     }
 }
@@ -169,7 +203,7 @@ static moejit_status run_layer(run *r, const char *path, const char *device, uin
         MJ_TRY(cli_first_layer(r->checkpoint, &r->layer));
     MJ_TRY(
         cli_layer_desc(r->checkpoint, (moejit_part_of_layer){r->layer}, dtype, config, &r->desc));
-    r->hidden = r->desc.routed.down.weights.n;
+    r->hidden = cli_checkpoint_info(r->checkpoint).hidden;
     print_block(r);
     MJ_TRY(choose_device(r, device));
     MJ_TRY(run_both(r, save));

@@ -31,6 +31,8 @@ typedef struct run_linear {
     moejit_linear_args *args;
 } run_linear;
 
+/* The routed experts' gate, up and down, then the shared expert's, then the latent projections. */
+enum { RUN_LINEARS = MJ_MLPS_AND_LATENT * MJ_LINEARS };
 run_linear run_linear_of(const run *r, int index, moejit_layer_args *args);
 
 /* Random tokens, and their logits by the checkpoint's router. */

@@ -75,7 +75,7 @@ moejit_status run_on_gpu(run *r, float *output, double *microseconds)
     call c = {r->plan, r->args};
     moejit_layer_args *a = &c.args;
     void *result;
-    for (int i = 0; i < MJ_MLPS * MJ_LINEARS; i++)
+    for (int i = 0; i < RUN_LINEARS; i++)
         if (run_linear_of(r, i, a).matrix->n)
             MJ_TRY(load_linear(r, run_linear_of(r, i, a)));
     MJ_TRY(upload(r, &a->input, bytes));
@@ -84,6 +84,7 @@ moejit_status run_on_gpu(run *r, float *output, double *microseconds)
     MJ_TRY(upload(r, &a->logits, 4ul * r->tokens * d->experts));
     MJ_TRY(upload(r, &a->correction, 4ul * d->experts));
     MJ_TRY(upload(r, &a->shared_logits, 4ul * r->tokens));
+    MJ_TRY(upload(r, &a->latent.norm_weight, 4ul * d->routed.down.weights.n));
     a->workspace_bytes = moejit_plan_workspace_bytes(r->plan, r->tokens);
     MJ_TRY(run_device_block(r, NULL, a->workspace_bytes, &a->workspace));
     MJ_TRY(run_device_block(r, NULL, bytes, &a->output));

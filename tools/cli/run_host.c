@@ -1,4 +1,4 @@
-/* `moejit run` on the host: the input, and the reference. */
+/* `moejit run` on the host: the input and its routing. */
 #include "run.h"
 
 #include "formats/random.h"
@@ -19,11 +19,18 @@ moejit_status run_host_block(run *r, uint64_t bytes, void *block)
 
 run_linear run_linear_of(const run *r, int index, moejit_layer_args *args)
 {
+    static const moejit_matrix none;
+    const run_linear latents[MJ_LINEARS] = {
+        {0, 0, &none, NULL},
+        {MOEJIT_LATENT_IN, 1, &r->desc.latent.in.weights, &args->latent.in},
+        {MOEJIT_LATENT_OUT, 1, &r->desc.latent.out.weights, &args->latent.out}};
+    if (index / MJ_LINEARS == MJ_LATENT)
+        return latents[index % MJ_LINEARS];
     const bool shared = index / MJ_LINEARS == MJ_SHARED;
     const moejit_mlp *mlp = shared ? &r->desc.shared : &r->desc.routed;
     moejit_mlp_args *given = shared ? &args->shared : &args->routed;
     const uint32_t first = shared ? MOEJIT_SHARED : 0, experts = shared ? 1 : r->desc.experts;
-    const uint32_t up = mlp->gating == MOEJIT_GATING_SEPARATE ? MOEJIT_UP : MOEJIT_GATE_UP;
+    const uint32_t up = mlp->gating <= MOEJIT_GATING_INTERLEAVED ? MOEJIT_GATE_UP : MOEJIT_UP;
     const run_linear linears[MJ_LINEARS] = {
         {first + MOEJIT_GATE, experts, &mlp->gate.weights, &given->gate},
         {first + up, experts, &mlp->up.weights, &given->up},
@@ -47,6 +54,13 @@ static moejit_status make_logits(run *r, const moejit_tensor *weight, const moej
     return MOEJIT_OK;
 }
 
+static moejit_status copy_as_floats(run *r, const moejit_tensor *tensor, const float **floats)
+{
+    MJ_TRY(run_host_block(r, 4 * tensor->shape[0], floats));
+    return moejit_convert((void *)*floats, MOEJIT_TYPE_F32, tensor->data, tensor->type,
+                          tensor->shape[0]);
+}
+
 static moejit_status route(run *r, const moejit_router_tensors *tensors)
 {
     const moejit_layer_desc *d = &r->desc;
@@ -60,11 +74,8 @@ static moejit_status route(run *r, const moejit_router_tensors *tensors)
         return MOEJIT_OK;
     }
     MJ_TRY(make_logits(r, &tensors->weight, &tensors->bias, d->experts, &a->logits));
-    if (d->router.correction) {
-        MJ_TRY(run_host_block(r, 4ul * d->experts, &a->correction));
-        MJ_TRY(moejit_convert((void *)a->correction, MOEJIT_TYPE_F32, tensors->correction.data,
-                              tensors->correction.type, d->experts));
-    }
+    if (d->router.correction)
+        MJ_TRY(copy_as_floats(r, &tensors->correction, &a->correction));
     return moejit_reference_route(
         &(moejit_route_desc){sizeof(moejit_route_desc), d->experts, d->top_k, d->router},
         &(moejit_route_args){sizeof(moejit_route_args), r->tokens, a->logits, 0, a->correction,
@@ -85,80 +96,12 @@ moejit_status run_make_input(run *r)
     MJ_TRY(run_host_block(r, 4ul * (uint32_t)routes, &r->weights));
     mj_random_numbers((void *)r->args.input, r->desc.type, count, &seed);
     MJ_TRY(moejit_convert(r->input, MOEJIT_TYPE_F32, r->args.input, r->desc.type, count));
-    MJ_TRY(moejit_checkpoint_router(r->checkpoint, r->layer, &tensors));
+    if (r->desc.router.scoring || r->desc.shared_gate || r->desc.latent.norm_epsilon > 0)
+        MJ_TRY(moejit_checkpoint_router(r->checkpoint, r->layer, &tensors));
+    if (r->desc.latent.norm_epsilon > 0)
+        MJ_TRY(copy_as_floats(r, &tensors.latent_norm, &r->args.latent.norm_weight));
     if (r->desc.shared_gate)
         MJ_TRY(
             make_logits(r, &tensors.shared_gate, &(moejit_tensor){0}, 1, &r->args.shared_logits));
     return route(r, &tensors);
-}
-
-/* Loads one routed expert, and the shared one if the descriptor has it. */
-static moejit_status load_expert(run *r, uint32_t expert, int linears, moejit_layer_args *args)
-{
-    for (int i = 0; i < linears; i++) {
-        const run_linear l = run_linear_of(r, i, args);
-        const uint32_t index = i < MJ_LINEARS ? expert : 0;
-        moejit_tensor bias;
-        if (!l.matrix->n)
-            continue;
-        const uint64_t bytes = moejit_matrix_bytes(l.matrix);
-        if (!l.args->weights)
-            MJ_TRY(run_host_block(r, bytes, &l.args->weights));
-        MJ_TRY(moejit_checkpoint_load(r->checkpoint, &(moejit_load_args){sizeof(moejit_load_args),
-                                                                         {r->layer},
-                                                                         l.projection,
-                                                                         index,
-                                                                         1,
-                                                                         .matrix = l.matrix,
-                                                                         (void *)l.args->weights,
-                                                                         bytes}));
-        MJ_TRY(moejit_checkpoint_bias(r->checkpoint, r->layer, l.projection, &bias));
-        l.args->bias = bias.data ? (const char *)bias.data +
-                                       (uint64_t)index * l.matrix->n * mj_type_bytes(bias.type)
-                                 : NULL;
-    }
-    return MOEJIT_OK;
-}
-
-/* One expert at a time, as a rank of an expert-parallel host would, so that the host holds one
- * expert's weights. The first brings the shared expert. */
-moejit_status run_reference(run *r, float *output)
-{
-    const uint64_t count = (uint64_t)r->tokens * r->hidden,
-                   routes = (uint64_t)r->tokens * r->desc.top_k;
-    moejit_layer_desc desc = r->desc;
-    moejit_layer_args args = {sizeof args,
-                              r->tokens,
-                              r->input,
-                              .ids = r->ids,
-                              .weights = r->weights,
-                              .shared_logits = r->args.shared_logits};
-    int32_t *map;
-    desc.type = MOEJIT_TYPE_F32;
-    desc.router = (moejit_router){0};
-    desc.global_experts = desc.experts;
-    desc.experts = 1;
-    MJ_TRY(run_host_block(r, 4 * count, &args.output));
-    MJ_TRY(run_host_block(r, 4ul * desc.global_experts, &map));
-    args.expert_map = map;
-    for (uint32_t e = 0; e < desc.global_experts; e++) {
-        uint64_t route = 0;
-        cli_progress(NULL, "the CPU reference: expert", e + 1, desc.global_experts);
-        while (route < routes && r->ids[route] != (int32_t)e)
-            route++;
-        if (route == routes)
-            continue;
-        for (uint32_t other = 0; other < desc.global_experts; other++)
-            map[other] = other == e ? 0 : -1;
-        MJ_TRY(load_expert(r, e, desc.shared.down.weights.n ? MJ_MLPS * MJ_LINEARS : MJ_LINEARS,
-                           &args));
-        MJ_TRY(moejit_reference_layer(&desc, &args));
-        for (uint64_t i = 0; i < count; i++)
-            output[i] += ((const float *)args.output)[i];
-        desc.shared = (moejit_mlp){0};
-        desc.shared_gate = 0;
-        args.shared = (moejit_mlp_args){0};
-        args.shared_logits = NULL;
-    }
-    return MOEJIT_OK;
 }

@@ -136,13 +136,8 @@ moejit_status cli_first_layer(const moejit_checkpoint *checkpoint, uint32_t *lay
 moejit_status cli_layer_desc(const moejit_checkpoint *checkpoint, moejit_part_of_layer part,
                              uint32_t dtype, const char *config, moejit_layer_desc *desc)
 {
-    moejit_router_tensors tensors = {.struct_size = sizeof tensors};
     desc->struct_size = sizeof *desc;
     MJ_TRY(moejit_checkpoint_layer(checkpoint, &part, desc));
-    if (!checkpoint->is_config_only)
-        MJ_TRY(moejit_checkpoint_router(checkpoint, part.layer, &tensors));
-    if (!checkpoint->is_config_only && !tensors.weight.data)
-        desc->router = (moejit_router){0};
     desc->type = (uint32_t)mj_or(dtype, desc->type);
     desc->routed.gate.config = desc->routed.up.config = desc->routed.down.config = config;
     return MOEJIT_OK;

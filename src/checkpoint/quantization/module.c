@@ -56,7 +56,8 @@ static moejit_status assign_tensor(const module *m, const mj_stored *stored, con
         *slot = stored->tensor;
         return MOEJIT_OK;
     }
-    if (!mj_is_listed(suffix, activation_suffixes) && !mj_is_listed(suffix, other_suffixes))
+    if (!mj_is_listed(suffix, activation_suffixes) && !mj_is_listed(suffix, other_suffixes) &&
+        !mj_is_listed(suffix, "e_score_correction_bias expert_bias"))
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "tensor %s is not supported, and can't be left out",
                        stored->tensor.name);
     return MOEJIT_OK;

@@ -22,7 +22,8 @@ moejit_status mj_quantization_read(const char *folder, const json_t *config_json
 void mj_quantization_free(mj_quantization *quantization);
 
 /* Fills in `source`, whose n and k are set, from the tensors `name`.something, which it leaves
- * unread. Each of them is used or refused by name, except `name`.bias, which is the caller's. */
+ * unread. Each of them is used or refused by name, except `name`.bias and a router's correction,
+ * which are the caller's. */
 moejit_status mj_module_source(const mj_tensors *tensors, const mj_quantization *quantization,
                                const char *name, moejit_source *source);
 

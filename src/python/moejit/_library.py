@@ -73,6 +73,8 @@ SIGNATURES: dict[str, list[Any]] = {
     "checkpoint_query": [_status, _handle, c.CheckpointInfo],
     "checkpoint_has_experts": [c_int32, _handle, _layer],
     "checkpoint_layer": [_status, _handle, c.PartOfLayer, c.LayerDesc],
+    "checkpoint_check_block": [_status, _handle, _layer],
+    "checkpoint_experts": [_status, _handle, c.PartOfLayer, c.Activation, c.LayerDesc],
     "checkpoint_router": [_status, _handle, _layer, c.RouterTensors],
     "checkpoint_bias": [_status, _handle, _layer, _projection, c.Tensor],
     "checkpoint_module": [_status, _handle, c_char_p, c.Source],

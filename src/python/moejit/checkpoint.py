@@ -9,7 +9,7 @@ from ._library import lib
 
 
 class Checkpoint(Handle):
-    """An open checkpoint. The tensors that it returns point into its files, until it closes."""
+    """An open checkpoint. The tensors that it returns are valid until it closes."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         create = partial(lib.moejit_checkpoint_open, os.fsencode(path))
@@ -27,6 +27,20 @@ class Checkpoint(Handle):
     def layer(self, layer: int, rank: int = 0, ranks: int = 0) -> c.LayerDesc:
         desc, part = c.LayerDesc(), c.PartOfLayer(layer=layer, rank=rank, ranks=ranks)
         lib.moejit_checkpoint_layer(self.pointer, part, desc)
+        return desc
+
+    def check_block(self, layer: int) -> None:
+        """Raises an Error that says why, unless `layer()` describes the whole block."""
+        lib.moejit_checkpoint_check_block(self.pointer, layer)
+
+    def experts(
+        self, layer: int, activation: c.Activation | None = None, rank: int = 0, ranks: int = 0
+    ) -> c.LayerDesc:
+        """The routed experts alone. `activation` replaces the architecture's."""
+        desc, part = c.LayerDesc(), c.PartOfLayer(layer=layer, rank=rank, ranks=ranks)
+        lib.moejit_checkpoint_experts(self.pointer, part, activation, desc)
+        if activation is not None:
+            desc.activation = activation  # which keeps its expression alive
         return desc
 
     def router(self, layer: int) -> c.RouterTensors:

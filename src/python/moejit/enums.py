@@ -147,3 +147,5 @@ class Projection(IntEnum):
     GATE = 2
     UP = 3
     SHARED = 4
+    LATENT_IN = 8
+    LATENT_OUT = 9

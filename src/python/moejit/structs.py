@@ -376,6 +376,8 @@ class CheckpointInfo(Struct):
     activation_type: U32
     interleaved: U32
     architecture: Text
+    latent: U32
+    reserved: U32
 
 
 @struct
@@ -393,6 +395,7 @@ class RouterTensors(Struct):
     bias: Tensor
     correction: Tensor
     shared_gate: Tensor
+    latent_norm: Tensor
 
 
 @struct

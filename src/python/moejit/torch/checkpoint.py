@@ -1,6 +1,7 @@
 """Layers from a Hugging Face folder or a GGUF file."""
 
 import ctypes
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,20 +9,26 @@ from torch import Tensor
 from torch.nn import functional
 
 from .. import structs as c
+from .._library import Error
 from ..checkpoint import Checkpoint
 from ..enums import Gating, Projection
+from ._module import ExactModule
 from ._runtime import enter
 from ._tensors import DTYPES
-from .layer import MLP, Layer
+from .layer import MLP, Latent, Layer
 from .linear import Linear
 from .packing import new_packed
 
 Device = torch.device | str
 
 
-class Block(torch.nn.Module):
-    """A whole MoE block, from [..., hidden] to the same: the router's GEMM, then the layer."""
+class Block(ExactModule):
+    """A whole MoE block, from [..., hidden] to the same: the router's GEMM, then the layer.
 
+    A cast such as `half()` leaves the router as it is, since rounding it would change its choices.
+    """
+
+    exact_buffers = ("router_weight", "router_bias", "shared_gate")
     router_weight: Tensor
     router_bias: Tensor | None
     shared_gate: Tensor | None
@@ -51,15 +58,25 @@ def load_block(
     checkpoint: Checkpoint, layer: int, device: Device = "cuda", **options: int
 ) -> Block:
     """A layer's block, with its router in f32 and any shared expert. The options are Layer's."""
-    desc, tensors = checkpoint.layer(layer), checkpoint.router(layer)
-    weight = copy_of(tensors.weight, device, torch.float32)
-    if weight is None or not desc.router.scoring:
-        name = checkpoint.info().to_dict().get("architecture")
-        raise ValueError(f"the router of this {name} checkpoint is not known: use load_experts()")
+    desc = checkpoint.layer(layer)
+    if not desc.router.scoring:
+        try:
+            checkpoint.check_block(layer)
+        except Error as error:
+            raise ValueError(f"{error}; use load_experts()") from None
+    tensors = checkpoint.router(layer)
     routed = _load_mlp(checkpoint, layer, desc.routed, range(desc.experts), device)
-    shared = None
+    shared = latent = None
     if desc.shared.down.weights.n:
         shared = _load_mlp(checkpoint, layer, desc.shared, range(1), device, Projection.SHARED)
+    if desc.latent.out.weights.n:
+        load = partial(_load_linear, checkpoint, layer, range(1), device)
+        latent = Latent(
+            load(Projection.LATENT_IN, desc.latent.in_),
+            load(Projection.LATENT_OUT, desc.latent.out),
+            copy_of(tensors.latent_norm, device, torch.float32),
+            desc.latent.norm_epsilon,
+        )
     made = Layer(
         routed,
         shared,
@@ -69,8 +86,12 @@ def load_block(
         correction=copy_of(tensors.correction, device, torch.float32),
         weights_input=desc.weights_input,
         shared_gate=desc.shared_gate,
+        shared_limit=desc.shared_limit,
+        latent=latent,
         **options,
     )
+    weight = copy_of(tensors.weight, device, torch.float32)
+    assert weight is not None  # A block without one has been refused.
     shared_gate = copy_of(tensors.shared_gate, device, torch.float32)
     bias = copy_of(tensors.bias, device, torch.float32)
     return Block(made, weight, bias, None if shared_gate is None else shared_gate.flatten())
@@ -83,8 +104,11 @@ def load_experts(
     experts: range | None = None,
     **options: Any,
 ) -> Layer:
-    """A layer's routed experts, or a run of them, as a Layer that takes ids and weights."""
-    desc = checkpoint.layer(layer)
+    """A layer's routed experts, or a run of them, as a Layer that takes ids and weights.
+
+    The options are Layer's. With `activation`, moejit need not know the architecture's own.
+    """
+    desc = checkpoint.experts(layer, options.get("activation"))
     experts = range(desc.experts) if experts is None else experts
     if experts.step != 1 or not 0 <= experts.start < experts.stop <= desc.experts:
         raise ValueError(f"experts is {experts}; expected a run of the layer's {desc.experts}")
@@ -101,33 +125,43 @@ def copy_of(tensor: c.Tensor, device: Device, dtype: torch.dtype | None = None) 
     return copy.to(device, dtype)
 
 
+def _load_linear(
+    checkpoint: Checkpoint,
+    layer: int,
+    experts: range,
+    device: Device,
+    projection: int,
+    desc: c.Linear,
+) -> Linear:
+    matrix = desc.weights
+    packed = new_packed(len(experts), matrix, device)
+    if not packed.is_meta:
+        args = c.LoadArgs(
+            part=c.PartOfLayer(layer=layer),
+            projection=projection,
+            first_expert=experts.start,
+            expert_count=len(experts),
+            matrix=ctypes.addressof(matrix),
+            packed=packed.data_ptr(),
+            packed_bytes=packed.numel(),
+        )
+        if packed.is_cuda:  # loading uses the default stream, and the block may be reused
+            torch.cuda.synchronize(packed.device)
+        with enter(packed.device) as (args.context, _):
+            checkpoint.load(args)
+    bias = copy_of(checkpoint.bias(layer, projection), device)
+    own = None if bias is None else bias[experts.start : experts.stop]
+    return Linear(packed, own, matrix=matrix)
+
+
 def _load_mlp(
     checkpoint: Checkpoint, layer: int, desc: c.Mlp, experts: range, device: Device, base: int = 0
 ) -> MLP:
-    def load(projection: Projection, matrix: c.Matrix) -> Linear:
-        packed = new_packed(len(experts), matrix, device)
-        if not packed.is_meta:
-            args = c.LoadArgs(
-                part=c.PartOfLayer(layer=layer),
-                projection=base + projection,
-                first_expert=experts.start,
-                expert_count=len(experts),
-                matrix=ctypes.addressof(matrix),
-                packed=packed.data_ptr(),
-                packed_bytes=packed.numel(),
-            )
-            if packed.is_cuda:  # loading uses the default stream, and the block may be reused
-                torch.cuda.synchronize(packed.device)
-            with enter(packed.device) as (args.context, _):
-                checkpoint.load(args)
-        bias = copy_of(checkpoint.bias(layer, base + projection), device)
-        own = None if bias is None else bias[experts.start : experts.stop]
-        return Linear(packed, own, matrix=matrix)
-
-    separate = desc.gating == Gating.SEPARATE
+    load = partial(_load_linear, checkpoint, layer, experts, device)
+    holds_gate = desc.gating in (Gating.CONCATENATED, Gating.INTERLEAVED)
     return MLP(
-        load(Projection.UP if separate else Projection.GATE_UP, desc.up.weights),
-        load(Projection.DOWN, desc.down.weights),
-        load(Projection.GATE, desc.gate.weights) if separate else None,
+        load(base + (Projection.GATE_UP if holds_gate else Projection.UP), desc.up),
+        load(base + Projection.DOWN, desc.down),
+        load(base + Projection.GATE, desc.gate) if desc.gating == Gating.SEPARATE else None,
         Gating(desc.gating),
     )
