@@ -30,8 +30,8 @@ typedef enum moejit_grouping {
     MOEJIT_GROUPING_CAPACITY = 5,
     /* vLLM's list: `routes` in blocks of `block_rows`, each padded at its end with values that are
      * no routes. `block_experts` names each block's expert, and an invalid one gives zeros.
-     * `counts[0]` is how many entries of `routes` are in use. Pad each expert to its next block
-     * and no further: blocks beyond what that can need are not read. */
+     * `counts[0]` is how many entries of `routes` are in use. Any amount of padding gives
+     * the same result, but it is fastest to pad each expert only to its next block. */
     MOEJIT_GROUPING_BLOCKS = 6,
     /* For the gradient of weights. The input is one matrix of `rows` rows and the weights one of n,
      * both `tokens` long; `offsets[experts]` holds where each expert's part of that length ends.

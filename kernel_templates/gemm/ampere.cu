@@ -106,5 +106,5 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS, MJ_BLOCKS)
     MJ_KERNEL(const __grid_constant__ Params p)
 {
     join_chain();
-    for_each_block<MJ_CAPPED>(p.blocks, [&](u32 block) { run_block(p, block); });
+    for_each_tile<true>(p, [&](u32 block) { run_block(p, block); });
 }

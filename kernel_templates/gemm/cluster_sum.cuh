@@ -27,7 +27,7 @@ template <int PARTS, int ROWS> struct ClusterSum {
             }
             return false;
         }
-        landed.wait(0);
+        landed.wait_for_cluster(0);
         ROLLED_FOR (int part = 0; part < PARTS - 1; part++) {
             UNROLLED_FOR (int i = 0; i < ROWS / 4; i++) {
                 const Words<4> four = own[part * 8 * ROWS + 32 * i];

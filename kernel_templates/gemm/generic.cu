@@ -114,5 +114,5 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_
 {
     join_chain();
     zero_counters(p);
-    for_each_block<MJ_CAPPED>(p.blocks, [&](u32 block) { run_block(p, block); });
+    for_each_tile(p, [&](u32 block) { run_block(p, block); });
 }

@@ -139,10 +139,16 @@ DEV u32 source_row(const Params &p, const Tile &tile, int position)
     return u32(larger(route_at(p, position), 0)) / (INPUT_ORDER == RowOrder::token ? TOP_K : 1);
 }
 
-// The prepare step has put its copy in order.
+// The row of the prepare step's copy, which is in sorted order. A block-padded list may have more
+// positions than the workspace has rows, so its copy is by route.
+DEV u32 prepared_row(const Params &p, const Tile &tile, int position)
+{
+    return PADDED_BLOCKS ? u32(larger(route_at(p, position), 0)) : tile.row_in_matrix(p, position);
+}
+
 DEV u32 input_row(const Params &p, const Tile &tile, int position)
 {
-    return MJ_PREPARED ? tile.row_in_matrix(p, position) : source_row(p, tile, position);
+    return MJ_PREPARED ? prepared_row(p, tile, position) : source_row(p, tile, position);
 }
 
 DEV InputMatrix input_of(const Params &p, const Tile &tile)

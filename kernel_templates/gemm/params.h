@@ -19,9 +19,10 @@ typedef struct mj_gemm_params {
     const int32_t *block_experts;
     const char *bias;
     uint64_t bias_stride;
-    uint64_t slice_stride; /* between the partial sums of K's slices */
-    uint8_t *written;      /* for scatter-add: gets a 1 for each row that an expert wrote */
-    uint32_t blocks;       /* that the launch stands for */
+    uint64_t slice_stride;    /* between the partial sums of K's slices */
+    uint8_t *written;         /* for scatter-add: gets a 1 for each row that an expert wrote */
+    uint32_t blocks;          /* that the launch stands for */
+    uint32_t tiles_per_block; /* of a block-padded list */
     mj_ids ids;
     mj_gemm_links links;
     mj_scales weight_scales, input_scales;

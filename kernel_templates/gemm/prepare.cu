@@ -99,10 +99,12 @@ DEV void run_block(const Params &p, u32 block)
         work.offset + 16 * (InputMatrix::BY_COLUMN ? thread / TILE_ROWS : thread % UNITS);
     if (row >= tile.rows || column >= PADDED_K)
         return;
+    if (PADDED_BLOCKS && route_at(p, tile.first + row) < 0) // Padding has no row in the copy.
+        return;
 
     const OutputMatrix output = {p.output.data + tile.matrix() * p.output.expert_stride,
                                  p.output.stride};
-    const char *to = output.address(tile.row_in_matrix(p, tile.first + row), work.start + column);
+    const char *to = output.address(prepared_row(p, tile, tile.first + row), work.start + column);
     *reinterpret_cast<Words<4 * BYTES<OUTPUT>> *>(const_cast<char *>(to)) =
         make_unit(p, work, scales, source_row(p, tile, tile.first + row), column);
 }
@@ -110,5 +112,5 @@ DEV void run_block(const Params &p, u32 block)
 extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_constant__ Params p)
 {
     join_chain();
-    for_each_block<MJ_CAPPED>(p.blocks, [&](u32 block) { run_block(p, block); });
+    for_each_tile(p, [&](u32 block) { run_block(p, block); });
 }

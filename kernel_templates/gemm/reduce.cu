@@ -4,10 +4,9 @@
 
 constexpr int TILE_STRIPS = MJ_STRIPS_IN_TILE;
 
-extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_constant__ Params p)
+DEV void run_block(const Params &p, u32 block)
 {
-    join_chain();
-    const Tile tile = only_tile<8, 8, TILE_STRIPS>(p, blockIdx.x);
+    const Tile tile = only_tile<8, 8, TILE_STRIPS>(p, block);
     for_each_four<TILE_STRIPS, MJ_THREADS>(p, tile, [&](int row, int feature) {
         const char *partials = p.input.data + u32(row) * p.input.stride + 4 * feature;
         float sums[4] = {};
@@ -19,4 +18,10 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_
         }
         store_run<4>(p, tile, row, feature, narrow<OUTPUT>(sums));
     });
+}
+
+extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_constant__ Params p)
+{
+    join_chain();
+    for_each_tile(p, [&](u32 block) { run_block(p, block); });
 }

@@ -91,6 +91,11 @@ template <int TILE_ROWS, int ROW_STEP, int TILE_STRIPS> class GroupScheduler
     }
 };
 
+DEV u32 used_slots(const Params &p)
+{
+    return clamp(*static_cast<const int *>(p.counts), 0, p.slots);
+}
+
 // A block-padded list needs no search: each of its blocks is cut into the same tiles.
 template <int TILE_ROWS, int TILE_STRIPS> struct BlockScheduler {
     static constexpr u32 BLOCK_ROWS = larger(MJ_BLOCK_ROWS, 1),
@@ -99,12 +104,11 @@ template <int TILE_ROWS, int TILE_STRIPS> struct BlockScheduler {
 
     const Params &p;
 
-    DEV u32 used_slots() const { return clamp(*static_cast<const int *>(p.counts), 0, p.slots); }
-    DEV u32 count() const { return ceil_div(used_slots(), BLOCK_ROWS) * PARTS * COLUMNS; }
+    DEV u32 count() const { return ceil_div(used_slots(p), BLOCK_ROWS) * PARTS * COLUMNS; }
 
     DEV Tile tile(u32 index) const
     {
-        const u32 used = used_slots();
+        const u32 used = used_slots(p);
         const u32 block = index / (PARTS * COLUMNS),
                   first = block * BLOCK_ROWS + index % PARTS * TILE_ROWS;
         if (block * BLOCK_ROWS >= used)
@@ -167,6 +171,23 @@ template <int PARTS, int STEP> DEV Tile part_of_rows(Tile tile, u32 part)
     tile.first += before;
     tile.rows = smaller(each, tile.rows - before);
     return tile;
+}
+
+// Calls body(index) for this thread block's tile. Only the device knows how much of a block-padded
+// list is in use, so its grid covers the least padding, and the blocks go round again for any more.
+// A kernel that can't afford the loop gets a grid that SPANS_LIST instead: see mj_grid.
+template <bool SPANS_LIST = false, class Body> DEV void for_each_tile(const Params &p, Body body)
+{
+    if constexpr (!PADDED_BLOCKS || SPANS_LIST)
+        return for_each_block<MJ_CAPPED>(p.blocks, body);
+    ROLLED_FOR (u32 index = blockIdx.x;;) {
+        body(index);
+        index += gridDim.x;
+        const u32 used = ceil_div(used_slots(p), u32(larger(MJ_BLOCK_ROWS, 1)));
+        if (u64(index) * p.tile_step >= u64(used) * p.tiles_per_block)
+            return;
+        __syncthreads(); // the next turn reuses shared memory
+    }
 }
 
 // For thread blocks that do one tile. The sort has listed the 8-row tiles, which saves decode a

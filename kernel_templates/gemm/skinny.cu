@@ -165,5 +165,5 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS, MJ_BLOCKS)
     if (!p.links.early)
         join_chain();
     zero_counters(p);
-    for_each_block<MJ_CAPPED>(p.blocks, [&](u32 block) { run_block(p, block); });
+    for_each_tile<(CLUSTER > 1)>(p, [&](u32 block) { run_block(p, block); });
 }

@@ -54,6 +54,18 @@ struct Barrier {
                      "r"(parity)
                      : "memory");
     }
+
+    // The same, but it also sees what other blocks of the cluster wrote with send_to(). Their
+    // stores release at the cluster's scope, and wait() acquires only at the block's.
+    DEV void wait_for_cluster(int parity)
+    {
+        asm volatile(
+            "{ .reg .pred done;\n"
+            "again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], %1;\n"
+            "@!done bra again; }" ::"r"(shared_address(this)),
+            "r"(parity)
+            : "memory");
+    }
 };
 
 DEV void copy_bulk(char *to, const char *from, int bytes, Barrier &landed)

@@ -8,8 +8,9 @@
 
 #include "ptx/pairs.cuh"
 
-// Hopper's own FP8 MMA is wgmma, and NVRTC knows Ada's from 12.4.
-constexpr bool HAS_FP8_MMA = (__CUDA_ARCH__ == 890 || __CUDA_ARCH__ > 900) &&
+// Only sm_89 and sm_120 have this MMA for FP8, and NVRTC knows it from 12.4. For sm_100 to sm_110
+// ptxas accepts it, but emulates it in f16 with more registers than the emulation below needs.
+constexpr bool HAS_FP8_MMA = (__CUDA_ARCH__ == 890 || __CUDA_ARCH__ >= 1200) &&
                              __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204;
 
 #define MJ_MMA_SUMS(kind) kind(sums[0]), kind(sums[1]), kind(sums[2]), kind(sums[3])

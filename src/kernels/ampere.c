@@ -74,7 +74,8 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
         step));
 
     step->spec.threads = 32 * c->warps;
-    step->grid = (mj_grid){.tile_rows = c->rows, .columns = mj_columns(problem, c->warps)};
+    step->grid = (mj_grid){
+        .tile_rows = c->rows, .columns = mj_columns(problem, c->warps), .spans_list = true};
     mj_define_arithmetic(&step->spec, problem->path.mma_type, !mj_can_scale_fragments(problem));
     return MOEJIT_OK;
 }

@@ -76,7 +76,7 @@ static moejit_status bind_grouping(const moejit_gemm_desc *d, const moejit_gemm_
             g->name);
     p->block_experts = a->block_experts;
     p->ids = (mj_ids){(const char *)a->routes, 4ul * d->top_k, .count = d->experts};
-    p->slots = (int32_t)mj_min(a->route_slots, mj_most_positions(d, (uint64_t)p->rows));
+    p->slots = (int32_t)mj_min(a->route_slots, INT32_MAX);
     if (sorted) {
         const mj_sorted_layout layout = mj_sorted_layout_of(d->experts, (uint64_t)p->rows);
         p->offsets = a->sorted;

@@ -14,6 +14,9 @@ typedef struct mj_grid {
         resident; /* if not 0, only so many blocks per multiprocessor, which loop over the tiles */
     uint32_t k_parts;     /* tiles for each of those, along K; 0 for one */
     uint32_t tile_blocks; /* blocks that share a tile; 0 for one */
+    /* Whether it has a block for every tile of a block-padded list, however little is in use. That
+     * is for clusters, whose barriers serve once, and for kernels with no registers for a loop. */
+    bool spans_list;
 } mj_grid;
 
 /* A box of a tensor map: elements along a line, by lines. No lines mean no map. */

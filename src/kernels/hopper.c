@@ -147,7 +147,8 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
                            .columns = mj_columns(problem, 4 * c->consumers),
                            .resident = c->split > 1 ? 0 : c->blocks,
                            .k_parts = c->split,
-                           .tile_blocks = c->share};
+                           .tile_blocks = c->share,
+                           .spans_list = c->split > 1};
     mj_define(&step->spec, "PRODUCER_REGISTERS", producer_registers(problem, c));
     mj_define(&step->spec, "CONSUMER_REGISTERS",
               hands_over(c) ? consumer_registers(problem, c) : 0);

@@ -14,7 +14,9 @@ static inline bool mj_hopper_is_direct(const mj_problem *problem)
 /* Rows that follow each other come by tensor copies; others are gathered. */
 static inline bool mj_hopper_maps_input(const mj_problem *problem)
 {
-    return problem->path.prepares_input || problem->shape.desc.input_rows == MOEJIT_ROWS_POSITION;
+    const moejit_gemm_desc *d = &problem->shape.desc;
+    return (problem->path.prepares_input && !d->block_rows) ||
+           d->input_rows == MOEJIT_ROWS_POSITION;
 }
 
 /* A flipped tile's rows are the MMA's M dimension. */

@@ -13,6 +13,13 @@ typedef struct run {
     char *workspace;
 } run;
 
+/* Of one block of a block-padded list. */
+static uint64_t tiles_per_block(const moejit_gemm_desc *d, const mj_step *step)
+{
+    return mj_ceil_div(d->block_rows, step->grid.tile_rows) * step->grid.columns *
+           mj_or(step->grid.k_parts, 1);
+}
+
 uint64_t mj_gemm_tiles(const mj_gemm_shape *shape, const mj_step *step, uint64_t rows)
 {
     const moejit_gemm_desc *d = &shape->desc;
@@ -21,8 +28,7 @@ uint64_t mj_gemm_tiles(const mj_gemm_shape *shape, const mj_step *step, uint64_t
     if (shape->fusion.unsorted)
         return rows * across;
     if (d->block_rows)
-        return mj_most_positions(d, rows) / d->block_rows * mj_ceil_div(d->block_rows, tile_rows) *
-               across;
+        return mj_most_positions(d, rows) / d->block_rows * tiles_per_block(d, step);
     if (d->rows || mj_groupings[d->grouping].is_batched)
         return d->experts * mj_ceil_div(rows / d->experts, tile_rows) * across;
     return mj_most_tiles(rows, d->experts + (d->grouping == MOEJIT_GROUPING_SORTED), tile_rows) *
@@ -33,6 +39,8 @@ static moejit_status launch(const run *r, const mj_step *step, uint64_t blocks,
                             mj_gemm_params *params)
 {
     params->blocks = (uint32_t)blocks;
+    if (r->shape->desc.block_rows)
+        params->tiles_per_block = (uint32_t)tiles_per_block(&r->shape->desc, step);
     return mj_enqueue(r->queue, step, blocks, params);
 }
 
@@ -113,8 +121,7 @@ static moejit_status encode_maps(const run *r, const mj_step *step, const mj_gem
     const moejit_gemm_desc *d = &r->shape->desc;
     mj_extents e = mj_extents_of(r->shape, r->args->tokens);
     const uint64_t k = mj_prepared_k(r->shape, r->args->tokens);
-    const uint64_t rows =
-        e.input.matrices || d->rows ? e.input.rows : mj_most_positions(d, (uint64_t)p->gemm.rows);
+    const uint64_t rows = e.input.matrices || d->rows ? e.input.rows : (uint64_t)p->gemm.rows;
     if (path->prepares_input)
         e.input = mj_extent_of(&path->input, e.input.matrices, rows, k);
     if (path->prepares_weights)
@@ -138,6 +145,9 @@ static moejit_status launch_main(const run *r, const mj_step *step, const mj_gem
     const uint64_t each = mj_or(step->grid.tile_blocks, 1);
     uint64_t tiles = mj_ceil_div(mj_gemm_tiles(r->shape, step, (uint64_t)p->gemm.rows),
                                  (uint64_t)p->gemm.tile_step);
+    const moejit_gemm_desc *d = &r->shape->desc;
+    if (d->block_rows && step->grid.spans_list)
+        tiles = mj_ceil_div((uint64_t)p->gemm.slots, d->block_rows) * tiles_per_block(d, step);
     if (step->grid.resident)
         tiles = mj_min(
             tiles,

@@ -80,8 +80,7 @@ mj_workspace mj_workspace_of(const mj_gemm_shape *s, uint32_t tokens)
                    k = mj_prepared_k(s, tokens);
     mj_workspace w = {0};
     if (path.prepares_input)
-        w.input_at = place(&w, mj_or(d->rows, mj_most_positions(d, rows)) * k *
-                                   mj_type_bytes(path.input.type));
+        w.input_at = place(&w, mj_or(d->rows, rows) * k * mj_type_bytes(path.input.type));
     if (path.prepares_weights)
         w.weights_at = place(&w, d->weights.n * k * mj_type_bytes(path.weights.type));
     if (mj_has_partials(s)) {

@@ -124,8 +124,10 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
     step->spec.threads = 32 * c->warps;
     step->spec.shared_bytes = c->warps * c->depth * slot_bytes(problem, c->rows) + inboxes;
     step->cluster = c->cluster;
-    step->grid = (mj_grid){
-        .tile_rows = c->rows, .columns = mj_columns(problem, strips), .k_parts = c->cluster};
+    step->grid = (mj_grid){.tile_rows = c->rows,
+                           .columns = mj_columns(problem, strips),
+                           .k_parts = c->cluster,
+                           .spans_list = c->cluster > 1};
     /* The MMA's own sums lose low bits over a long K, which f32 can't afford. */
     const moejit_gemm_desc *d = &problem->shape.desc;
     mj_define_arithmetic(&step->spec, problem->path.mma_type,

@@ -189,6 +189,7 @@ struct Barrier {
     void arrive_in(u32 rank) { in(rank).arrive(); }
     void arrive_expecting(int bytes) { update(1, bytes); }
     void wait(int phase) const { fake_wait_while(&parity, phase); }
+    void wait_for_cluster(int phase) const { wait(phase); }
 
     void arrive_after_copies()
     {

@@ -15,6 +15,8 @@ static const struct kernel_case {
     const char *config;
 } cases[] = {
     {"hopper, decode", "sm_90", "int4-g128", 1, 0, "skinny", "mma.sync.aligned.m16n8k16"},
+    {"hopper, clusters", "sm_90", "int4-g128", 1, 0, "skinny", "try_wait.parity.acquire.cluster",
+     .config = "skinny,cluster=2"},
     {"hopper, 16 rows", "sm_90", "int4-g128", 128, 0, "hopper", "m64n32k16.f32.bf16"},
     {"hopper, prefill", "sm_90a", "int4-g128", 4096, 0, "hopper", "m64n160k16.f32.bf16"},
     {"hopper, sums scaled", "sm_90", "mxfp4", 256, F16, "hopper", "k16.f32.f16", .may_spill = true},
@@ -44,6 +46,8 @@ static const struct kernel_case {
     {"RTX 30", "sm_86", "mxfp8", 4096, 0, "ampere", "cp.async"},
     {"RTX 40", "sm_89", "int2-g64-f16-fzp", 4096, 0, "ampere", "cp.async"},
     {"B200", "sm_100", "mxfp4", 4096, 0, "ampere", "mma.sync"},
+    {"B200, FP8", "sm_100", "e4m3", 4096, E4M3, "ampere", "k16.row.col.f32.f16", true,
+     .recipe = MOEJIT_RECIPE_1X128, .weight_recipe = MOEJIT_RECIPE_128X128},
     {"RTX 50", "sm_120", "int1-g32-f32", 4096, 0, "ampere", "mma.sync"},
 };
 

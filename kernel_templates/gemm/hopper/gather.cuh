@@ -33,7 +33,8 @@ class GatheredRows
             const char *from = start + u32(sources[pass]) * input.stride;
             char *to = stage + Rows::staged_at(own + pass % 2 * 4, piece) + pass / 2 * WARPS * 1024;
             UNROLLED_FOR (int i = 0; i < STAGE_CHUNKS; i++) {
-                const bool real = K % CHUNK == 0 || column + 128 * i < K * BYTES<INPUT>;
+                const bool real =
+                    MJ_PREPARED || K % CHUNK == 0 || column + 128 * i < K * BYTES<INPUT>;
                 copy_async_if(sources[pass] >= 0 && tile.has_chunk<STAGE_CHUNKS>(first, i),
                               to + i * Rows::CHUNK_BYTES, from + (real ? 128 * i : -column), real);
             }
