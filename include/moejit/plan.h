@@ -18,7 +18,8 @@ MOEJIT_API void moejit_plan_destroy(moejit_plan *plan);
 MOEJIT_API uint64_t moejit_plan_workspace_bytes(const moejit_plan *plan, uint32_t tokens);
 
 /* Readies every bucket up to the plan's most tokens, or with `tokens` above 0 only that one.
- * After it a run never compiles, allocates or waits. Don't call it while `stream` is capturing. */
+ * After it a run never compiles, allocates or waits. A bucket that lacked the memory to be tuned
+ * runs untuned, and the next warm call tries again. Don't call it while `stream` is capturing. */
 MOEJIT_API moejit_status moejit_plan_warm(moejit_plan *plan, uint32_t tokens, void *stream);
 
 typedef struct moejit_compile_args {

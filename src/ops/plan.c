@@ -1,9 +1,12 @@
 /* Choosing what a bucket runs, and getting it ready. */
 #include "ops/plan.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+enum { FIRST_RETRY_SECONDS = 10 };
 
 moejit_status mj_plan_create(moejit_context *context, const mj_op *op, size_t bytes,
                              moejit_plan **plan)
@@ -59,6 +62,7 @@ void moejit_plan_destroy(moejit_plan *plan)
     mj_plan_drop_parts(plan, 0);
     for (size_t i = 0; i < MJ_MAX_BUCKETS; i++) {
         free(plan->slots[i].ready);
+        free(plan->slots[i].retired);
         free(plan->slots[i].provisional);
     }
     mj_buffer_free(&plan->record);
@@ -138,26 +142,42 @@ static moejit_status load_untuned(const moejit_plan *plan, uint32_t bucket, mj_c
     return status == MOEJIT_OK ? mj_load_kernels(jit, candidate) : status;
 }
 
-/* Fills in `candidate`. It is `final` unless a capture kept it from being tuned. */
-static moejit_status make_ready(moejit_plan *plan, uint32_t bucket, mj_stream stream,
-                                bool capturing, mj_candidate *candidate, bool *final)
+/* Why a bucket is being prepared. */
+typedef enum occasion { RUN, CAPTURE, WARM } occasion;
+
+/* Fills in `candidate`. It is `final` unless a later run should tune the bucket. */
+static moejit_status make_ready(moejit_plan *plan, uint32_t bucket, mj_stream stream, occasion why,
+                                mj_candidate *candidate, bool *final)
 {
     const moejit_context *context = plan->context;
     const uint32_t tokens = plan->buckets.bounds[bucket];
+    mj_slot *slot = &plan->slots[bucket];
     bool settled;
     MJ_TRY(mj_plan_choose(plan, bucket, candidate, &settled));
-    const bool wants_tuning = !settled && context->mode == MOEJIT_MODE_TUNE;
-    *final = !(wants_tuning && capturing);
-    if (wants_tuning && capturing) {
+    *final = true;
+    if (settled || context->mode != MOEJIT_MODE_TUNE) {
+        MJ_TRY(load_untuned(plan, bucket, candidate));
+        slot->lacked_memory = false;
+        return MOEJIT_OK;
+    }
+    if (why == CAPTURE) {
         mj_log(&context->reporter, MOEJIT_LOG_WARNING,
                "a graph capture runs %s untuned for %u tokens; warm the plan first to tune it",
                candidate->config, tokens);
-    } else if (wants_tuning) {
-        if (mj_plan_tune(plan, bucket, stream, candidate) == MOEJIT_OK)
-            return MOEJIT_OK;
-        mj_log(&context->reporter, MOEJIT_LOG_WARNING, "keeping %s untuned for %u tokens: %s",
-               candidate->config, tokens, moejit_last_error());
+        *final = false;
+        return load_untuned(plan, bucket, candidate);
     }
+    const moejit_status tuned = mj_plan_tune(plan, bucket, stream, candidate);
+    slot->lacked_memory = tuned == MOEJIT_ERR_NO_MEMORY;
+    if (tuned == MOEJIT_OK)
+        return MOEJIT_OK;
+    mj_log(&context->reporter, MOEJIT_LOG_WARNING, "keeping %s untuned for %u tokens%s: %s",
+           candidate->config, tokens, slot->lacked_memory ? ", until there is memory" : "",
+           moejit_last_error());
+    /* A try may make the host flush its allocator, so they come ever more rarely. */
+    slot->retry_wait = fmax(FIRST_RETRY_SECONDS, 2 * slot->retry_wait);
+    slot->retry_at = mj_seconds() + slot->retry_wait;
+    *final = why == WARM || !slot->lacked_memory;
     return load_untuned(plan, bucket, candidate);
 }
 
@@ -177,40 +197,77 @@ static moejit_status name_cure(const moejit_plan *plan, moejit_status status)
                    moejit_last_error());
 }
 
+/* NULL if the bucket has work to do first. */
+static const mj_candidate *prepared_for(const mj_slot *slot, occasion why)
+{
+    if (why == WARM)
+        return slot->lacked_memory ? NULL : slot->ready;
+    if (slot->ready)
+        return slot->ready;
+    return why == CAPTURE || mj_seconds() < slot->retry_at ? slot->provisional : NULL;
+}
+
+/* Takes the candidate. One that is no better than what the slot has is dropped. */
+static const mj_candidate *install(mj_slot *slot, mj_candidate *candidate, bool final)
+{
+    const mj_candidate *same = slot->ready ? (slot->lacked_memory ? slot->ready : NULL)
+                               : final     ? NULL
+                                           : slot->provisional;
+    if (same) {
+        free(candidate);
+        return same;
+    }
+    if (final)
+        slot->retired = atomic_exchange(&slot->ready, candidate);
+    else
+        slot->provisional = candidate;
+    return candidate;
+}
+
 static moejit_status prepare_slot(moejit_plan *plan, uint32_t bucket, mj_stream stream,
-                                  const mj_candidate **out)
+                                  occasion why, const mj_candidate **out)
 {
     mj_slot *slot = &plan->slots[bucket];
     bool capturing, final;
     MJ_TRY(mj_is_capturing(&plan->context->device, stream, &capturing));
-    *out = slot->ready || !capturing ? slot->ready : slot->provisional;
+    why = capturing ? CAPTURE : why;
+    *out = prepared_for(slot, why);
     if (*out)
         return MOEJIT_OK;
 
     mj_candidate *candidate = malloc(sizeof *candidate);
     const moejit_status status =
-        candidate ? make_ready(plan, bucket, stream, capturing, candidate, &final) : mj_no_memory();
+        candidate ? make_ready(plan, bucket, stream, why, candidate, &final) : mj_no_memory();
     if (status != MOEJIT_OK) {
         free(candidate);
         return name_cure(plan, status);
     }
-    plan->context->winners_used += candidate->choice == MOEJIT_CHOICE_STORED;
-    if (final)
-        atomic_store_explicit(&slot->ready, candidate, memory_order_release);
-    else
-        slot->provisional = candidate;
-    *out = candidate;
+    const bool is_first = !slot->ready && !slot->provisional;
+    plan->context->winners_used += is_first && candidate->choice == MOEJIT_CHOICE_STORED;
+    *out = install(slot, candidate, final);
     return MOEJIT_OK;
+}
+
+static moejit_status prepare(moejit_plan *plan, uint32_t bucket, mj_stream stream, occasion why,
+                             const mj_candidate **candidate)
+{
+    moejit_context *context = plan->context;
+    pthread_mutex_lock(&context->lock);
+    const unsigned capture_mode = mj_relax_capture(&context->device);
+    const moejit_status status = prepare_slot(plan, bucket, stream, why, candidate);
+    mj_restore_capture(&context->device, capture_mode);
+    pthread_mutex_unlock(&context->lock);
+    return status;
 }
 
 moejit_status mj_plan_prepare(moejit_plan *plan, uint32_t bucket, mj_stream stream,
                               const mj_candidate **candidate)
 {
-    moejit_context *context = plan->context;
-    pthread_mutex_lock(&context->lock);
-    const unsigned capture_mode = mj_relax_capture(&context->device);
-    const moejit_status status = prepare_slot(plan, bucket, stream, candidate);
-    mj_restore_capture(&context->device, capture_mode);
-    pthread_mutex_unlock(&context->lock);
-    return status;
+    return prepare(plan, bucket, stream, RUN, candidate);
+}
+
+moejit_status mj_plan_warm_bucket(moejit_plan *plan, uint32_t bucket, mj_stream stream)
+{
+    const mj_candidate *candidate;
+    return prepare(plan, bucket, stream, WARM, &candidate);
 }

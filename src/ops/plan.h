@@ -26,8 +26,13 @@ typedef struct mj_op {
 } mj_op;
 
 typedef struct mj_slot {
-    _Atomic(mj_candidate *) ready; /* never changes once set */
-    mj_candidate *provisional;     /* what captures run until the bucket can be tuned */
+    /* Runs take it with no lock. Only a warm call replaces it, and only if it lacked the memory to
+     * be tuned. The old one is then `retired`, since another thread may still be launching it. */
+    _Atomic(mj_candidate *) ready;
+    mj_candidate *retired;
+    mj_candidate *provisional; /* what runs while a capture or a lack of memory prevents tuning */
+    bool lacked_memory;
+    double retry_at, retry_wait; /* in seconds: when a run may try tuning again */
 } mj_slot;
 
 /* A plan that another runs for token counts from `first` to `last`. */
@@ -80,6 +85,9 @@ moejit_status mj_plan_expect(const moejit_plan *plan, const mj_op *op);
 
 moejit_status mj_plan_prepare(moejit_plan *plan, uint32_t bucket, mj_stream stream,
                               const mj_candidate **candidate);
+
+/* Readies a bucket for good, so that no run of it tunes. */
+moejit_status mj_plan_warm_bucket(moejit_plan *plan, uint32_t bucket, mj_stream stream);
 
 /* The loaded candidate for a run. */
 static inline moejit_status mj_plan_candidate(moejit_plan *plan, uint32_t tokens, mj_stream stream,

@@ -148,8 +148,10 @@ static moejit_status run_trial(trial *t, const moejit_context *context, const mj
                                uint32_t tokens, const mj_candidate *candidates,
                                const mj_candidate *generic, mj_race *race)
 {
-    const mj_rotation rotation = {
-        .cold_bytes = 4ul * t->device->l2_bytes, .fewest_launches = 1, .most_launches = 64};
+    const mj_rotation rotation = {.cold_bytes = 4ul * t->device->l2_bytes,
+                                  .fewest_launches = 1,
+                                  .most_launches = 64,
+                                  .compacts = true};
     MJ_TRY(mj_timer_open(&t->timer, t->device));
     MJ_TRY(mj_workload_create(&t->workload, context, shape, tokens, rotation, t->timer.stream));
 

@@ -158,8 +158,7 @@ static moejit_status count_unsettled(void *count, moejit_plan *plan, uint32_t bu
 
 static moejit_status make_ready(void *stream, moejit_plan *plan, uint32_t bucket)
 {
-    const mj_candidate *candidate;
-    return mj_plan_candidate(plan, plan->buckets.bounds[bucket], stream, &candidate);
+    return mj_plan_warm_bucket(plan, bucket, stream);
 }
 
 moejit_status moejit_plan_warm(moejit_plan *plan, uint32_t tokens, void *stream)

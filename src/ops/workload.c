@@ -9,6 +9,17 @@
 
 enum { NUMBERS_PERIOD = 65521 }; /* a prime, so that no two nearby rows are equal */
 
+static void renumber_experts(mj_workload *w, const bool *used)
+{
+    int32_t numbers[MOEJIT_MAX_EXPERTS], next = 0;
+    for (uint32_t expert = 0; expert < w->shape->desc.experts; expert++) {
+        numbers[expert] = next;
+        next += used[expert];
+    }
+    for (uint64_t i = 0; i < w->rows; i++)
+        w->ids[i] = numbers[w->ids[i]];
+}
+
 static void choose_rotation(mj_workload *w, mj_rotation rotation)
 {
     bool used[MOEJIT_MAX_EXPERTS] = {0};
@@ -27,6 +38,14 @@ static void choose_rotation(mj_workload *w, mj_rotation rotation)
         (uint32_t)mj_min(mj_max(launches, rotation.fewest_launches), rotation.most_launches);
     w->copies = (uint32_t)mj_min(mj_ceil_div(rotation.cold_bytes, d->experts * bytes), w->launches);
     w->copies = (uint32_t)mj_max(w->copies, 1);
+
+    /* A few tokens touch a few of a large model's experts, and those alone overflow L2. */
+    const uint32_t touched = w->active_experts * w->launches;
+    w->stored_experts = d->experts;
+    if (rotation.compacts && !d->rows && w->copies == 1 && touched < d->experts) {
+        w->stored_experts = touched;
+        renumber_experts(w, used);
+    }
 }
 
 /* Hands out the next piece of one allocation. With no `base` it only measures. */
@@ -73,8 +92,10 @@ static uint64_t lay_out(mj_workload *w, char *base)
         .output_stride = stride_of(&s->output, &e->output),
         .workspace_bytes = mj_workspace_of(s, w->tokens).bytes,
     };
+    mj_extent stored = e->weights;
+    stored.matrices = mj_min(stored.matrices, w->stored_experts);
     w->copy_bytes =
-        s->packed ? d->experts * s->layout.expert_bytes : bytes_of(&s->weights, &e->weights);
+        s->packed ? w->stored_experts * s->layout.expert_bytes : bytes_of(&s->weights, &stored);
     w->output_bytes = bytes_of(&s->output, &e->output);
     w->routing_bytes = mj_routing_layout_of(d, w->tokens).bytes;
 
@@ -181,7 +202,7 @@ static moejit_status fill_expert(const mj_workload *w, const char *to, const cha
 
 static moejit_status fill_packed(mj_workload *w, mj_stream stream)
 {
-    const uint32_t experts = w->shape->desc.experts;
+    const uint32_t experts = w->stored_experts;
     const uint64_t stride = w->shape->layout.expert_bytes;
     char *weights = (char *)w->args.weights;
     mj_layout small;
@@ -205,12 +226,13 @@ static moejit_status fill_routings(const mj_workload *w, mj_stream stream)
 {
     const moejit_gemm_desc *d = &w->shape->desc;
     const uint64_t rounds = mj_ceil_div(w->launches, w->copies);
+    const uint64_t shift = w->stored_experts < d->experts ? w->active_experts : d->top_k;
     char *routings = calloc(rounds, w->routing_bytes);
     int32_t *ids = malloc(w->rows * sizeof *ids);
     moejit_status status = routings && ids ? MOEJIT_OK : mj_no_memory();
     for (uint64_t round = 0; round < rounds && status == MOEJIT_OK; round++) {
         for (uint64_t i = 0; i < w->rows; i++)
-            ids[i] = (int32_t)(((uint64_t)w->ids[i] + round * d->top_k) % d->experts);
+            ids[i] = (int32_t)(((uint64_t)w->ids[i] + round * shift) % w->stored_experts);
         status = mj_routing_write(d, w->tokens, ids, routings + round * w->routing_bytes);
     }
     if (status == MOEJIT_OK)

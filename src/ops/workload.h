@@ -14,13 +14,16 @@ typedef struct mj_rotation {
     uint32_t fewest_launches, most_launches;
     /* The first launch's ids; by default mj_random_routing(). */
     void (*route)(int32_t *ids, uint32_t tokens, uint32_t experts, uint32_t top_k);
+    /* Renumbers the experts that the launches use from 0, and makes weights for only those. */
+    bool compacts;
 } mj_rotation;
 
 typedef struct mj_workload {
     const moejit_context *context;
     const mj_gemm_shape *shape;
     uint32_t tokens, launches, copies, active_experts;
-    uint64_t rows; /* routes: tokens times top-k */
+    uint32_t stored_experts; /* the first so many have weights, and no route goes to another */
+    uint64_t rows;           /* routes: tokens times top-k */
     uint64_t output_bytes, expert_bytes, copy_bytes;
     mj_extents extents;
     mj_gemm_links links;   /* for a GEMM of a layer */

@@ -1,6 +1,6 @@
 /* What tuning may do to a host: its streams, its graphs, its memory and its other ranks. */
 #include "favourite.h"
-#include "ops/context.h"
+#include "ops/plan.h"
 #include "tune/timing.h"
 
 static void *callers_stream;
@@ -122,7 +122,7 @@ static void with_32_mib_free_only_what_fits_is_tuned(void **state)
     fake.free_bytes = 32 << 20;
     assert_runs(MOEJIT_CHOICE_TUNED, true);
 
-    host.desc.experts = 32;
+    host.desc.experts = host.desc.top_k = 32;
     host.desc.weights = matrix_of("int4-g128", 1536, 2048); /* 50 MiB */
     restart();
     assert_runs(MOEJIT_CHOICE_DEFAULT, false);
@@ -204,6 +204,63 @@ static void without_memory_the_default_stays_and_is_not_stored(void **state)
     assert_int_equal(count_files(host.cache, ".txt", NULL), 0);
 }
 
+static void tuning_tries_again_once_there_is_memory(void **state)
+{
+    (void)state;
+    start_tuning(5);
+    host.options.cache_dir = "";
+    for (int by_warming = 0; by_warming < 2; by_warming++) {
+        restart();
+        fake.free_bytes = 4096;
+        assert_runs(MOEJIT_CHOICE_DEFAULT, false);
+        fake.free_bytes = SIZE_MAX;
+        assert_runs(MOEJIT_CHOICE_DEFAULT, false); /* It is too soon. */
+        mj_slot *slot = &host.plan->slots[mj_bucket_of(&host.plan->buckets, TOKENS)];
+        if (by_warming)
+            assert_ok(moejit_plan_warm(host.plan, TOKENS, NULL));
+        else
+            slot->retry_at -= slot->retry_wait;
+        assert_runs(MOEJIT_CHOICE_TUNED, true);
+    }
+}
+
+static void after_a_warm_call_only_another_tries_again(void **state)
+{
+    (void)state;
+    start_tuning(5);
+    fake.free_bytes = 4096;
+    assert_ok(moejit_plan_warm(host.plan, TOKENS, NULL));
+    assert_ok(moejit_plan_warm(host.plan, TOKENS, NULL));
+    fake.free_bytes = SIZE_MAX;
+    host.plan->slots[mj_bucket_of(&host.plan->buckets, TOKENS)].retry_at = 0;
+    assert_runs(MOEJIT_CHOICE_DEFAULT, false);
+    assert_ok(moejit_plan_warm(host.plan, 0, NULL));
+    assert_runs(MOEJIT_CHOICE_TUNED, true);
+}
+
+/* DeepSeek-V3's gate and up in FP8 are 7 GiB, of which a token reads 224 MiB. */
+static void one_token_borrows_only_the_experts_that_keep_l2_cold(void **state)
+{
+    (void)state;
+    uint64_t asked = 0;
+    fake.l2_bytes = 50 << 20;
+    host.desc = (moejit_gemm_desc){sizeof host.desc,
+                                   256,
+                                   matrix_of("e4m3", 4096, 7168),
+                                   8,
+                                   .input_type = MOEJIT_TYPE_E4M3,
+                                   .input_scaling = {MOEJIT_RECIPE_1X128},
+                                   .weight_scaling = {MOEJIT_RECIPE_128X128}};
+    host.desc.weights.layout = MOEJIT_LAYOUT_ROW_MAJOR;
+    host.options.mode = MOEJIT_MODE_TUNE;
+    host.options.alloc = lend_nothing;
+    host.options.release = take_back;
+    host.options.user = &asked;
+    restart();
+    assert_ok(moejit_plan_warm(host.plan, 1, NULL));
+    assert_in_range(asked, 4ul * (50 << 20), 256 << 20);
+}
+
 static void after_a_warm_call_runs_only_launch(void **state)
 {
     (void)state;
@@ -229,6 +286,9 @@ int main(void)
         host_test(with_32_mib_free_only_what_fits_is_tuned),
         host_test(ranks_with_other_winners_agree_on_the_workspace),
         host_test(without_memory_the_default_stays_and_is_not_stored),
+        host_test(tuning_tries_again_once_there_is_memory),
+        host_test(after_a_warm_call_only_another_tries_again),
+        host_test(one_token_borrows_only_the_experts_that_keep_l2_cold),
         host_test(after_a_warm_call_runs_only_launch),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -162,11 +162,15 @@ static void timed_launches_read_more_weights_than_l2_holds(void **state)
     (void)state;
     fake.l2_bytes = L2_BYTES;
     host.desc.grouping = MOEJIT_GROUPING_OFFSETS;
-    restart();
-    start_tuning(5);
-    fake.on_launch = note_experts;
-    assert_ok(moejit_plan_warm(host.plan, TOKENS, NULL));
-    assert_true(seen.count * moejit_matrix_bytes(&host.desc.weights) >= 2ul * L2_BYTES);
+    /* Few experts are copied, and of many only some are made. */
+    for (host.desc.experts = 4; host.desc.experts <= 256; host.desc.experts *= 64) {
+        restart();
+        start_tuning(5);
+        seen.count = 0;
+        fake.on_launch = note_experts;
+        assert_ok(moejit_plan_warm(host.plan, TOKENS, NULL));
+        assert_true(seen.count * moejit_matrix_bytes(&host.desc.weights) >= 2ul * L2_BYTES);
+    }
 }
 
 static void a_host_may_give_the_buckets(void **state)
