@@ -17,6 +17,8 @@ core = shared_library(
 )
 shared_library(
   'moejit-python',
+  'callbacks.c',
+  include_directories: private_includes,
   objects: libcheckpoint.extract_all_objects(recursive: true),
   link_with: core,
   dependencies: [dependency('threads'), jansson, pcre2],

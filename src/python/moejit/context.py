@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from . import structs as c
+from ._callbacks import RaisingFromCallbacks, guard_allocator
 from ._handle import Handle
 from ._library import lib, nvrtc_wheels
 from .enums import NO_DEVICE
@@ -26,7 +27,8 @@ class Context(Handle):
     """One GPU, the compiler and the cache.
 
     `device` is a CUDA ordinal, or None to compile for `arch` with no GPU. The options are the
-    fields of moejit_context_options.
+    fields of moejit_context_options. If a callback raises, or a signal's handler does meanwhile,
+    the call that it was made from raises that exception.
     """
 
     def __init__(self, device: int | None = 0, **options: Any) -> None:
@@ -34,6 +36,10 @@ class Context(Handle):
             for library in nvrtc_wheels():
                 ctypes.CDLL(str(library))  # once loaded, the library's search finds it by name
         options["device"] = NO_DEVICE if device is None else device + 1
+        for name, value in options.items():
+            if isinstance(value, (str, os.PathLike)):  # A path need not be UTF-8.
+                options[name] = os.fsencode(value)
+        self._allocator = guard_allocator(options)
         self._options = c.ContextOptions.from_dict(options)  # keeps the callbacks alive
         self._plans = weakref.WeakSet[Plan]()
         create = partial(lib.moejit_context_create, self._options)
@@ -76,12 +82,15 @@ class Plan(Handle):
         plans, counts = ctypes.c_void_p(self.pointer), (ctypes.c_uint32 * len(tokens))(*tokens)
         args = c.CompileArgs(plan_count=1, plans=ctypes.addressof(plans), token_count=len(tokens))
         args.tokens = ctypes.addressof(counts) if tokens else None
-        lib.moejit_compile(args)
+        with RaisingFromCallbacks():
+            lib.moejit_compile(args)
 
     def warm(self, tokens: int = 0, stream: int | None = None) -> None:
         """Compiles and tunes the bucket of `tokens`, or by default every bucket."""
-        lib.moejit_plan_warm(self.pointer, tokens, stream)
+        with RaisingFromCallbacks():
+            lib.moejit_plan_warm(self.pointer, tokens, stream)
 
     def run(self, args: Args) -> None:
         """Enqueues the op."""
-        self._run(self.pointer, args)
+        with RaisingFromCallbacks():
+            self._run(self.pointer, args)

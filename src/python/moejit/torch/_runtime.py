@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import torch
 
 from .. import structs as c
+from .._callbacks import RaisingFromCallbacks
 from ..context import Args, Context, Desc, Plan, run_reference
 
 
@@ -63,7 +64,7 @@ def context(device: torch.device | str | int = "cuda") -> Context:
 def enter(device: torch.device) -> Iterator[tuple[int | None, int | None]]:
     """Yields the context and the stream that pack on a device; for the CPU, neither."""
     gpu = gpu_of(device)
-    with gpu.stream() if gpu else contextlib.nullcontext() as stream:
+    with gpu.stream() if gpu else contextlib.nullcontext() as stream, RaisingFromCallbacks():
         yield gpu.context.pointer if gpu else None, stream
 
 

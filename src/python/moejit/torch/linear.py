@@ -3,17 +3,21 @@
 import ctypes
 import functools
 import json
+import warnings
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import structs as c
 from .._library import lib
-from ..enums import FORMAT_NAME_SIZE, Grouping, Recipe
+from ..enums import FORMAT_NAME_SIZE, Grouping, Layout, Recipe
 from ._autograd import refuse_backward
 from ._module import ExactModule
 from ._runtime import run
 from ._tensors import TYPES, Binder, Grid, expect_shape, join_names, split_names, type_of
+
+_STATE_VERSION = 1
 
 
 class Linear(ExactModule):
@@ -27,6 +31,8 @@ class Linear(ExactModule):
 
     A cast such as `half()` converts the bias and unquantized weights. Quantized weights and all
     scales stay exactly as they are.
+
+    `state_dict()` records the weights' format, and `load_state_dict()` refuses any other.
     """
 
     weight: Tensor
@@ -81,15 +87,90 @@ class Linear(ExactModule):
         product: Tensor = _linear(input, offs, *split_names(self.tensors()), self.settings)
         return product
 
-    def extra_repr(self) -> str:
-        matrix, name = (
-            _parse(self.settings)[0].weights,
-            ctypes.create_string_buffer(FORMAT_NAME_SIZE),
+    def _stored_format(self) -> dict[str, Any]:
+        """What the buffers' bytes mean. Enums are the C library's numbers, which never change."""
+        linear = _parse(self.settings)[0]
+        matrix, recipe = linear.weights.to_dict(), linear.weight_scaling.recipe
+        return {"version": _STATE_VERSION, "matrix": matrix, "recipe": recipe}
+
+    def get_extra_state(self) -> Tensor:
+        """The format as JSON, in a tensor of bytes, since safetensors holds nothing else."""
+        text = json.dumps(self._stored_format()).encode()
+        return torch.tensor(list(text), dtype=torch.uint8, device="cpu")
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """There is nothing to set: loading has checked that the format is this module's."""
+
+    def _check_state(self, state: dict[str, Any], prefix: str, assigns: bool) -> None:
+        """Raises ValueError unless the state's tensors mean here what they meant when saved."""
+        for name, own in self.tensors().items():
+            given = state.get(prefix + name)
+            if assigns or name not in self.exact_buffers or not isinstance(given, Tensor):
+                continue
+            widens = given.dtype in (torch.bfloat16, torch.float16) and own.dtype == torch.float32
+            if given.dtype != own.dtype and not widens:
+                raise ValueError(f"its {name} is {given.dtype}, but the module's is {own.dtype}")
+        saved, wanted = state[prefix + "_extra_state"], self._stored_format()
+        if saved.is_meta:
+            return
+        if saved.dtype != torch.uint8:
+            raise ValueError(f"its _extra_state was cast to {saved.dtype}; it must stay bytes")
+        stored = json.loads(bytes(saved.tolist()))
+        if stored["version"] != _STATE_VERSION:
+            raise ValueError(f"its format has version {stored['version']}; upgrade moejit")
+        if stored != wanted:
+            raise ValueError(f"it holds {_describe(stored)}, but the module {_describe(wanted)}")
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        if prefix + "_extra_state" not in state_dict:  # Release 0.1.0 saved no format.
+            state_dict = state_dict | {prefix + "_extra_state": self.get_extra_state()}
+            if prefix + "weight" in state_dict and _parse(self.settings)[0].weights.layout:
+                warnings.warn(
+                    "this state does not record the format of its packed weights, so moejit can't "
+                    "check that it is the module's; save it again to add that",
+                    stacklevel=1,
+                )
+        try:
+            assigns = local_metadata.get("assign_to_params_buffers", False)
+            self._check_state(state_dict, prefix, assigns)
+        except ValueError as error:
+            error_msgs.append(f"the state of {prefix[:-1] or 'the Linear'} is refused: {error}")
+            return
+        super()._load_from_state_dict(
+            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
+
+    def extra_repr(self) -> str:
+        matrix = _parse(self.settings)[0].weights
         if not matrix.layout:
             return f"{list(self.weight.shape)}, {self.weight.dtype}"
-        lib.moejit_format_name(matrix.format, name)
-        return f"{[len(self.weight), matrix.n, matrix.k]}, {name.value.decode()}"
+        return f"{[len(self.weight), matrix.n, matrix.k]}, {_format_name(matrix)}"
+
+
+def _format_name(matrix: c.Matrix) -> str:
+    name = ctypes.create_string_buffer(FORMAT_NAME_SIZE)
+    lib.moejit_format_name(matrix.format, name)
+    return name.value.decode()
+
+
+def _describe(stored: dict[str, Any]) -> str:
+    """Puts a Linear._stored_format() into words."""
+    matrix = c.Matrix.from_dict(stored["matrix"])
+    if not matrix.layout:
+        return f"weights in place with the recipe {Recipe(stored['recipe']).name}"
+    order = ", interleaved" if matrix.interleaved else ""
+    return (
+        f"{_format_name(matrix)} in {Layout(matrix.layout).name} ({matrix.n} x {matrix.k}{order})"
+    )
 
 
 def bind_linear(
