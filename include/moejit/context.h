@@ -36,8 +36,8 @@ typedef void (*moejit_release_fn)(void *user, void *memory);
 typedef struct moejit_context_options {
     uint32_t struct_size;
     int32_t device;
-    /* Required with MOEJIT_NO_DEVICE: "sm_90" or "sm_90a" stands for such a device. On a device,
-     * "compute_80" runs the kernels of that older generation, as PTX. */
+    /* Required with MOEJIT_NO_DEVICE: "sm_90", "9.0" or "h100" stands for such a device. On a
+     * device, "compute_80" runs the kernels of that older generation, as PTX. */
     const char *arch;
     uint32_t mode;                 /* a moejit_mode; MOEJIT_MODE */
     uint32_t compile_threads;      /* default: the CPUs that this process may use */
@@ -45,8 +45,10 @@ typedef struct moejit_context_options {
     const char *cache_path;        /* read-only caches, colon-separated; MOEJIT_CACHE_PATH */
     const char *nvrtc_path;        /* the library or its folder; MOEJIT_NVRTC */
     const char *template_dir;      /* replaces the embedded templates; MOEJIT_TEMPLATE_DIR */
-    const char *disabled_families; /* such as "hopper,skinny"; MOEJIT_DISABLE */
-    moejit_log_fn log;             /* gets every level; default: stderr, up to MOEJIT_LOG's level */
+    const char *disabled_families; /* such as "hopper,dependent-launch"; MOEJIT_DISABLE */
+    /* Gets every message of every level. Without it, stderr gets each warning once, or what
+     * MOEJIT_LOG asks for. */
+    moejit_log_fn log;
     moejit_progress_fn progress;
     moejit_alloc_fn alloc; /* default: the driver's allocator */
     moejit_release_fn release;

@@ -4,7 +4,7 @@
  *   - A struct that begins with `struct_size` takes its own sizeof there. Zero in any other field
  *     means the default, so start from `{.struct_size = sizeof args}`.
  *   - A failed call returns a status and leaves the reason in moejit_last_error().
- *     The library never aborts, and prints only when MOEJIT_LOG asks it to.
+ *     The library never aborts, and prints only warnings, unless MOEJIT_LOG says otherwise.
  *   - Device memory, streams and CUDA contexts stay yours. Strides count bytes. */
 #ifndef MOEJIT_MOEJIT_H
 #define MOEJIT_MOEJIT_H

@@ -66,6 +66,10 @@ static moejit_status bind(void *library, const char *path, const mj_nvrtc_needs 
     if (needs->sm && !knows_sm(nvrtc, needs->sm))
         return mj_fail(MOEJIT_ERR_NO_COMPILER, "%s is NVRTC %d.%d, which can't compile for sm_%u",
                        path, major, minor, needs->sm);
+    /* 12.0 lacks the FP8 conversions of sm_89, and the st.async of sm_90. */
+    if (major == 12 && minor == 0 && needs->sm >= 89)
+        return mj_fail(MOEJIT_ERR_NO_COMPILER, "%s is NVRTC 12.0, but sm_%u needs 12.1 or later",
+                       path, needs->sm);
     nvrtc->version = 1000 * major + 10 * minor;
 
     Dl_info where;

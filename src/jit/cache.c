@@ -17,8 +17,8 @@ static void default_folder(mj_buffer *folder)
     const char *own = mj_getenv("MOEJIT_CACHE_DIR"), *xdg = mj_getenv("XDG_CACHE_HOME"),
                *home = mj_getenv("HOME");
     if (own)
-        mj_buffer_printf(folder, "%s", own);
-    else if (xdg)
+        mj_append_path(folder, own, strlen(own));
+    else if (xdg && xdg[0] == '/') /* The specification says to ignore a relative one. */
         mj_buffer_printf(folder, "%s/moejit", xdg);
     else
         mj_buffer_printf(folder, "%s%s", home ? home : "", home ? "/.cache/moejit" : "");
@@ -27,21 +27,24 @@ static void default_folder(mj_buffer *folder)
 static moejit_status default_limit(uint64_t *limit)
 {
     const char *wanted = mj_getenv("MOEJIT_CACHE_LIMIT");
-    *limit = wanted ? UINT64_MAX : DEFAULT_LIMIT;
-    if (wanted && strcmp(wanted, "none") != 0 && (!mj_parse_size(wanted, limit) || !*limit))
-        return mj_fail(MOEJIT_ERR_INVALID,
-                       "MOEJIT_CACHE_LIMIT is \"%s\"; use a size above 0, such as 500M, or none",
-                       wanted);
+    *limit = DEFAULT_LIMIT;
+    if (wanted && (!mj_parse_size(wanted, limit) || !*limit))
+        return mj_fail(
+            MOEJIT_ERR_INVALID,
+            "MOEJIT_CACHE_LIMIT is \"%s\"; use a size above 0, such as 500M or 1.5G, or none",
+            wanted);
     return MOEJIT_OK;
 }
 
 static moejit_status refuse_open_to_all(const char *path, mode_t mode)
 {
     mj_set_error(MOEJIT_ERR_IO, "any user can write to %s, and a cached kernel is code", path);
+    const char *quote = strpbrk(path, " \"$&()*;<>?[\\`|") ? "'" : "";
     /* A sticky folder, such as /tmp, is meant to stay as it is. */
     return mode & S_ISVTX
                ? mj_fail(MOEJIT_ERR_IO, "%s: use a folder of your own", moejit_last_error())
-               : mj_fail(MOEJIT_ERR_IO, "%s: run `chmod -R go-w %s`", moejit_last_error(), path);
+               : mj_fail(MOEJIT_ERR_IO, "%s: run `chmod -R go-w %s%s%s`", moejit_last_error(),
+                         quote, path, quote);
 }
 
 /* Checks the root and each step of `name` below it, as far as they exist. */
@@ -62,6 +65,20 @@ static moejit_status check_steps(const char *root, const char *name, bool refuse
     return MOEJIT_OK;
 }
 
+static char *copy_folder_list(const char *list)
+{
+    mj_buffer copy = {0};
+    do {
+        const size_t length = strcspn(list, ":");
+        mj_append_path(&copy, list, length);
+        list += length;
+        mj_buffer_append(&copy, ":", *list != '\0');
+    } while (*list++);
+    if (copy.failed)
+        mj_buffer_free(&copy);
+    return copy.data;
+}
+
 moejit_status mj_cache_open(mj_cache *cache, const moejit_context_options *options,
                             const mj_reporter *reporter)
 {
@@ -69,13 +86,14 @@ moejit_status mj_cache_open(mj_cache *cache, const moejit_context_options *optio
     char root[PATH_MAX];
     mj_buffer folder = {0};
     if (options->cache_dir)
-        mj_buffer_printf(&folder, "%s", options->cache_dir);
+        mj_append_path(&folder, options->cache_dir, strlen(options->cache_dir));
     else
         default_folder(&folder);
-    *cache = (mj_cache){.read_only = strdup(path ? path : ""),
+    *cache = (mj_cache){.read_only = copy_folder_list(path ? path : ""),
                         .writable = folder.data,
                         .limit = options->cache_limit,
                         .patience = PATIENCE_SECONDS,
+                        .lacks_home = !options->cache_dir && !folder.size,
                         .reporter = reporter};
     if (!cache->read_only || !cache->writable)
         return mj_no_memory();
@@ -207,7 +225,13 @@ void mj_cache_bear_failure(const mj_cache *cache, uint64_t *unsaved)
 {
     ++*unsaved;
     if (cache->writable[0])
-        mj_log(cache->reporter, MOEJIT_LOG_WARNING, "not cached: %s", moejit_last_error());
+        mj_log(cache->reporter, MOEJIT_LOG_WARNING,
+               "not cached in %s, so the next process will do this work again: %s", cache->writable,
+               moejit_last_error());
+    else if (cache->lacks_home)
+        mj_log(cache->reporter, MOEJIT_LOG_WARNING,
+               "not cached, so the next process will do this work again: neither MOEJIT_CACHE_DIR "
+               "nor HOME is set");
 }
 
 typedef struct look_up {

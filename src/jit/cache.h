@@ -18,6 +18,7 @@ typedef struct mj_cache {
     uint64_t limit;  /* on the bytes of the writable folder's kernels */
     uint64_t room;   /* what may be written before they are added up again */
     double patience; /* seconds to wait for a lock */
+    bool lacks_home; /* no folder was named, and there is no default */
     const mj_reporter *reporter;
 } mj_cache;
 

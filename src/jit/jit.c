@@ -36,7 +36,7 @@ moejit_status mj_jit_open(mj_jit *jit, const moejit_context_options *options,
     jit->threads = options->compile_threads;
     jit->may_compile = options->mode != MOEJIT_MODE_CACHE_ONLY;
     const char *nvrtc = options->nvrtc_path ? options->nvrtc_path : mj_getenv("MOEJIT_NVRTC");
-    jit->nvrtc_path = nvrtc ? strdup(nvrtc) : NULL;
+    jit->nvrtc_path = nvrtc ? mj_copy_path(nvrtc) : NULL;
     if (nvrtc && !jit->nvrtc_path)
         return mj_no_memory();
     if (options->cuda_major && options->cuda_major != 12 && options->cuda_major != 13)
@@ -99,6 +99,39 @@ static moejit_status adopt_cached(mj_jit *jit, job *j)
     return adopt(jit, j, MOEJIT_KERNEL_CACHED);
 }
 
+moejit_status mj_jit_read_relative(const mj_jit *jit, const mj_spec *spec, bool or_earlier,
+                                   mj_buffer *entry)
+{
+    mj_target relatives[MJ_MAX_RELATIVES];
+    const size_t count = mj_target_relatives(&jit->target, relatives);
+    for (size_t i = 0; i < count && (or_earlier || relatives[i].sm == jit->target.sm); i++) {
+        char key[MOEJIT_KEY_SIZE];
+        MJ_TRY(mj_kernel_key(&jit->templates, &relatives[i], spec, key));
+        if (mj_cache_read_kernel(&jit->cache, key, jit->newest_major, entry) == MOEJIT_OK)
+            return MOEJIT_OK;
+    }
+    return MOEJIT_ERR_NOT_CACHED;
+}
+
+/* A kernel for an earlier minor version may be slower, so only a GPU with no compiler takes one. */
+static bool find_substitute(mj_jit *jit, job *j)
+{
+    if (!jit->device)
+        return false;
+    if (mj_jit_read_relative(jit, j->spec, false, &j->entry) == MOEJIT_OK)
+        return true;
+    if (jit->nvrtc.version || mj_jit_read_relative(jit, j->spec, true, &j->entry) != MOEJIT_OK)
+        return false;
+    if (mj_jit_open_compiler(jit) == MOEJIT_OK) {
+        mj_buffer_free(&j->entry);
+        return false;
+    }
+    mj_log(jit->reporter, MOEJIT_LOG_WARNING,
+           "running kernels for %s, which may be slower, since the cache lacks those for %s",
+           mj_entry_header_of(&j->entry).target, jit->target.name);
+    return true;
+}
+
 /* Takes the kernel from the disk if it is there; else adds a job for it, once. */
 static moejit_status look_up(batch *b, const mj_spec *spec)
 {
@@ -113,10 +146,10 @@ static moejit_status look_up(batch *b, const mj_spec *spec)
         return MOEJIT_OK;
     const moejit_status read =
         mj_cache_read_kernel(&jit->cache, j->key, jit->newest_major, &j->entry);
-    if (read == MOEJIT_OK)
-        return adopt_cached(jit, j);
     if (read == MOEJIT_ERR_NO_MEMORY) /* no miss, so warming is no cure */
         return read;
+    if (read == MOEJIT_OK || find_substitute(jit, j))
+        return adopt_cached(jit, j);
     b->count++;
     jit->missed++;
     return MOEJIT_OK;

@@ -24,7 +24,7 @@ typedef struct mj_jit {
     char *nvrtc_path;
     mj_nvrtc nvrtc;
     uint32_t threads; /* 0 for the default */
-    bool may_compile;
+    bool may_compile, allows_dependent_launch;
     int newest_major; /* of the compilers whose kernels the driver can load; 0 for any */
     mj_kernel *kernels;
     uint64_t compiled, cached, missed, unsaved;
@@ -50,6 +50,11 @@ moejit_status mj_jit_open_compiler(mj_jit *jit);
 
 /* How many may compile at once. The default takes system calls, which a warm start is spared. */
 uint32_t mj_jit_threads(const mj_jit *jit);
+
+/* Reads a kernel that was compiled for one of the target's relatives; with `or_earlier`, even for
+ * an earlier minor version. Fails with MOEJIT_ERR_NOT_CACHED if there is none. */
+moejit_status mj_jit_read_relative(const mj_jit *jit, const mj_spec *spec, bool or_earlier,
+                                   mj_buffer *entry);
 
 /* Writes why the cache can't serve a key, as a clause. */
 void mj_explain_miss(const mj_jit *jit, const char *key, char *cause, size_t size);

@@ -29,7 +29,7 @@ int mj_cache_lock(const mj_cache *cache, const char *key)
     char path[PATH_MAX];
     if (mj_cache_own_path(cache, "lock", path) || mj_make_parents(path))
         return -1;
-    const int file = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0644);
+    const int file = mj_open_shared(path, O_RDWR | O_NOFOLLOW | O_NONBLOCK);
     if (file < 0 || take(file, key, cache->patience))
         return file;
     close(file);

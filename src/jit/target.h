@@ -5,6 +5,7 @@
 
 typedef struct mj_target {
     char name[16];         /* NVRTC's: "sm_90a", or "compute_80" for PTX */
+    char gpu_name[16];     /* the same as a device gives it, so "sm_100" for "sm_100f" */
     uint32_t sm;           /* 90 */
     uint32_t shared_limit; /* bytes per block */
     bool has_wgmma;
@@ -12,6 +13,11 @@ typedef struct mj_target {
 
 /* `arch`, `device` or both are given. */
 moejit_status mj_target_init(mj_target *target, const char *arch, const mj_device *device);
+
+/* Lists the other targets whose cubins this one's GPU can run, best first. Those of its own version
+ * are as good as its own. Those of earlier minor versions follow, and may be slower. */
+enum { MJ_MAX_RELATIVES = 8 };
+size_t mj_target_relatives(const mj_target *target, mj_target relatives[MJ_MAX_RELATIVES]);
 
 /* The shared memory that each of `blocks` blocks can have on one multiprocessor. */
 uint32_t mj_shared_per_block(const mj_target *target, uint32_t blocks);

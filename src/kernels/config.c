@@ -38,7 +38,7 @@ static moejit_status find_family(const char *name, const mj_family **family)
     char known[64] = "";
     for (size_t i = 0; i < MJ_COUNT(families); i++) {
         *family = families[i];
-        if (!strcmp(name, families[i]->name))
+        if (mj_is_same_word(name, families[i]->name))
             return MOEJIT_OK;
         mj_append(known, sizeof known, " %s", families[i]->name);
     }
@@ -100,12 +100,25 @@ uint32_t mj_family_bit(const mj_family *family)
     return 1u << index;
 }
 
+#define DEPENDENT_LAUNCH "dependent-launch"
+
+bool mj_disables_dependent_launch(const char *names)
+{
+    char name[32];
+    while ((names = mj_next_item(names, ", ", name, sizeof name)))
+        if (mj_is_same_word(name, DEPENDENT_LAUNCH))
+            return true;
+    return false;
+}
+
 moejit_status mj_families_parse(const char *names, uint32_t *set)
 {
     char name[32];
     const mj_family *family;
     *set = 0;
     while ((names = mj_next_item(names, ", ", name, sizeof name))) {
+        if (mj_is_same_word(name, DEPENDENT_LAUNCH))
+            continue;
         MJ_TRY(find_family(name, &family));
         if (family == &mj_generic)
             return mj_fail(

@@ -12,3 +12,6 @@ void mj_config_define(const mj_config *config, mj_spec *spec);
 /* A set of families has a bit for each. */
 uint32_t mj_family_bit(const mj_family *family);
 moejit_status mj_families_parse(const char *names, uint32_t *set);
+
+/* The same list may name "dependent-launch", which changes no kernel, and so is in no set. */
+bool mj_disables_dependent_launch(const char *names);

@@ -14,7 +14,8 @@ typedef struct mj_queue {
 
 static inline mj_queue mj_queue_of(const mj_jit *jit, mj_stream stream)
 {
-    return (mj_queue){jit->device, stream, .may_chain = jit->target.sm >= 90};
+    return (mj_queue){jit->device, stream,
+                      .may_chain = jit->target.sm >= 90 && jit->allows_dependent_launch};
 }
 
 /* With a bound on blocks, the kernel must loop over those that it stands for. */

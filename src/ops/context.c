@@ -13,7 +13,10 @@ static moejit_status resolve_mode(uint32_t *mode)
     const char *wanted = mj_getenv("MOEJIT_MODE");
     if (!mj_name_mode(*mode))
         return mj_fail(MOEJIT_ERR_INVALID, "mode %u is not a moejit_mode", *mode);
-    if (!*mode && (!mj_find_name(mj_name_mode, wanted ? wanted : "tune", mode) || !*mode))
+    for (uint32_t known = MOEJIT_MODE_TUNE; !*mode && mj_name_mode(known); known++)
+        if (mj_is_same_word(wanted ? wanted : "tune", mj_name_mode(known)))
+            *mode = known;
+    if (!*mode)
         return mj_fail(MOEJIT_ERR_INVALID, "MOEJIT_MODE is \"%s\"; use tune, default or cache-only",
                        wanted);
     return MOEJIT_OK;
@@ -22,7 +25,7 @@ static moejit_status resolve_mode(uint32_t *mode)
 static moejit_status copy_setting(const char *given, const char *variable, char **copy)
 {
     const char *value = given ? given : mj_getenv(variable);
-    *copy = strdup(value ? value : "");
+    *copy = mj_copy_path(value ? value : "");
     return *copy ? MOEJIT_OK : mj_no_memory();
 }
 
@@ -40,10 +43,11 @@ static moejit_status open_context(moejit_context *context, moejit_context_option
     context->mode = options->mode;
     context->alloc = options->alloc;
     context->release = options->release;
-    MJ_TRY(mj_reporter_init(&context->reporter, options));
+    MJ_TRY(mj_reporter_init(&context->reporter, options, &context->warned));
     MJ_TRY(copy_setting(options->record_path, "MOEJIT_RECORD", &context->record_path));
     MJ_TRY(copy_setting(options->disabled_families, "MOEJIT_DISABLE", &context->disabled_names));
     MJ_TRY(mj_families_parse(context->disabled_names, &context->disabled_families));
+    context->jit.allows_dependent_launch = !mj_disables_dependent_launch(context->disabled_names);
     MJ_TRY(mj_plan_make(context, &(mj_record){MJ_PLAN_PACK}, &context->packer));
 
     const bool has_device = options->device != MOEJIT_NO_DEVICE;

@@ -10,6 +10,7 @@ struct moejit_context {
     pthread_mutex_t lock;
     moejit_mode mode;
     mj_reporter reporter;
+    mj_warned warned;
     mj_device device;
     mj_jit jit;
     moejit_plan *packer; /* what moejit_pack() runs */

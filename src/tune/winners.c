@@ -115,7 +115,7 @@ static mj_winner winner_for(const mj_jit *jit, const char *descriptor, uint32_t 
 {
     mj_winner w = {.tokens = tokens,
                    .multiprocessors = jit->device ? jit->device->multiprocessors : 0};
-    mj_append(w.target, sizeof w.target, "%s", jit->target.name);
+    mj_append(w.target, sizeof w.target, "%s", jit->target.gpu_name);
     mj_append(w.descriptor, sizeof w.descriptor, "%s", descriptor);
     mj_append(w.gpu, sizeof w.gpu, "%s", jit->device ? jit->device->name : "");
     mj_append(w.templates, sizeof w.templates, "%s", jit->templates.hash);

@@ -76,6 +76,18 @@ const char *mj_next_item(const char *list, const char *separators, char *item, s
     return length ? list + length : NULL;
 }
 
+static int fold(char c)
+{
+    return c == '_' ? '-' : c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
+}
+
+bool mj_is_same_word(const char *a, const char *b)
+{
+    for (; *a && fold(*a) == fold(*b); b++)
+        a++;
+    return !*a && !*b;
+}
+
 bool mj_is_listed(const char *word, const char *list)
 {
     char item[64];
@@ -102,10 +114,27 @@ bool mj_parse_number(const char *text, uint64_t most, uint64_t *number)
 
 bool mj_parse_size(const char *text, uint64_t *bytes)
 {
-    static const char *const units[] = {"B", "K KB KiB", "M MB MiB", "G GB GiB", "T TB TiB"};
-    const char *rest = read_digits(text, bytes);
-    for (size_t i = 0; rest && i < MJ_COUNT(units); i++)
-        if (!*rest || mj_is_listed(rest, units[i]))
-            return !__builtin_mul_overflow(*bytes, 1ul << 10 * i, bytes);
+    static const char *const units[] = {"B bytes", "K KB Ki KiB", "M MB Mi MiB", "G GB Gi GiB",
+                                        "T TB Ti TiB"};
+    char unit[8] = "";
+    double fraction = 0, place = 1;
+    text += strspn(text, " ");
+    *bytes = mj_is_listed(text, "none unlimited") ? UINT64_MAX : 0;
+    if (*bytes)
+        return true;
+    const char *rest = *text == '.' ? text : read_digits(text, bytes);
+    /* strtod() is no use here, since it follows the host's locale. */
+    if (rest && *rest == '.' && isdigit((unsigned char)rest[1]))
+        while (isdigit((unsigned char)*++rest))
+            fraction += (*rest - '0') * (place /= 10);
+    if (!rest ||
+        mj_next_item(mj_next_item(rest, " \r\n", unit, sizeof unit), " \r\n", (char[1]){0}, 1))
+        return false;
+    for (size_t i = 0; i < MJ_COUNT(units); i++) {
+        const uint64_t each = 1ul << 10 * i;
+        if (!unit[0] || mj_is_listed(unit, units[i]))
+            return (i || fraction == 0) && !__builtin_mul_overflow(*bytes, each, bytes) &&
+                   !__builtin_add_overflow(*bytes, (uint64_t)(fraction * (double)each), bytes);
+    }
     return false;
 }

@@ -24,6 +24,9 @@ static inline moejit_status mj_buffer_status(const mj_buffer *buffer)
 /* Appends to the string in a fixed array, and cuts what doesn't fit. */
 void mj_append(char *text, size_t size, const char *format, ...) MJ_PRINTF(3, 4);
 
+/* Compares names as people type them: in any case, and with - or _ between their words. */
+bool mj_is_same_word(const char *a, const char *b);
+
 /* Whether a space-separated list has the word, in any case. */
 bool mj_is_listed(const char *word, const char *list);
 
@@ -31,6 +34,7 @@ bool mj_is_listed(const char *word, const char *list);
  * end. An item that doesn't fit is cut. */
 const char *mj_next_item(const char *list, const char *separators, char *item, size_t size);
 
-/* Each takes the whole text or fails. A size is bytes, or has a suffix: 512K, 16M, 4GiB, 1T. */
+/* Each takes the whole text or fails. A size is bytes, or has a unit that is a power of 1024, as in
+ * 512K, 16MB, 1.5G, 4Gi or "1 TiB". The word "none" gives UINT64_MAX. */
 bool mj_parse_number(const char *text, uint64_t most, uint64_t *number);
 bool mj_parse_size(const char *text, uint64_t *bytes);

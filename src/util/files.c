@@ -64,21 +64,79 @@ moejit_status mj_peek_file(const char *path, size_t most, mj_buffer *contents)
     return read_file(path, most, true, contents);
 }
 
+/* In a folder that a team may write to, gives a new file to that team's group. Returns S_IWGRP if
+ * it then belongs to the group, and else 0. */
+static mode_t join_team(int file, const char *path)
+{
+    char parent[PATH_MAX];
+    struct stat folder, own;
+    const char *slash = strrchr(path, '/');
+    mj_path(parent, "%.*s.", slash ? (int)(slash - path) + 1 : 0, path);
+    if (stat(parent, &folder) || (folder.st_mode & (S_IWGRP | S_IWOTH)) != S_IWGRP ||
+        fstat(file, &own))
+        return 0;
+    return own.st_gid == folder.st_gid || !fchown(file, (uid_t)-1, folder.st_gid) ? S_IWGRP : 0;
+}
+
+/* The XDG Base Directory Specification wants these to be the user's alone. */
+static bool is_private(const struct stat *folder)
+{
+    static const char *const places[][2] = {
+        {"HOME", ""}, {"HOME", "/.cache"}, {"XDG_CACHE_HOME", ""}};
+    char path[PATH_MAX];
+    struct stat info;
+    for (size_t i = 0; i < MJ_COUNT(places); i++)
+        if (mj_getenv(places[i][0]) &&
+            mj_path(path, "%s%s", mj_getenv(places[i][0]), places[i][1]) && !stat(path, &info) &&
+            info.st_dev == folder->st_dev && info.st_ino == folder->st_ino)
+            return true;
+    return false;
+}
+
+/* It overrides the umask, since one user may warm a cache that another serves from. A file system
+ * with no modes, such as a mounted bucket, refuses, and that does no harm. */
+static void set_folder_mode(const char *path)
+{
+    struct stat info;
+    const int folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (folder < 0)
+        return;
+    if (!fstat(folder, &info))
+        fchmod(folder, is_private(&info)
+                           ? 0700
+                           : 0755 | (info.st_mode & S_ISGID) | join_team(folder, path));
+    close(folder);
+}
+
 moejit_status mj_make_parents(const char *path)
 {
     char folder[PATH_MAX];
-    struct stat info;
     for (const char *slash = path; *slash && (slash = strchr(slash + 1, '/'));) {
         snprintf(folder, sizeof folder, "%.*s", (int)(slash - path), path);
         if (!access(folder, F_OK))
             continue;
         if (mkdir(folder, 0755) && errno != EEXIST)
             return mj_io_error("create", folder);
-        /* Whatever the umask, since one user may warm a cache that another serves from. */
-        if (!lstat(folder, &info) && S_ISDIR(info.st_mode) && (info.st_mode & 0755) != 0755)
-            chmod(folder, (info.st_mode & S_ISGID) | 0755);
+        set_folder_mode(folder);
     }
     return MOEJIT_OK;
+}
+
+int mj_open_shared(const char *path, int flags)
+{
+    const int made = open(path, flags | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    if (made < 0)
+        return open(path, flags | O_CREAT | O_CLOEXEC, 0644);
+    struct stat info;
+    if (join_team(made, path) && !fstat(made, &info))
+        fchmod(made, (info.st_mode & 0644) | S_IRGRP | S_IWGRP);
+    return made;
+}
+
+/* Some file systems can't sync. What a crash then leaves of a file fails its checksum. */
+static bool sync_if_possible(int file)
+{
+    return !fsync(file) || errno == EINVAL || errno == ENOTSUP || errno == ENOSYS;
 }
 
 static bool write_all(int file, const char *bytes, size_t count)
@@ -102,7 +160,8 @@ moejit_status mj_replace_file(const char *path, const void *bytes, size_t count)
     if (file < 0)
         return mj_io_error("write", path);
 
-    bool written = write_all(file, bytes, count) && !fchmod(file, 0644) && !fsync(file);
+    fchmod(file, 0644 | join_team(file, path)); /* As for folders, this may fail. */
+    bool written = write_all(file, bytes, count) && sync_if_possible(file);
     written = !close(file) && written;
     if (written && !rename(temporary, path))
         return MOEJIT_OK;
@@ -113,7 +172,7 @@ moejit_status mj_replace_file(const char *path, const void *bytes, size_t count)
 
 moejit_status mj_extend_file(const char *path, const void *bytes, size_t count)
 {
-    const int file = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0644);
+    const int file = mj_open_shared(path, O_WRONLY | O_APPEND);
     if (file < 0)
         return mj_io_error("write", path);
     const bool written = write_all(file, bytes, count);
@@ -127,6 +186,20 @@ bool mj_path(char path[PATH_MAX], const char *format, ...)
     const int length = vsnprintf(path, PATH_MAX, format, args);
     va_end(args);
     return length < PATH_MAX;
+}
+
+void mj_append_path(mj_buffer *to, const char *path, size_t length)
+{
+    const char *home = mj_getenv("HOME");
+    const bool in_home = home && length && path[0] == '~' && (length == 1 || path[1] == '/');
+    mj_buffer_printf(to, "%s%.*s", in_home ? home : "", (int)(length - in_home), path + in_home);
+}
+
+char *mj_copy_path(const char *path)
+{
+    mj_buffer copy = {0};
+    mj_append_path(&copy, path, strlen(path));
+    return copy.data;
 }
 
 const char *mj_getenv(const char *name)

@@ -98,7 +98,7 @@ class Contents(CacheTest):
             "name an action": (2, "clear"),
             "name the file": (2, "import"),
             "no flag --stale": (2, "list", "--stale"),
-            '"1.5G"': (2, "prune", "--max-size", "1.5G"),
+            '"1,5G"': (2, "prune", "--max-size", "1,5G"),
             "no --json": (2, "export", "-", "--json"),
             "/nonexistent: No such file": (1, "verify", "--cache", "/nonexistent"),
             "no winners": (1, "export", self.file),

@@ -137,11 +137,11 @@ static int attribute(unsigned which)
     case MJ_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return fake.multiprocessors;
     case MJ_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: return fake.l2_bytes;
     case MJ_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
-        return 1024 * (sm == 70                             ? 96
-                       : sm == 75                           ? 64
-                       : sm == 80 || sm == 87               ? 163
-                       : sm == 90 || sm == 100 || sm == 103 ? 227
-                                                            : 99);
+        return 1024 * (sm == 70                    ? 96
+                       : sm == 75                  ? 64
+                       : sm == 80 || sm == 87      ? 163
+                       : sm == 90 || sm / 10 == 10 ? 227
+                                                   : 99);
     default: return 0;
     }
 }
@@ -162,9 +162,12 @@ static mj_result launch_with(const mj_launch_config *c, mj_function function, vo
 {
     launch l = {.kernel = (mj_library)function,
                 .grid = {c->grid[0], 1, c->block[0], c->shared_bytes}};
-    for (unsigned i = 0; i < c->attribute_count; i++)
+    for (unsigned i = 0; i < c->attribute_count; i++) {
         if (c->attributes[i].id == MJ_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
             l.grid.cluster = c->attributes[i].value[0];
+        else
+            fake.dependent_launches++;
+    }
     if (!current || !c->grid[0] || c->grid[1] * c->grid[2] * c->block[1] * c->block[2] != 1 ||
         c->shared_bytes > l.kernel->shared_limit || (c->attribute_count && fake.sm < 90))
         return current ? INVALID_VALUE : NO_CONTEXT;

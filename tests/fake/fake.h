@@ -23,6 +23,7 @@ typedef struct fake_controls {
     unsigned (*on_call)(const char *name);
     /* What was called. Objects are libraries, streams, events and graphs. */
     _Atomic unsigned launches, loads, allocations, live_allocations, live_objects, waits;
+    _Atomic unsigned dependent_launches;
     _Atomic size_t live_bytes;
     void *_Atomic last_waited; /* a stream */
     char last_kernel[160];

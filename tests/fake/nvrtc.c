@@ -12,7 +12,7 @@ __attribute__((weak)) fake_controls fake;
 #define DECLARE(name, parameters) mj_result name parameters;
 MJ_NVRTC_FUNCTIONS(DECLARE)
 
-static const int archs[] = {70, 75, 80, 86, 87, 89, 90, 100, 103, 120, 121};
+static const int archs[] = {70, 75, 80, 86, 87, 89, 90, 100, 103, 107, 120, 121};
 
 static const char *source_of(mj_program program)
 {

@@ -24,14 +24,21 @@ test('failures', program, args: [demo, gguf], suite: 'fake', env: faked, depends
 program = executable('test_threads', 'test_threads.c', dependencies: support_dep, link_with: fake_driver)
 test('threads', program, args: demo, suite: 'fake', env: faked, depends: fakes, timeout: 600)
 
-foreach name : ['user_text']
+program = executable('test_host_settings', 'test_host_settings.c', dependencies: support_dep, link_with: fake_driver)
+test('host_settings', program, suite: 'fake', env: faked, depends: fakes, timeout: 600)
+
+foreach name : ['released', 'targets', 'user_text']
   test(
     name,
     python,
     args: files('test_@0@.py'.format(name)),
     suite: 'cli',
     env: clean + {'BUILD': meson.project_build_root()},
-    depends: [fakes, moejit_command],
+    depends: [fakes, moejit_command, serve],
     timeout: 300,
   )
 endforeach
+
+program = executable('gpu_hosts', '../gpu/test_hosts.c', dependencies: support_dep)
+test('hosts', program, suite: 'gpu', env: clean, timeout: 1800, is_parallel: false, priority: -1)
+test('hosts', program, suite: 'fake', env: faked, depends: fakes, timeout: 900)

@@ -96,5 +96,75 @@ class Escapes(WithModel):
         self.assertTrue(self.moejit("cache", "list", "--json").isascii())
 
 
+class Spellings(CommandTest):
+    def plans(self, *arguments):
+        return self.moejit("warm", "--print", *arguments)
+
+    def test_types(self):
+        for name, spellings in {
+            "bf16": ["bfloat16", "BF16", "torch.bfloat16"],
+            "f16": ["float16", "FP16", "half"],
+            "f32": ["float32", "fp32", "float"],
+        }.items():
+            for spelling in spellings:
+                for source in ([DEMO], SHAPE):
+                    self.assertEqual(
+                        self.plans(*source, "--dtype", spelling),
+                        self.plans(*source, "--dtype", name),
+                    )
+        self.assertEqual(
+            self.plans(DEMO, "--ids", "int64", "--quantize", "float8_e4m3fn,ROW"),
+            self.plans(DEMO, "--ids", "i64", "--quantize", "e4m3,row"),
+        )
+        for spelling, name in {"INT4-G128": "int4-g128", "bfloat16": "bf16"}.items():
+            self.assertEqual(
+                self.plans(*SHAPE, "--format", spelling), self.plans(*SHAPE, "--format", name)
+            )
+        self.assertIn('"float64"', self.moejit("warm", DEMO, "--dtype", "float64", status=2))
+
+    def test_sizes(self):
+        sizes = {"1.5G": 1536, "1.5 GiB": 1536, ".5gb": 512, "4Gi": 4096, "1048576": 1, "512K": 0.5}
+        self.cache.mkdir()
+        for size, mebibytes in sizes.items():
+            info = self.moejit("info", env={"MOEJIT_CACHE_LIMIT": size})
+            self.assertRegex(info, f"limit +{mebibytes} MiB")
+            self.moejit("cache", "prune", "--max-size", size)
+        self.assertNotIn("limit", self.moejit("info", env={"MOEJIT_CACHE_LIMIT": "None"}))
+        for size in ("1,5G", "1.5", "G", ".", "1.G", "-1G", "1.5.5G", "1G 2", "99999999999T"):
+            self.assertIn(size, self.moejit("info", env={"MOEJIT_CACHE_LIMIT": size}, status=1))
+            self.assertIn(size, self.moejit("cache", "prune", "--max-size", size, status=2))
+
+    def test_modes_and_levels(self):
+        info = self.moejit("info", env={"MOEJIT_MODE": "CACHE_ONLY", "MOEJIT_LOG": "WARN"})
+        self.assertRegex(info, "mode +cache-only")
+
+
+class Home(CommandTest):
+    def warm(self, *arguments, **env):
+        env = {"HOME": str(self.folder), "MOEJIT_CACHE_DIR": "", "XDG_CACHE_HOME": ""} | env
+        flags = [*SHAPE, "--max-tokens=1", "--arch=sm_80", *arguments]
+        self.moejit("warm", *flags, env=RECORDING | env, cwd=self.folder)
+
+    def mode(self, name):
+        return (self.folder / name).stat().st_mode & 0o777
+
+    def test_the_users_cache_folder_is_private(self):
+        self.warm()
+        self.assertEqual((self.mode(".cache"), self.mode(".cache/moejit")), (0o700, 0o755))
+        self.warm(XDG_CACHE_HOME=f"{self.folder}/xdg/")
+        self.assertEqual(self.mode("xdg"), 0o700)
+        (self.folder / "xdg").chmod(0o750)
+        self.warm("--arch=sm_86", XDG_CACHE_HOME=f"{self.folder}/xdg")
+        self.assertEqual(self.mode("xdg"), 0o750)
+
+    def test_a_tilde_is_the_home(self):
+        self.warm("--cache=~/flag")
+        self.warm(MOEJIT_CACHE_DIR="~/.cache/own")
+        self.warm("--check", MOEJIT_CACHE_PATH="/nonexistent:~/flag")
+        self.warm(XDG_CACHE_HOME="relative")
+        self.assertEqual({path.name for path in self.folder.iterdir()}, {"flag", ".cache"})
+        self.assertEqual(self.mode(".cache"), 0o700)
+
+
 if __name__ == "__main__":
     unittest.main(verbosity=2)

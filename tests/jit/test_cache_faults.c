@@ -7,6 +7,7 @@
 #include <glob.h>
 #include <signal.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { RACERS = 16 };
@@ -40,6 +41,12 @@ ssize_t __wrap_write(int file, const void *bytes, size_t count)
     if (!lseek(file, 0, SEEK_CUR))
         return __real_write(file, bytes, (count + 1) / 2);
     return strikes("write") ? -1 : __real_write(file, bytes, count);
+}
+
+/* This one takes the place of libc's. */
+int fchmod(int fd, mode_t mode)
+{
+    return strikes("fchmod") ? -1 : (int)syscall(SYS_fchmod, fd, mode);
 }
 
 int __wrap_fsync(int file)
@@ -93,6 +100,9 @@ static const struct race {
     {{"one compiles for all"}, 1, 1, true},
     {{"locks are stale", "lock", ESTALE}, 1, RACERS, true},
     {{"there are no locks", "lock", ENOLCK}, 1, RACERS, true},
+    {{"there are no modes", "fchmod", EPERM}, 1, 1, true},
+    {{"there is no syncing", "fsync", EINVAL}, 1, 1, true},
+    {{"syncing is not supported", "fsync", ENOTSUP}, 1, 1, true},
     {{"renaming fails", "rename", EIO}, RACERS, RACERS, false},
 };
 

@@ -1,10 +1,13 @@
 /* Who may write to a cache, and who may read it. */
 #include "first_run.h"
+#include "jit/lock.h"
+#include "ops/context.h"
 
 #include <ftw.h>
+#include <grp.h>
 #include <unistd.h>
 
-enum { NOBODY = 65534 };
+enum { NOBODY = 65534, TEAM = 4242 };
 
 static char nested[PATH_MAX];
 
@@ -116,6 +119,46 @@ static void root_warms_and_another_user_serves(void **state)
     assert_int_equal(count_files(nested, "", NULL), files);
 }
 
+/* Tunes a bucket in a child that is a member of the group TEAM. Returns 0 if it could store all. */
+static int tune_as_member(uid_t user, uint32_t tokens)
+{
+    const pid_t child = fork();
+    if (child)
+        return outcome_of(child);
+    umask(077);
+    if (setgroups(1, &(gid_t){TEAM}) || setgid(user) || setuid(user) || run_tokens(tokens, NULL))
+        _exit(98);
+    const moejit_context_info info = info_of(host.context);
+    _exit(info.buckets_tuned != 1 || info.kernels_unsaved || info.winners_unsaved ||
+          mj_cache_lock(&host.context->jit.cache, "any key") < 0);
+}
+
+static int excludes_team(const char *path, const struct stat *info, int kind)
+{
+    (void)path, (void)kind;
+    return info->st_gid != TEAM || (info->st_mode & 062) != 060;
+}
+
+static void a_team_shares_a_folder(void **state)
+{
+    (void)state;
+    if (geteuid() != 0) {
+        printf("SKIPPED: only root can become another user\n");
+        skip();
+    }
+    host.options.mode = MOEJIT_MODE_TUNE;
+    restart();
+    assert_ok(mj_jit_open_compiler(&host.context->jit)); /* The members may not reach it. */
+    assert_int_equal(chown(host.cache, 0, TEAM), 0);
+    /* With the setgid bit, and without. */
+    for (uint32_t i = 0; i < 2; i++) {
+        assert_int_equal(chmod(host.cache, i ? 02775 : 0775), 0);
+        assert_int_equal(tune_as_member(NOBODY - 1, 1 + 7 * i), 0);
+        assert_int_equal(tune_as_member(NOBODY - 2, 2 + 14 * i), 0);
+    }
+    assert_int_equal(ftw(host.cache, excludes_team, 8), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -123,6 +166,7 @@ int main(void)
         host_test(a_cache_that_anyone_can_write_to_is_refused),
         host_test(so_is_a_file_or_folder_within_it),
         host_test(root_warms_and_another_user_serves),
+        host_test(a_team_shares_a_folder),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

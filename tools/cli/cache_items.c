@@ -174,7 +174,7 @@ moejit_status cache_prune(cache_run *run)
                           &p,         run->dry};
     uint64_t kernel_bytes, winner_bytes;
     if (run->max_size && !mj_parse_size(run->max_size, &pruning.limit))
-        cli_usage_error("--max-size takes a size such as 500M or 2G, not \"%s\"", run->max_size);
+        cli_usage_error("--max-size takes a size such as 500M or 1.5G, not \"%s\"", run->max_size);
     MJ_TRY(mj_cache_own_path(cache, "", path)); /* is there a folder to prune? */
     const json_t *removed = cache_report_list(run, "removed");
     MJ_TRY(mj_cache_prune(cache, &pruning, &kernel_bytes));

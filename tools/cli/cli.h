@@ -36,7 +36,11 @@ uint32_t cli_number(const char *flag, const char *text);
 uint32_t cli_choice(const char *flag, const char *text,
                     const char *choices); /* its place in "a|b|c" */
 uint32_t cli_named(const char *flag, const char *text, mj_namer *names);
-uint32_t cli_float_type(const char *flag, const char *text); /* NULL gives none */
+uint32_t cli_type(const char *flag, const char *text, const char *choices); /* a moejit_type */
+uint32_t cli_float_type(const char *flag, const char *text);                /* NULL gives none */
+
+/* moejit's name for a type that others spell differently, such as bfloat16; else `text`. */
+const char *cli_type_name(const char *text);
 
 /* Appends a file, a pipe, or with "-" standard input. */
 moejit_status cli_read(const char *path, uint64_t limit, mj_buffer *contents);
@@ -45,7 +49,7 @@ moejit_status cli_read(const char *path, uint64_t limit, mj_buffer *contents);
  * NULL. */
 moejit_status cli_check_output(const char *path, const char *checkpoint);
 
-/* Options with warnings on stderr, and progress there if it is a terminal. */
+/* Options with progress on stderr, if it is a terminal. */
 moejit_context_options cli_context_options(void);
 void cli_progress(void *user, const char *task, uint32_t done, uint32_t total);
 

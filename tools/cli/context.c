@@ -18,19 +18,10 @@ void cli_progress(void *user, const char *task, uint32_t done, uint32_t total)
         fprintf(stderr, "%s...\r", task);
 }
 
-static void print_warning(void *user, uint32_t level, const char *message)
-{
-    if (level > MOEJIT_LOG_WARNING)
-        return;
-    cli_progress(user, "", 0, 0);
-    fprintf(stderr, "moejit warning: %s\n", message);
-}
-
 moejit_context_options cli_context_options(void)
 {
     const bool logging = mj_getenv("MOEJIT_LOG");
     return (moejit_context_options){.struct_size = sizeof(moejit_context_options),
-                                    .log = logging ? NULL : print_warning,
                                     .progress = logging ? NULL : cli_progress};
 }
 

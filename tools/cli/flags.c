@@ -1,5 +1,9 @@
 #include "cli.h"
 
+#include "formats/types.h"
+#include "util/files.h"
+
+#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,7 +37,7 @@ uint32_t cli_choice(const char *flag, const char *text, const char *choices)
     char item[32];
     uint32_t index = 0;
     for (const char *rest = choices; (rest = mj_next_item(rest, "|", item, sizeof item)); index++)
-        if (!strcmp(item, text))
+        if (mj_is_same_word(item, text))
             return index;
     cli_usage_error("--%s takes %s, not \"%s\"", flag, choices, text);
 }
@@ -43,12 +47,36 @@ uint32_t cli_named(const char *flag, const char *text, mj_namer *names)
     return cli_choice(flag, text, mj_choices_of(names).text);
 }
 
+const char *cli_type_name(const char *text)
+{
+    /* moejit's names, then those of PyTorch, safetensors and C. */
+    static const char *const types[][2] = {
+        {"bf16", "bf16 bfloat16"},
+        {"f16", "f16 fp16 float16 half"},
+        {"f32", "f32 fp32 float32 float"},
+        {"e4m3", "e4m3 e4m3fn fp8 float8 fp8_e4m3 f8_e4m3 float8_e4m3 float8_e4m3fn"},
+        {"e2m1", "e2m1 fp4 float4 fp4_e2m1 float4_e2m1fn_x2"},
+        {"i8", "i8 int8"},
+        {"i32", "i32 int32 int"},
+        {"u32", "u32 uint32"},
+        {"i64", "i64 int64 long"},
+    };
+    const char *bare = strncmp(text, "torch.", 6) ? text : text + 6;
+    for (size_t i = 0; i < MJ_COUNT(types); i++)
+        if (mj_is_listed(bare, types[i][1]))
+            return types[i][0];
+    return text;
+}
+
+uint32_t cli_type(const char *flag, const char *text, const char *choices)
+{
+    cli_choice(flag, cli_type_name(text), choices);
+    return mj_type_named(cli_type_name(text));
+}
+
 uint32_t cli_float_type(const char *flag, const char *text)
 {
-    if (!text)
-        return MOEJIT_TYPE_NONE;
-    return strcmp(text, "fp16") ? MOEJIT_TYPE_BF16 + cli_choice(flag, text, "bf16|f16|f32")
-                                : MOEJIT_TYPE_F16;
+    return text ? cli_type(flag, text, "bf16|f16|f32") : MOEJIT_TYPE_NONE;
 }
 
 static _Noreturn void print_help(const cli_command *command)
@@ -62,12 +90,27 @@ static _Noreturn void print_help(const cli_command *command)
     exit(0);
 }
 
+/* The result lives until the command ends. */
+static const char *tidy(const cli_flag *flag, char *value)
+{
+    static char paths[8][PATH_MAX];
+    static size_t count;
+    if (mj_is_listed(flag->name, "format op model"))
+        for (char *c = value; *c; c++)
+            *c = (char)tolower((unsigned char)*c);
+    /* A shell leaves the ~ of --cache=~/x as it is. */
+    if (!strncmp(value, "~/", 2) && mj_getenv("HOME") && count < MJ_COUNT(paths) &&
+        mj_path(paths[count], "%s%s", mj_getenv("HOME"), value + 1))
+        return paths[count++];
+    return value;
+}
+
 /* Returns how many of the arguments it took. */
-static int parse_flag(const cli_command *command, const char *word, const char *next)
+static int parse_flag(const cli_command *command, char *word, char *next)
 {
     const size_t length = strcspn(word + 2, "=");
-    const char *attached = word[2 + length] ? word + 3 + length : NULL,
-               *value = attached ? attached : next;
+    char *attached = word[2 + length] ? word + 3 + length : NULL,
+         *value = attached ? attached : next;
     const cli_flag *flag = command->flags;
     while (flag->name && (word[1] != '-' || strlen(flag->name) != length ||
                           strncmp(flag->name, word + 2, length) != 0))
@@ -79,9 +122,9 @@ static int parse_flag(const cli_command *command, const char *word, const char *
     if (flag->on)
         *flag->on = true;
     else if (flag->list)
-        mj_buffer_printf(flag->list, "%s\n", value);
+        mj_buffer_printf(flag->list, "%s\n", tidy(flag, value));
     else if (flag->text)
-        *flag->text = value;
+        *flag->text = tidy(flag, value);
     else
         *flag->number = cli_number(flag->name, value);
     return flag->on || attached ? 1 : 2;

@@ -25,16 +25,16 @@ static void quantize_inputs(const char *how, moejit_layer_desc *desc)
 {
     moejit_linear *linears[] = {&desc->routed.gate, &desc->routed.up, &desc->routed.down,
                                 &desc->shared.gate, &desc->shared.up, &desc->shared.down};
-    char type[16] = "";
+    char type[32] = "";
     const char *recipe = mj_next_item(how, ",", type, sizeof type);
     if (!recipe || !*recipe)
         cli_usage_error("--quantize takes a type and a recipe, as in e4m3,1x128");
-    cli_choice("quantize", type, "e4m3|i8");
+    const uint32_t input_type = cli_type("quantize", type, "e4m3|i8");
     for (size_t i = 0; i < MJ_COUNT(linears); i++) {
         moejit_linear *l = linears[i];
         if (!l->weights.n || mj_is_wide_float(l->weights.format.element))
             continue;
-        l->input_type = mj_type_named(type);
+        l->input_type = input_type;
         l->input_recipe = cli_named("quantize", recipe + 1, mj_name_recipe);
         l->weights.layout = MOEJIT_LAYOUT_PACKED_8BIT_V1;
     }
@@ -69,9 +69,8 @@ static moejit_status add_rank(cli_plans *p, const moejit_checkpoint *checkpoint,
     MJ_TRY(cli_layer_desc(checkpoint, part, cli_float_type("dtype", p->shape.dtype),
                           p->shape.config, &desc));
     if (p->ids) {
-        cli_choice("ids", p->ids, "i32|u32|i64");
         desc.router = (moejit_router){0};
-        desc.id_type = mj_type_named(p->ids);
+        desc.id_type = cli_type("ids", p->ids, "i32|u32|i64");
     }
     desc.router.logits_type = cli_float_type("logits", p->logits);
     if (p->quantize)

@@ -42,14 +42,15 @@ static cli_shape spell_out(cli_shape s)
         s.dtype = s.dtype ? s.dtype : p->element;
         s.format = p->element;
     }
+    if (mj_is_wide_float(mj_type_named(cli_type_name(s.format))))
+        s.format = cli_type_name(s.format);
     return s;
 }
 
 static void choose_input(const cli_shape *s, moejit_gemm_desc *desc)
 {
     if (s->dtype) {
-        cli_choice("dtype", s->dtype, "bf16|f16|f32|e4m3|e2m1|i8");
-        desc->input_type = mj_type_named(s->dtype);
+        desc->input_type = cli_type("dtype", s->dtype, "bf16|f16|f32|e4m3|e2m1|i8");
     } else if (mj_is_wide_float(desc->weights.format.element)) {
         desc->input_type = desc->weights.format.element;
     }

@@ -38,13 +38,21 @@ static void close_target(warm *w)
     w->context = NULL;
 }
 
+/* nvidia-smi gives the version as 12.4, of which only the major matters. */
+static uint32_t cuda_major(const char *version)
+{
+    char major[8] = "";
+    mj_next_item(version, ".", major, sizeof major);
+    return 12 + cli_choice("cuda", major, "12|13");
+}
+
 static moejit_status open_target(warm *w, const char *arch)
 {
     moejit_context_options options = cli_cache_options(w->cache);
     options.compile_threads = w->jobs;
-    options.cuda_major = w->cuda ? 12 + cli_choice("cuda", w->cuda, "12|13") : 0;
+    options.cuda_major = w->cuda ? cuda_major(w->cuda) : 0;
     /* An image sets cache-only for its server, and still has to be warmed. */
-    if (mj_getenv("MOEJIT_MODE") && !strcmp(mj_getenv("MOEJIT_MODE"), "cache-only"))
+    if (mj_getenv("MOEJIT_MODE") && mj_is_same_word(mj_getenv("MOEJIT_MODE"), "cache-only"))
         options.mode = MOEJIT_MODE_TUNE;
     close_target(w);
     const moejit_status opened = cli_open_context(options, arch, NULL, &w->context);
@@ -193,9 +201,9 @@ static moejit_status warm_up(warm *w)
         printf("planning from config.json alone\n");
     if (!w->archs.size)
         MJ_TRY(warm_target(w, NULL));
-    for (const char *list = w->archs.data; (list = mj_next_item(list, ", \n", arch, sizeof arch));)
+    for (const char *list = w->archs.data; (list = mj_next_item(list, ",; \n", arch, sizeof arch));)
         MJ_TRY(open_target(w, arch)); /* so that a mistake in the last shows at once */
-    for (const char *list = w->archs.data; (list = mj_next_item(list, ", \n", arch, sizeof arch));)
+    for (const char *list = w->archs.data; (list = mj_next_item(list, ",; \n", arch, sizeof arch));)
         MJ_TRY(warm_target(w, arch));
     if (!w->context)
         cli_usage_error("--arch names no architecture");

@@ -27,7 +27,8 @@ typedef struct team {
 bool cli_is_on_disk(const mj_jit *jit, const mj_need *need)
 {
     mj_buffer entry = {0};
-    const bool found = !mj_cache_read_kernel(&jit->cache, need->key, jit->newest_major, &entry);
+    const bool found = !mj_cache_read_kernel(&jit->cache, need->key, jit->newest_major, &entry) ||
+                       (jit->device && !mj_jit_read_relative(jit, &need->spec, false, &entry));
     mj_buffer_free(&entry);
     return found;
 }
