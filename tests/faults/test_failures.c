@@ -6,6 +6,7 @@
 
 #include <moejit/checkpoint.h>
 
+#include <jansson.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -297,8 +298,26 @@ static void prepare(void)
     close_all(context, plan);
 }
 
+/* Writes an index that puts every tensor of a safetensors file in a.safetensors. */
+static void write_index(const char *path, const char *weights)
+{
+    mj_buffer file = {0};
+    const char *name;
+    json_t *entry;
+    assert_ok(mj_read_file(weights, SIZE_MAX, &file));
+    json_t *header = json_loads(file.data + 8, JSON_DISABLE_EOF_CHECK, NULL), *map = json_object();
+    json_object_del(header, "__metadata__");
+    json_object_foreach (header, name, entry)
+        json_object_set_new(map, name, json_string("a.safetensors"));
+    json_t *index = json_pack("{s:o}", "weight_map", map);
+    assert_int_equal(json_dump_file(index, path, 0), 0);
+    json_decref(index);
+    json_decref(header);
+    mj_buffer_free(&file);
+}
+
 /* The checkpoint, with its weights under a name that must be searched for. */
-static void link_checkpoint(char folder[PATH_MAX], const char *index)
+static void link_checkpoint(char folder[PATH_MAX], bool has_index)
 {
     static const char *const names[][2] = {{"config.json", "config.json"},
                                            {"model.safetensors", "a.safetensors"}};
@@ -310,8 +329,8 @@ static void link_checkpoint(char folder[PATH_MAX], const char *index)
         assert_int_equal(symlink(from, to), 0);
     }
     mj_path(to, "%s/model.safetensors.index.json", folder);
-    if (index)
-        assert_ok(mj_replace_file(to, index, strlen(index)));
+    if (has_index)
+        write_index(to, from);
 }
 
 static unsigned calls_left;
@@ -366,8 +385,8 @@ int main(int argc, char **argv)
     if (!access("/dev/shm", W_OK))
         setenv("TMPDIR", "/dev/shm", 1); /* each run syncs its files */
     make_folder(cache);
-    link_checkpoint(shards, NULL);
-    link_checkpoint(indexed, "{\"weight_map\": {\"any\": \"a.safetensors\"}}");
+    link_checkpoint(shards, false);
+    link_checkpoint(indexed, true);
     use_real_templates(false);
     prepare();
     failed += run_table(survives_each_fault, scenarios, NULL, NULL);
