@@ -13,6 +13,8 @@ support_dep = declare_dependency(
     'support/testing.c',
     '../tools/cli/bench_cell.c',
     '../tools/cli/bench_check.c',
+    '../tools/cli/bench_experts.c',
+    '../tools/cli/bench_layer.c',
     dependencies: [internal_dep, cmocka],
   ),
   include_directories: '.',
@@ -55,6 +57,7 @@ foreach path : [
 endforeach
 
 foreach path, link_args : {
+  'cli/test_bench_check': ['-Wl,--wrap=moejit_gemm,--wrap=moejit_layer,--wrap=mj_timer_replay'],
   'jit/test_cache': [],
   'jit/test_cache_faults': ['-Wl,--wrap=write,--wrap=fsync,--wrap=rename,--wrap=fcntl64'],
   'jit/test_cache_growth': [],

@@ -25,10 +25,16 @@ mj_rotation bench_rotation(bench_method method);
 moejit_status bench_time_launches(mj_timer *timer, mj_enqueue_fn launch, void *data,
                                   uint32_t launches, double *microseconds);
 
+/* Replaces the workload's packed weights, in which every third expert is the same. */
+moejit_status bench_make_experts_differ(const mj_workload *workload, mj_stream stream);
+
+/* Writes the matrix, of the workload's `pattern_matrix`, whose rows that expert then repeats. */
+void bench_expert_pattern(const mj_workload *workload, size_t expert, char *pattern);
+
 moejit_status bench_check_error(double error, double bound);
 
-/* Fails unless the output of the workload's first launch is right. Swizzled scales, and
- * scatter-add, are beyond it. */
+/* Fails unless the output of the workload's first launch is right. Its experts must have been made
+ * to differ. It cannot check swizzled scales or scatter-add. */
 moejit_status bench_check(const mj_workload *workload, mj_stream stream, double *error);
 
 /* Warms the bucket, checks sampled rows against the reference, and times the plan. */

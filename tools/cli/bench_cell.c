@@ -99,6 +99,7 @@ static moejit_status measure(measurement *m, moejit_context *context, const moej
     MJ_TRY(mj_timer_open(&m->timer, &context->device));
     MJ_TRY(mj_workload_create(&m->workload, context, &m->shape, method.tokens,
                               bench_rotation(method), m->timer.stream));
+    MJ_TRY(bench_make_experts_differ(&m->workload, m->timer.stream));
     MJ_TRY(mj_fill(&context->device, m->workload.args.output, 0xff, m->workload.output_bytes,
                    m->timer.stream));
     MJ_TRY(enqueue(m, 0, m->timer.stream));

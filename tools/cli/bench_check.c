@@ -27,7 +27,7 @@ typedef struct check {
     mj_gemm_params p;
     side weights, input, output;
     moejit_plain plain; /* of a packed expert's pattern */
-    char *bias;
+    char *pattern, *bias;
     size_t first_k, k;
     double error, norm; /* sums of squares */
 } check;
@@ -103,9 +103,10 @@ static moejit_status check_row(check *c, size_t expert, size_t input_row, size_t
     MJ_TRY(read_row(c, &c->output, expert, output_row, 0, n));
     MJ_TRY(download(c, c->bias, c->p.bias ? c->p.bias + expert * c->p.bias_stride : NULL,
                     c->p.bias_stride));
-    if (w->patterns)
-        MJ_TRY(moejit_unpack(&w->pattern_matrix, w->patterns + expert % MJ_PATTERNS * pattern_bytes,
-                             pattern_bytes, &c->plain));
+    if (w->patterns) {
+        bench_expert_pattern(w, expert, c->pattern);
+        MJ_TRY(moejit_unpack(&w->pattern_matrix, c->pattern, pattern_bytes, &c->plain));
+    }
     for (size_t i = 0; i < samples; i++) {
         const size_t first = w->patterns ? i : i * (n - 1) / mj_max(samples - 1, 1);
         double sum;
@@ -166,6 +167,9 @@ static moejit_status check_samples(check *c)
     if (shape->packed) {
         MJ_TRY(mj_matrix_layout(&w->pattern_matrix, &pattern));
         MJ_TRY(mj_plain_alloc(&pattern, &c->plain));
+        c->pattern = malloc(pattern.expert_bytes);
+        if (!c->pattern)
+            return mj_no_memory();
     }
 
     const uint64_t samples = mj_min(SAMPLED_ROWS, w->rows);
@@ -185,6 +189,7 @@ moejit_status bench_check(const mj_workload *workload, mj_stream stream, double 
     close_side(&c.input);
     close_side(&c.output);
     mj_plain_free(&c.plain);
+    free(c.pattern);
     free(c.bias);
     MJ_TRY(status);
     *error = sqrt(c.error / c.norm);

@@ -88,6 +88,7 @@ static moejit_status make_weights(measurement *m, uint32_t tokens)
         MJ_TRY(mj_gemm_shape_init(&m->gemms[i], &desc));
         MJ_TRY(mj_workload_create(&m->loads[i], m->context, &m->gemms[i],
                                   (uint32_t)mj_min(tokens, 4096), rotation, m->timer.stream));
+        MJ_TRY(bench_make_experts_differ(&m->loads[i], m->timer.stream));
     }
     m->launches = m->loads->launches;
     return MOEJIT_OK;
@@ -135,8 +136,9 @@ static moejit_status make_batch(measurement *m, uint32_t tokens)
     MJ_TRY(mj_copy_now(m->timer.device, (void *)m->args.ids, ids, 4 * all_ids, m->timer.stream));
     MJ_TRY(fill(m, m->args.input, d->type, tokens * row));
     uint64_t seed = routes;
-    for (uint64_t i = 0; i < routes; i++) /* positive, as the experts are copies and could cancel */
-        ((float *)m->host)[i] = (float)mj_uniform(&seed, 0.1, 1);
+    /* No router weight is small, so that every wrong expert shows in the output. */
+    for (uint64_t i = 0; i < routes; i++)
+        ((float *)m->host)[i] = (float)mj_uniform(&seed, 0.5, 1);
     return mj_copy_now(m->timer.device, (void *)m->args.weights, m->host, 4 * routes,
                        m->timer.stream);
 }

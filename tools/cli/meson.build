@@ -3,6 +3,7 @@ cli_sources = files(
   'bench_cell.c',
   'bench_check.c',
   'bench_costs.c',
+  'bench_experts.c',
   'bench_layer.c',
   'cache.c',
   'cache_items.c',
