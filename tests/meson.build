@@ -81,7 +81,7 @@ test(
   suite: 'cpu',
 )
 
-foreach name : ['cache', 'checkpoints', 'commands', 'install', 'warm']
+foreach name : ['cache', 'commands', 'install', 'warm']
   test(
     name,
     python,

@@ -38,9 +38,12 @@ def write_gguf(path, settings, tensors):
     def value(item):
         if isinstance(item, str):
             return struct.pack("<I", 8) + string(item)
+        if isinstance(item, list) and item and isinstance(item[0], float):
+            return struct.pack(f"<IIQ{len(item)}f", 9, 6, len(item), *item)
         if isinstance(item, list):
             return struct.pack("<IIQ", 9, 8, len(item)) + b"".join(map(string, item))
-        return struct.pack("<II", 4, item)
+        kind, code = {bool: (7, "?"), float: (6, "f"), int: (4, "I")}[type(item)]
+        return struct.pack(f"<I{code}", kind, item)
 
     head, body = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(settings)), b""
     head += b"".join(string(key) + value(item) for key, item in settings.items())

@@ -24,7 +24,8 @@ static moejit_status add_desc(cli_plans *p, mj_plan_kind kind, const void *desc)
 static void quantize_inputs(const char *how, moejit_layer_desc *desc)
 {
     moejit_linear *linears[] = {&desc->routed.gate, &desc->routed.up, &desc->routed.down,
-                                &desc->shared.gate, &desc->shared.up, &desc->shared.down};
+                                &desc->shared.gate, &desc->shared.up, &desc->shared.down,
+                                &desc->latent.in,   &desc->latent.out};
     char type[32] = "";
     const char *recipe = mj_next_item(how, ",", type, sizeof type);
     if (!recipe || !*recipe)

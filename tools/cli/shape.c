@@ -128,6 +128,9 @@ moejit_status cli_first_layer(const moejit_checkpoint *checkpoint, uint32_t *lay
     for (*layer = 0; *layer < info.layers; ++*layer)
         if (moejit_checkpoint_has_experts(checkpoint, *layer))
             return MOEJIT_OK;
+    if (checkpoint->is_config_only)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "the config makes all of its %u layers dense",
+                       info.layers);
     return mj_fail(MOEJIT_ERR_UNSUPPORTED,
                    "none of the %u layers has experts under a known name, such as "
                    "model.layers.0.mlp.experts.0.up_proj",

@@ -25,6 +25,9 @@ static const mj_spelling
 #define SIGMOID .scoring = MOEJIT_SCORING_SIGMOID
 #define SOFTMAX_OF_CHOSEN .scoring = MJ_SOFTMAX_OF_CHOSEN
 
+/* The model has no dense layers of another width, so it calls its experts' width intermediate_size. */
+#define ONE_WIDTH .width_keys = "intermediate_size moe_intermediate_size"
+
 /* Each argument is what the architecture means when the config lacks the key. */
 #define NORMALIZE(on) .normalize = {"norm_topk_prob moe_renormalize", on}
 #define FACTOR(value) .factor = {"routed_scaling_factor", value}
@@ -35,8 +38,8 @@ static const mj_spelling
 #define DEEPSEEK_V3_ROUTER(normalize, factor, groups, top) CORRECTED_SIGMOID, NORMALIZE(normalize), FACTOR(factor), GROUPS(groups, top)
 #define DEEPSEEK_V2_ROUTER SOFTMAX, FACTOR(1), GROUPS(0, 0), .quirk = mj_deepseek_v2_quirk
 #define QWEN_SHARED(width) SHARED_WIDTH(width), .traits = MJ_SHARED_GATE, .naming.shared = "shared_expert."
-#define GRANITE(shared) .width_keys = "intermediate_size", SOFTMAX_OF_CHOSEN, .shared_width = {"shared_intermediate_size", shared}, .naming = {"block_sparse_moe.", &granite, "../shared_mlp."}
-#define MIXTRAL_NAMES .width_keys = "intermediate_size", .naming = {"block_sparse_moe.", &numbered}
+#define GRANITE(shared) ONE_WIDTH, SOFTMAX_OF_CHOSEN, .shared_width = {"shared_intermediate_size", shared}, .naming = {"block_sparse_moe.", &granite, "../shared_mlp."}
+#define MIXTRAL_NAMES ONE_WIDTH, .naming = {"block_sparse_moe.", &numbered}
 #define CLAMP_THEN_SILU(value) .function = MOEJIT_CLAMPED_SWIGLU, .limit = {"swiglu_limit", value}
 #define GPT_OSS_SWIGLU CLAMP_THEN_SILU(7), .shared_limit = {"swiglu_limit", 7}, .alpha = {"swiglu_alpha", 1.702}, .beta = ALWAYS, .function_keys = ""
 #define SILU_THEN_CLAMP .function = MOEJIT_SILU_THEN_CLAMP, .limit = {"swiglu_limits expert_swiglu_limit_list"}, .shared_limit = {"swiglu_limits_shared share_expert_swiglu_limit_list"}
@@ -131,11 +134,11 @@ static const mj_architecture table[] = {
     {.gguf = "minimax-m3", GGUF_ROUTER(0), .correction = ALWAYS, GGUF_GPT_OSS_SWIGLU, GGUF_SHARED},
 
     /* gpt-oss, Llama-4 and Gemma-4 */
-    {"gpt_oss", .sizes = {36, 2880, 128, 4, 2880}, .width_keys = "intermediate_size", SOFTMAX_OF_CHOSEN, GPT_OSS_SWIGLU,
+    {"gpt_oss", .sizes = {36, 2880, 128, 4, 2880}, ONE_WIDTH, SOFTMAX_OF_CHOSEN, GPT_OSS_SWIGLU,
      .traits = MJ_BIASES | MJ_INTERLEAVED | MJ_INPUTS_FIRST, .naming.routed = &stacked},
-    {"openai_privacy_filter", .sizes = {8, 640, 128, 4, 640}, .width_keys = "intermediate_size", SOFTMAX_OF_CHOSEN, GPT_OSS_SWIGLU,
+    {"openai_privacy_filter", .sizes = {8, 640, 128, 4, 640}, ONE_WIDTH, SOFTMAX_OF_CHOSEN, GPT_OSS_SWIGLU,
      .traits = MJ_BIASES | MJ_INPUTS_FIRST, .naming.routed = &stacked},
-    {"llama4", .sizes = {48, 5120, 16, 1, 8192}, .width_keys = "intermediate_size", SIGMOID, .shared_experts = ALWAYS,
+    {"llama4", .sizes = {48, 5120, 16, 1, 8192}, ONE_WIDTH, SIGMOID, .shared_experts = ALWAYS,
      .traits = MJ_WEIGHTS_INPUT | MJ_INPUTS_FIRST, .naming = {"feed_forward.", .shared = "shared_expert."}},
     {"gemma4 diffusion_gemma", .sizes = {30, 2304}, .function = MOEJIT_GELU_TANH, .function_keys = "hidden_activation",
      .naming.block = "", .gap = other_input},
@@ -147,7 +150,7 @@ static const mj_architecture table[] = {
     {"nemotron_h", .sizes = {0, 4096, 8, 2, 7688}, DEEPSEEK_V3_ROUTER(1, 1, 1, 1), .function = MOEJIT_RELU_SQUARED,
      .function_keys = "mlp_hidden_act", .traits = MJ_UNGATED, .shared_width = {"moe_shared_expert_intermediate_size", 7688},
      .latent = {"moe_latent_size"}, .naming.block = "mixer."},
-    {"granitemoe", .sizes = {32, 4096, 8, 2, 11008}, .width_keys = "intermediate_size", SOFTMAX_OF_CHOSEN, .naming = {"block_sparse_moe.", &granite}},
+    {"granitemoe", .sizes = {32, 4096, 8, 2, 11008}, ONE_WIDTH, SOFTMAX_OF_CHOSEN, .naming = {"block_sparse_moe.", &granite}},
     {"granitemoeshared granitemoe_swa", .sizes = {32, 4096, 8, 2, 11008}, GRANITE(0)},
     {"granitemoehybrid", .sizes = {32, 4096, 8, 2, 11008}, GRANITE(1024)},
     {.gguf = "nemotron_h_moe", SIGMOID, .normalize = {"expert_weights_norm"}, GGUF_FACTOR, .correction = ALWAYS,
@@ -159,7 +162,7 @@ static const mj_architecture table[] = {
      SHARED_EXPERTS(2), .shared_bias_key = "use_bias"},
     {"ernie4_5_vl_moe ernie4_5_moe_vl", .sizes = {28, 2560, 64, 6, 1536}, .dense_layers = 1, SHARED_EXPERTS(2), .shared_bias_key = "use_bias",
      .traits = MJ_VISION_EXPERTS, .gap = "it sends image tokens to a second set of experts"},
-    {"hunyuan_v1_moe", .sizes = {32, 4096, 1, 1, 11008}, .width_keys = "intermediate_size", SOFTMAX_OF_CHOSEN, .shared_experts = ALWAYS,
+    {"hunyuan_v1_moe", .sizes = {32, 4096, 1, 1, 11008}, ONE_WIDTH, SOFTMAX_OF_CHOSEN, .shared_experts = ALWAYS,
      .naming.shared = "shared_mlp."},
     {"hy_v3", .sizes = {80, 4096, 192, 8, 1536}, .dense_layers = 1, CORRECTED_SIGMOID, .normalize = ALWAYS,
      .factor = {"router_scaling_factor", 2.826}, SHARED_EXPERTS(1), .naming.shared = "shared_mlp."},
@@ -176,14 +179,14 @@ static const mj_architecture table[] = {
     /* The others, by name */
     {"afmoe", .sizes = {32, 2048, 64, 6, 1408}, .dense_layers = 1, CORRECTED_SIGMOID, .normalize = ALWAYS, .factor = {"route_scale", 1}, SHARED_EXPERTS(2)},
     /* Aria's routed experts use SiLU whatever its config says. With no limit, this function is SiLU. */
-    {"aria", .sizes = {32, 4096, 8, 2, 4096}, .width_keys = "intermediate_size", SOFTMAX_OF_CHOSEN, .function = MOEJIT_CLAMPED_SWIGLU,
+    {"aria", .sizes = {32, 4096, 8, 2, 4096}, ONE_WIDTH, SOFTMAX_OF_CHOSEN, .function = MOEJIT_CLAMPED_SWIGLU,
      SHARED_EXPERTS(2), .traits = MJ_INPUTS_FIRST, .naming.routed = &aria},
-    {"cohere2_moe", .sizes = {40, 8192, 8, 2, 22528}, .width_keys = "intermediate_size", SOFTMAX_OF_CHOSEN,
+    {"cohere2_moe", .sizes = {40, 8192, 8, 2, 22528}, ONE_WIDTH, SOFTMAX_OF_CHOSEN,
      .scoring_key = "expert_selection_fn", NORMALIZE(1), .quirk = mj_cohere2_quirk, SHARED_EXPERTS(0)},
     {"dbrx", .sizes = {24, 2048, 4, 1, 3584}, .width_keys = "ffn_hidden_size", SOFTMAX, .quirk = mj_dbrx_quirk,
      .function_keys = "ffn_act_fn", .naming = {"ffn.", &dbrx}},
     {"ergo", .sizes = {64, 8192, 256, 8, 4096}, .dense_layers = 1, .naming = {"feed_forward.", &step}, .refusal = normed_experts},
-    {"flex_olmo", .sizes = {32, 4096, 7, 5, 11008}, .width_keys = "intermediate_size", SOFTMAX, NORMALIZE(0)},
+    {"flex_olmo", .sizes = {32, 4096, 7, 5, 11008}, ONE_WIDTH, SOFTMAX, NORMALIZE(0)},
     {"flint", .sizes = {49, 2048, 256, 6, 512}, .dense_layers = 2, SIGMOID, NORMALIZE(1), SHARED_WIDTH(1024), .naming.shared = "shared_expert."},
     {"inkling inkling_mm_model", .sizes = {66, 6144, 256, 6, 3072}, .width_keys = "moe_intermediate_size intermediate_size", .naming.routed = &inkling,
      .gap = "its router also weights its shared experts"},
@@ -195,8 +198,8 @@ static const mj_architecture table[] = {
      .scoring_key = "scoring_func", .normalize = ALWAYS, .factor = {"routed_scaling_factor route_scale", 8},
      .function = MOEJIT_SOFTCAPPED_SWIGLU, .function_keys = "", .alpha = {"mlp_gate_softcap", 4}, .beta = {"mlp_up_softcap", 25},
      .naming = {.routed = &inkling, .correction = "gate.bias"}},
-    {"jamba", .sizes = {32, 4096, 16, 2, 14336}, .width_keys = "intermediate_size", SOFTMAX, .naming.block = "feed_forward."},
-    {"jetmoe", .sizes = {12, 2048, 8, 2, 5632}, .width_keys = "intermediate_size", .function_keys = "activation_function",
+    {"jamba", .sizes = {32, 4096, 16, 2, 14336}, ONE_WIDTH, SOFTMAX, .naming.block = "feed_forward."},
+    {"jetmoe", .sizes = {12, 2048, 8, 2, 5632}, ONE_WIDTH, .function_keys = "activation_function",
      .naming.routed = &granite, .gap = "it adds a bias to the sum of its experts"},
     {"kolibri1", .sizes = {50, 2560, 384, 6, 512}, CORRECTED_SIGMOID, NORMALIZE(0), .traits = MJ_CORRECTS_LOGITS, SHARED_WIDTH(512)},
     {"kolibri1_1", .sizes = {50, 2560, 384, 6, 512}, .dense_layers = 2, CORRECTED_SIGMOID, NORMALIZE(0), .traits = MJ_CORRECTS_LOGITS, SHARED_WIDTH(512)},
@@ -209,7 +212,7 @@ static const mj_architecture table[] = {
      .gap = "its router also chooses experts that pass their input through"},
     {"mellum", .sizes = {28, 2304, 64, 8, 896}, SOFTMAX, NORMALIZE(1)},
     {"muse_spark", .sizes = {62, 8192, 256, 8, 4096}, .latent = {"moe_hidden_size", 4096}, .refusal = normed_experts},
-    {"olmoe", .sizes = {16, 2048, 64, 8, 2048}, .width_keys = "intermediate_size", SOFTMAX, NORMALIZE(0)},
+    {"olmoe", .sizes = {16, 2048, 64, 8, 2048}, ONE_WIDTH, SOFTMAX, NORMALIZE(0)},
     {"phimoe", .sizes = {32, 4096, 16, 2, 6400}, MIXTRAL_NAMES, .gap = "its router is SparseMixer"},
     {"zaya", .sizes = {40, 2048, 16, 1, 2048}, .gap = "its router is an MLP that takes the state of the layer before"},
     {.gguf = "cohere2moe", GGUF_ROUTER(MOEJIT_SCORING_SIGMOID), .quirk = mj_gguf_cohere2_quirk, GGUF_SHARED},

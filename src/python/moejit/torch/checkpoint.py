@@ -55,7 +55,7 @@ class Block(ExactModule):
 
 
 def load_block(
-    checkpoint: Checkpoint, layer: int, device: Device = "cuda", **options: int
+    checkpoint: Checkpoint, layer: int, device: Device = "cuda", **options: Any
 ) -> Block:
     """A layer's block, with its router in f32 and any shared expert. The options are Layer's."""
     desc = checkpoint.layer(layer)

@@ -19,8 +19,8 @@ def local_experts(experts: int, group: dist.ProcessGroup | None = None) -> range
 class ExpertParallel(torch.nn.Module):
     """A layer whose experts are spread over a group, in the order of the ranks.
 
-    `local` holds this rank's experts, with no router and no shared expert. Each rank brings tokens
-    of its own, perhaps none. A token travels once to each rank that has any of its experts, and
+    `local` holds this rank's experts, as load_experts() gives them. Each rank brings tokens of its
+    own, perhaps none. A token travels once to each rank that has any of its experts, and
     comes back as their weighted sum. Making and calling it are collective.
     """
 
@@ -28,8 +28,8 @@ class ExpertParallel(torch.nn.Module):
 
     def __init__(self, local: Layer, group: dist.ProcessGroup | None = None) -> None:
         super().__init__()
-        if local.has_router or local.shared is not None:
-            raise ValueError("the local layer must have no router and no shared expert")
+        if local.has_router or local.shared is not None or local.latent is not None:
+            raise ValueError("the local layer must have no router, shared expert or latent size")
         self.local, self.group = local, group
         device, ranks = local.routed.down.weight.device, dist.get_world_size(group)
         counts = self._exchange(torch.full([ranks], local.num_experts, device=device))

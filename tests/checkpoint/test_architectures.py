@@ -1,5 +1,6 @@
-"""The checkpoint library, on checkpoints built around the makers' own vectors."""
+"""What the checkpoint library makes of a config, and of a block's tensor names."""
 
+import json
 import re
 import shutil
 import sys
@@ -22,16 +23,13 @@ from checkpoints import (
 
 from command import FAKE, ROOT
 
+SILU = {"hidden_act": "silu"}
+
 
 class Folders(CheckpointTest):
-    def test_a_clamp_of_an_unknown_kind_is_refused(self):
-        self.write({}, 256, 256, swiglu_limit=10)
-        (self.folder / "model.safetensors").unlink()
-        self.assertIn("swiglu_limit is 10", self.moejit("warm", self.folder, "--print", status=1))
-
     def test_a_config_alone_says_which_modules_are_left_unquantized(self):
         def formats(quantization, **settings):
-            self.write({}, 256, 256, quantization, n_shared_experts=1, **settings)
+            self.write({}, 256, 256, quantization, n_shared_experts=1, **SILU, **settings)
             (self.folder / "model.safetensors").unlink()
             plans = self.moejit("warm", self.folder, "--print", "--scales", "f16").splitlines()
             return [" ".join(re.findall(r"format=(\w+)", plan)) for plan in plans]
@@ -72,6 +70,9 @@ class Folders(CheckpointTest):
         own = vector("mxfp4_gptoss")[0]
         tensors = {f"{EXPERTS}.{key}": own[key] for key in own.keys() - NOT_WEIGHTS}
         tensors[f"{EXPERTS}.down_proj"] = ("BF16", [3, 224, 40], b"\x80\x3c" * 3 * 224 * 40)
+        tensors[f"{EXPERTS}.down_proj_bias"] = halves([3, 224])
+        tensors["model.layers.0.mlp.router.weight"] = ("BF16", [3, 224], bytes(2 * 3 * 224))
+        tensors["model.layers.0.mlp.router.bias"] = halves([3])
         self.write(tensors, 224, 40, {"quant_method": "mxfp4"}, model_type="gpt_oss", num_experts=3)
         output = self.moejit(
             "run", self.folder, "--tokens", 2, env=FAKE | {"MOEJIT_MODE": "default"}
@@ -88,8 +89,8 @@ class Blocks(CheckpointTest):
             "qwen3_moe": ("qwen3_unnormalized", {"norm_topk_prob": False}, "softmax\n"),
             "deepseek_v3": (
                 "deepseek_v3",
-                {"n_shared_experts": 1},
-                "sigmoid, normalized(.|\n)*shared down",
+                {"n_shared_experts": 1, "first_k_dense_replace": 0},
+                "sigmoid, corrected, normalized, in 2 of 3 groups, times 2.5(.|\n)*shared down",
             ),
             "gpt_oss": ("gptoss", {}, "normalized\nactivation: clamped SwiGLU"),
             "llama4_text": ("llama4", {}, "sigmoid, on the input(.|\n)*shared down"),
@@ -110,6 +111,71 @@ class Blocks(CheckpointTest):
                 self.assertEqual(by_config, by_weights)
 
 
+class Configs(CheckpointTest):
+    """`moejit warm` with config.json alone, in the forms that models are published in."""
+
+    def plans(self, model_type, quantization=None, **settings):
+        config = {"model_type": model_type, "quantization_config": quantization} | settings
+        (self.folder / "config.json").write_text(json.dumps(config))
+        lines = self.moejit("warm", self.folder, "--print", "--scales", "f32").splitlines()
+        return [dict(re.findall(r"(\S+?)=(\S+)", line)) for line in lines]
+
+    def assert_fields(self, plan, expected):
+        self.assertEqual({key: plan.get(key) for key in expected}, expected)
+
+    def test_deepseek_v4_has_layers_that_the_host_routes(self):
+        by_token, by_logits = self.plans("deepseek_v4", num_hash_layers=3, swiglu_limit=8.0)
+        self.assertNotIn("router.scoring", by_token)
+        self.assertIn("softplus", by_logits["router.scoring"])
+        self.assert_fields(by_logits, {"router.factor": "1.5", "router.correction": "1"})
+        for plan in (by_token, by_logits):
+            self.assert_fields(plan, {"activation.limit": "8", "shared.down.weights.k": "2048"})
+
+    def test_each_layers_clamps_make_a_plan(self):
+        limits = {"swiglu_limits": [0, 0, 7, 7], "swiglu_limits_shared": [0, 0, 0, 16]}
+        settings = {"num_hidden_layers": 4, "moe_layers_enum": "1,2,3"} | limits
+        plans = self.plans("step3p7", text_config=settings)
+        found = [(plan.get("activation.limit"), plan.get("shared_limit")) for plan in plans]
+        self.assertEqual(found, [(None, None), ("7", "inf"), ("7", "16")])
+
+    def test_nemotron_counts_its_layers_by_their_mixers(self):
+        sizes = {"moe_latent_size": 1024, "moe_intermediate_size": 2688}
+        awq = {"quant_method": "awq", "modules_to_not_convert": ["backbone.layers.3.mixer"]}
+        for mixers in (
+            {"hybrid_override_pattern": "ME*E"},
+            {"layers_block_type": ["mamba", "moe", "attention", "moe"]},
+        ):
+            plans = self.plans("nemotron_h", awq, **sizes, **mixers)
+            formats = [plan["routed.up.weights.format"][:4] for plan in plans]
+            self.assertEqual(formats, ["int4", "bf16"])
+            shapes = {"routed.up.weights.n": "2688", "routed.up.weights.k": "1024"}
+            shapes |= {"latent.in.weights.k": "4096", "shared.up.weights.k": "4096"}
+            self.assert_fields(plans[0], shapes | {"routed.gating": "none"})
+
+    def test_modules_are_named_as_the_lists_of_a_multimodal_model_name_them(self):
+        for root in ("model.language_model.", "language_model.model.", "model."):
+            escaped = re.escape(f"{root}layers.")
+            int4 = compressed(num_bits=4, group_size=32)
+            int4["ignore"] = [
+                "vision_model.model.layers.0",
+                rf"re:{escaped}\d+\.mlp\.shared_expert\.",
+            ]
+            (plan,) = self.plans("qwen3_5_moe", int4, text_config={"num_hidden_layers": 2})
+            self.assertEqual(plan["shared.down.weights.format"], "bf16")
+            self.assertRegex(plan["routed.down.weights.format"], "^int4")
+
+    def test_a_wrapper_takes_its_language_models_row(self):
+        for key in ("text_config", "llm_config"):
+            (plan,) = self.plans("new_vlm", **{key: {"model_type": "minimax_m2"}})
+            self.assert_fields(plan, {"router.scoring": "sigmoid", "experts": "256"})
+
+    def test_a_name_on_the_hub_says_how_to_download_it(self):
+        for command in ("run", "warm"):
+            message = self.moejit(command, "Qwen/Qwen3-30B-A3B", status=1)
+            self.assertIn("hf download Qwen/Qwen3-30B-A3B", message)
+        self.assertNotIn("download", self.moejit("run", self.folder / "absent", status=1))
+
+
 class Demo(CheckpointTest):
     def setUp(self):
         super().setUp()
@@ -123,7 +189,7 @@ class Demo(CheckpointTest):
             "line 1": "",
             "line 3": text.replace('",\n', '"\n', 1),
             '"hidden_size" is 12.5': text.replace("128", "12.5"),
-            "Mixture-of-Experts": text.replace("num_local_experts", "other"),
+            "Mixture-of-Experts": text.replace('experts": 4', 'experts": 0'),
             "config.json gives [128, 256]": text.replace("192", "256"),
             "experts.4.w2 are missing": text.replace('experts": 4', 'experts": 5'),
         }
