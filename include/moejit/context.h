@@ -28,6 +28,10 @@ typedef void (*moejit_progress_fn)(void *user, const char *task, uint32_t done, 
 typedef void *(*moejit_alloc_fn)(void *user, uint64_t bytes);
 typedef void (*moejit_release_fn)(void *user, void *memory);
 
+/* The driver lacks the memory to load a kernel or to tune. A host whose allocator keeps freed
+ * blocks should give them back to the driver, and moejit then tries once more. */
+typedef void (*moejit_reclaim_fn)(void *user);
+
 #define MOEJIT_CURRENT_DEVICE 0 /* that of the thread's CUDA context, else the first */
 #define MOEJIT_DEVICE(ordinal) ((ordinal) + 1)
 #define MOEJIT_NO_DEVICE (-1) /* compile and inspect only; the driver is never opened */
@@ -62,6 +66,7 @@ typedef struct moejit_context_options {
     /* 12 or 13: takes and compiles only kernels that a driver of that CUDA version can load. */
     uint32_t cuda_major;
     uint32_t reserved;
+    moejit_reclaim_fn reclaim;
 } moejit_context_options;
 
 /* `options` may be NULL. Threads may share a context.

@@ -33,6 +33,7 @@ moejit_status mj_jit_open(mj_jit *jit, const moejit_context_options *options,
 {
     jit->reporter = reporter;
     jit->device = device;
+    jit->reclaim = options->reclaim;
     jit->threads = options->compile_threads;
     jit->may_compile = options->mode != MOEJIT_MODE_CACHE_ONLY;
     const char *nvrtc = options->nvrtc_path ? options->nvrtc_path : mj_getenv("MOEJIT_NVRTC");
@@ -292,9 +293,19 @@ static moejit_status load_kernel(const mj_device *device, mj_kernel *kernel)
     return MOEJIT_OK;
 }
 
+bool mj_jit_reclaim(const mj_jit *jit, moejit_status status)
+{
+    if (status != MOEJIT_ERR_NO_MEMORY || !jit->reclaim)
+        return false;
+    jit->reclaim(jit->reporter->user);
+    return true;
+}
+
 moejit_status mj_jit_load(mj_jit *jit, mj_kernel *kernel)
 {
-    const moejit_status status = kernel->handle ? MOEJIT_OK : load_kernel(jit->device, kernel);
+    moejit_status status = kernel->handle ? MOEJIT_OK : load_kernel(jit->device, kernel);
+    if (mj_jit_reclaim(jit, status))
+        status = load_kernel(jit->device, kernel);
     if (status != MOEJIT_OK)
         return mj_fail(status, "cannot load %s (key %s) on %s: %s",
                        mj_entry_section(&kernel->entry, MJ_SECTION_NAME, NULL), kernel->key,

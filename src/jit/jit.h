@@ -26,6 +26,7 @@ typedef struct mj_jit {
     uint32_t threads; /* 0 for the default */
     bool may_compile, allows_dependent_launch;
     int newest_major; /* of the compilers whose kernels the driver can load; 0 for any */
+    moejit_reclaim_fn reclaim;
     mj_kernel *kernels;
     uint64_t compiled, cached, missed, unsaved;
     double compile_seconds;
@@ -61,6 +62,9 @@ void mj_explain_miss(const mj_jit *jit, const char *key, char *cause, size_t siz
 
 /* NULL unless the context has got this kernel already. */
 mj_kernel *mj_jit_find(const mj_jit *jit, const char *key);
+
+/* If a step lacked memory, asks the host to free some. Returns whether to try the step again. */
+bool mj_jit_reclaim(const mj_jit *jit, moejit_status status);
 
 moejit_status mj_jit_load(mj_jit *jit, mj_kernel *kernel);
 

@@ -62,8 +62,12 @@ static moejit_status tune_lineup(moejit_plan *plan, uint32_t bucket, mj_stream s
     mj_race race = {.count = lineup->count};
     const double start = mj_seconds();
     mj_progress(&context->reporter, "tuning", 0, 1);
-    const moejit_status status =
-        plan->op->race(plan, tokens, lineup->at, &lineup->at[lineup->count], &race);
+    const mj_candidate *helpers = &lineup->at[lineup->count];
+    moejit_status status = plan->op->race(plan, tokens, lineup->at, helpers, &race);
+    if (mj_jit_reclaim(&context->jit, status)) { /* Streams and graphs need the driver's memory. */
+        race = (mj_race){.count = lineup->count};
+        status = plan->op->race(plan, tokens, lineup->at, helpers, &race);
+    }
     mj_progress(&context->reporter, "tuning", 1, 1);
     context->tune_seconds += mj_seconds() - start;
     MJ_TRY(status);

@@ -1,4 +1,5 @@
 /* What a host in C gets by default, and what it can switch off. */
+#include "cuda/driver.h"
 #include "support/host.h"
 
 #include <unistd.h>
@@ -101,12 +102,50 @@ static void dependent_launch_can_be_switched_off(void **state)
     assert_string_equal(kernel_of(host.plan, 1).key, key);
 }
 
+static const char *starved_call;
+
+static unsigned lack_memory(const char *call)
+{
+    return starved_call && !strcmp(call, starved_call) ? MJ_CUDA_ERROR_OUT_OF_MEMORY : 0;
+}
+
+static void give_back(void *calls)
+{
+    ++*(int *)calls;
+    starved_call = NULL;
+}
+
+static void a_host_is_asked_for_the_memory_that_it_hoards(void **state)
+{
+    (void)state;
+    static const char *const calls[] = {"cuLibraryLoadData", "cuKernelGetFunction",
+                                        "cuStreamCreate", "cuGraphInstantiateWithFlags"};
+    int asked;
+    fake.on_call = lack_memory;
+    starved_call = calls[0];
+    assert_refused(run_tokens(1, NULL), MOEJIT_ERR_NO_MEMORY, "cannot load");
+
+    host.options.mode = MOEJIT_MODE_TUNE;
+    host.options.cache_dir = "";
+    host.options.reclaim = give_back;
+    host.options.user = &asked;
+    for (size_t i = 0; i < MJ_COUNT(calls); i++) {
+        restart();
+        starved_call = calls[i];
+        asked = 0;
+        assert_ok(run_tokens(1, NULL));
+        assert_int_equal(asked, 1);
+        assert_int_equal(bucket_of(host.plan, 1).choice, MOEJIT_CHOICE_TUNED);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         host_test(each_warning_reaches_stderr_once),
         host_test(having_no_cache_is_a_warning_unless_it_was_chosen),
         host_test(dependent_launch_can_be_switched_off),
+        host_test(a_host_is_asked_for_the_memory_that_it_hoards),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

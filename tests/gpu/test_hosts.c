@@ -11,6 +11,8 @@ static const gemm_case padded_cases[] = {
      .options = {BLOCKS(4)}},
     {"widened operands", "e2m1", 2, 1, 5, 40, 96, .options = {BLOCKS(8), SWIZZLED(E2M1, 1X32)},
      IN_PLACE},
+    {"the widened family, odd K", "e4m3", 2, 1, 5, 40, 160,
+     .options = {BLOCKS(8), SCALED(E4M3, 1X32, 1X32), .config = "widened"}, IN_PLACE},
     {"a split K", "int4-g64", 2, 1, 4, 40, 256,
      .options = {BLOCKS(8), .split_k = 2, .config = "skinny"}},
     {"skinny's clusters", "int4-g64", 2, 1, 4, 40, 256,
@@ -24,9 +26,9 @@ static void extra_padding_changes_nothing(void **state)
 {
     const gemm_case *c = *state;
     char configs[8][MOEJIT_CONFIG_SIZE];
-    if (c->options.config && strchr(c->options.config, '=') &&
+    if (c->options.config && strcmp(c->options.config, "skinny") != 0 &&
         strcmp(info_of(gpu).arch, "sm_90a") != 0) {
-        print_message("SKIPPED: clusters need sm_90a\n");
+        print_message("SKIPPED: this config needs sm_90a\n");
         skip();
     }
     gemm_data data;

@@ -1,18 +1,21 @@
 """Signals and exceptions while the library calls back into Python, and PyTorch's hold on memory."""
 
+import contextlib
 import ctypes
 import itertools
 import signal
 
 import pytest
+import torch
 
 import moejit
 from moejit import structs as c
 from moejit._callbacks import RaisingFromCallbacks, guard_allocator
 from moejit._library import lib
 from moejit.enums import Layout, Type
+from moejit.torch import Linear
 
-from common import needs_kernels
+from common import GEMM_BOUNDS, error, needs_gpu, needs_kernels, random
 
 
 class Host:
@@ -111,3 +114,30 @@ def test_a_warning_reaches_stderr_and_a_path_is_an_option(tmp_path, capfd):
         for experts in (4, 8):
             context.plan(c.RouteDesc(experts=experts, top_k=1, router=router)).compile()
     assert capfd.readouterr().err.count(f"not cached in {tmp_path}/file/cache") == 1
+
+
+def cache_all_free_memory():
+    held = []
+    for size in (1 << 30, 32 << 20, 1 << 20):
+        with contextlib.suppress(torch.OutOfMemoryError):
+            while True:
+                held.append(torch.empty(size, dtype=torch.uint8, device="cuda"))
+
+
+@needs_gpu
+def test_new_shapes_load_while_pytorch_caches_all_free_memory(monkeypatch):
+    emptied, empty_cache = [], torch.cuda.empty_cache
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: emptied.append(empty_cache()))
+    try:
+        # The driver may have room left for a few kernels.
+        for n in range(328, 400, 8):
+            weight, x = random(2, n, 448), random(2, 200, 448)
+            cache_all_free_memory()
+            got = Linear(weight)(x)
+            expected = x.cpu().double() @ weight.cpu().double().mT
+            assert error(got.cpu(), expected) < GEMM_BOUNDS[torch.bfloat16]
+            if emptied:
+                return
+    finally:
+        empty_cache()
+    pytest.skip("the driver never ran out of memory")

@@ -85,7 +85,7 @@ def guard_allocator(options: dict[str, Any]) -> Allocator | None:
     def with_own_user(callback: Any) -> Any:
         return type(callback)(lambda _, *arguments: callback(user, *arguments))
 
-    for name in ("log", "progress"):
+    for name in ("log", "progress", "reclaim"):
         if options.get(name):
             options[name] = with_own_user(options[name])
     return allocator

@@ -9,6 +9,7 @@ LogFn = CFUNCTYPE(None, c_void_p, c_uint32, c_char_p)
 ProgressFn = CFUNCTYPE(None, c_void_p, c_char_p, c_uint32, c_uint32)
 AllocFn = CFUNCTYPE(c_void_p, c_void_p, c_uint64)
 ReleaseFn = CFUNCTYPE(None, c_void_p, c_void_p)
+ReclaimFn = CFUNCTYPE(None, c_void_p)
 
 
 @struct
@@ -32,6 +33,7 @@ class ContextOptions(Struct):
     record_path: Text
     cuda_major: U32
     reserved: U32
+    reclaim: Annotated[Any, ReclaimFn]
 
 
 @struct

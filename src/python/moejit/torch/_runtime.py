@@ -17,7 +17,10 @@ class Gpu:
         self.device = device
         self.plans: dict[bytes, Plan] = {}
         self.context = Context(
-            device.index, alloc=c.AllocFn(self._lend), release=c.ReleaseFn(self._take_back)
+            device.index,
+            alloc=c.AllocFn(self._lend),
+            release=c.ReleaseFn(self._take_back),
+            reclaim=c.ReclaimFn(self._reclaim),
         )
 
     @contextlib.contextmanager
@@ -38,6 +41,11 @@ class Gpu:
 
     def _take_back(self, _: int, memory: int) -> None:
         torch.cuda.caching_allocator_delete(memory)  # type: ignore[no-untyped-call]
+
+    # Kernels are loaded into the driver's memory, which PyTorch can't lend, but only give back.
+    def _reclaim(self, _: int) -> None:
+        if not torch.cuda.is_current_stream_capturing():  # Freeing would spoil the capture.
+            torch.cuda.empty_cache()
 
 
 _gpus: dict[torch.device, Gpu] = {}
