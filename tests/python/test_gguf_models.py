@@ -1,4 +1,4 @@
-"""Each GGUF architecture against a model of Transformers with the same block, or a stored vector."""
+"""Each GGUF architecture against a Transformers model with the same block, or a stored vector."""
 
 import re
 import sys

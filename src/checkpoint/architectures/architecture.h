@@ -113,9 +113,10 @@ struct mj_model {
     moejit_checkpoint_info info;
 };
 
-static inline bool mj_has_trait(const mj_model *model, mj_trait trait)
+/* Whether the row has any of these mj_trait. */
+static inline bool mj_has_trait(const mj_model *model, uint32_t traits)
 {
-    return model->row->traits & trait;
+    return model->row->traits & traits;
 }
 
 /* Each fills in what the row and the settings say of one layer. */
