@@ -93,6 +93,16 @@ foreach name : ['cache', 'commands', 'install', 'warm']
   )
 endforeach
 
+test(
+  'hash_kernels',
+  python,
+  args: files('jit/test_hash_kernels.py'),
+  suite: 'cli',
+  env: clean + {'BUILD': meson.project_build_root()},
+  depends: moejit_command,
+  timeout: 300,
+)
+
 # Tests that run kernels do so twice: on the fake driver, and on a GPU if there is one.
 foreach name : ['gemm', 'formats', 'layer', 'layer_runs', 'operands', 'properties', 'quantize', 'router', 'runs', 'shards', 'sort', 'sizes']
   program = executable('gpu_' + name, 'gpu/test_@0@.c'.format(name), dependencies: support_dep)
