@@ -199,6 +199,12 @@ class Demo(CheckpointTest):
         self.config.unlink()
         self.assertIn("config.json: No such file", self.read(DOWN, fails=True))
 
+    def test_a_device_may_be_spelled_as_in_pytorch(self):
+        self.assertIn("CPU reference, as asked", self.moejit("run", self.folder, "--device", "CPU"))
+        self.assertIn(
+            "99", self.moejit("run", self.folder, "--device", "cuda:99", env=FAKE, status=1)
+        )
+
     def test_a_layer_without_experts_is_named(self):
         self.assertIn("no layer 1", self.moejit("run", self.folder, "--layer", 1, status=1))
         self.config.write_text(self.config.read_text().replace('layers": 1', 'layers": 2'))

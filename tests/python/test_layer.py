@@ -145,7 +145,7 @@ def test_blocks_from_checkpoints(name, tmp_path):
     t, about = vector(name)
     sizes = {
         "hidden_size": "k",
-        "intermediate_size": "n",
+        "moe_intermediate_size": "n",
         "num_local_experts": "experts",
         "num_experts_per_tok": "top_k",
     }

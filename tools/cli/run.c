@@ -148,17 +148,29 @@ static moejit_status make_plan(run *r)
     return MOEJIT_OK;
 }
 
+static bool is_cpu(const char *device)
+{
+    return device && !strcasecmp(device, "cpu");
+}
+
+/* Also takes PyTorch's spellings, "cuda" and "cuda:N". */
+static int32_t gpu_number(const char *device)
+{
+    if (!strcasecmp(device, "cuda"))
+        return 0;
+    device += strncasecmp(device, "cuda:", 5) ? 0 : 5;
+    return (int32_t)mj_min(cli_number("device", device), INT32_MAX - 1);
+}
+
 /* With no GPU and no --device, the kernels are still compiled, for an H100. */
 static moejit_status choose_device(run *r, const char *device)
 {
     moejit_context_options options = cli_context_options();
-    if (device && !strcmp(device, "cpu")) {
+    if (is_cpu(device)) {
         printf("device: the CPU reference, as asked\n");
         return MOEJIT_OK;
     }
-    options.device =
-        device ? MOEJIT_DEVICE((int32_t)mj_min(cli_number("device", device), INT32_MAX - 1))
-               : MOEJIT_CURRENT_DEVICE;
+    options.device = device ? MOEJIT_DEVICE(gpu_number(device)) : MOEJIT_CURRENT_DEVICE;
     const moejit_status status = moejit_context_create(&options, &r->context);
     r->on_gpu = status == MOEJIT_OK;
     if (r->on_gpu) {
@@ -240,8 +252,8 @@ moejit_status cli_run(int argc, char **argv)
     cli_parse(&command, argc, argv);
     if (!path || !r.tokens)
         cli_usage_error(path ? "--tokens must be above 0" : "name a checkpoint");
-    if (device && strcmp(device, "cpu") != 0)
-        cli_number("device", device);
+    if (device && !is_cpu(device))
+        gpu_number(device);
 
     const moejit_status status =
         run_layer(&r, path, device, cli_float_type("dtype", dtype), config, save);
