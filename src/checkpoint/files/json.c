@@ -31,19 +31,30 @@ static moejit_status convert_from_utf16(mj_buffer *text, const char *path)
     return MOEJIT_OK;
 }
 
+/* The closing quote of the string that opens at `quote`; the text's last byte if there is none.
+ * Most of an index or a header is names, which this passes over at the speed of memchr(). */
+static const char *skip_string(const char *quote, const char *end)
+{
+    while ((quote = memchr(quote + 1, '"', (size_t)(end - quote - 1)))) {
+        const char *escapes = quote;
+        while (escapes[-1] == '\\')
+            escapes--;
+        if ((quote - escapes) % 2 == 0)
+            return quote;
+    }
+    return end - 1;
+}
+
 /* Overwrites a byte-order mark, and turns the numbers that JSON lacks into empty lists. */
 static void mend(mj_buffer *text)
 {
     static const char *const words[] = {"NaN", "-Infinity", "Infinity"};
     if (!strncmp(text->data, "\xef\xbb\xbf", 3))
         memset(text->data, ' ', 3);
-    bool quoted = false;
-    for (char *c = text->data; *c; c++) {
-        if (*c == '\\' && c[1])
-            c++;
-        else if (*c == '"')
-            quoted = !quoted;
-        for (size_t i = 0; !quoted && i < MJ_COUNT(words); i++) {
+    for (char *c = text->data, *end = c + text->size; c < end; c++) {
+        if (*c == '"')
+            c = (char *)skip_string(c, end);
+        for (size_t i = 0; i < MJ_COUNT(words); i++) {
             if (*c == words[i][0] && !strncmp(c, words[i], strlen(words[i]))) {
                 memset(c, ' ', strlen(words[i]));
                 c[0] = '[';
@@ -57,12 +68,14 @@ static void mend(mj_buffer *text)
 static moejit_status check_limits(const char *text, size_t size, const char *what)
 {
     long values = 0, nesting = 0;
-    bool quoted = false;
-    for (size_t i = 0; i < size; i += text[i] == '\\' ? 2 : 1) {
-        quoted ^= text[i] == '"';
-        const bool opens = !quoted && (text[i] == '[' || text[i] == '{');
-        nesting += opens - (!quoted && (text[i] == ']' || text[i] == '}'));
-        values += opens || (!quoted && text[i] == ',');
+    for (const char *c = text; c < text + size; c++) {
+        if (*c == '"') {
+            c = skip_string(c, text + size);
+            continue;
+        }
+        const bool opens = *c == '[' || *c == '{';
+        nesting += opens - (*c == ']' || *c == '}');
+        values += opens || *c == ',';
         if (nesting > MAX_NESTING)
             return mj_fail(MOEJIT_ERR_CORRUPT, "%s nests deeper than the limit of %d levels", what,
                            MAX_NESTING);

@@ -79,28 +79,38 @@ static moejit_status read_tensor(const json_t *entry, payload data, mj_stored *s
     return MOEJIT_OK;
 }
 
-static bool is_listed_in(const mj_shard *shard, const char *tensor)
+static moejit_status add_tensor(mj_tensors *tensors, const char *path, const char *name,
+                                const json_t *entry, payload data)
 {
-    return !shard || json_equal(json_object_get(shard->weight_map, tensor), shard->name);
+    mj_stored stored;
+    if (!entry)
+        return mj_fail(MOEJIT_ERR_CORRUPT,
+                       "%s lacks tensor %s, which model.safetensors.index.json puts there", path,
+                       name);
+    if (!strcmp(name, "__metadata__"))
+        return MOEJIT_OK;
+    if (read_tensor(entry, data, &stored) != MOEJIT_OK)
+        return mj_fail(MOEJIT_ERR_CORRUPT, "%s: tensor %s %s", path, name, moejit_last_error());
+    return mj_tensors_add(tensors, name, strlen(name), stored);
 }
 
 static moejit_status read_header(mj_tensors *tensors, const char *path, json_t *header,
-                                 payload data, const mj_shard *shard)
+                                 payload data, const mj_buffer *listed)
 {
     const char *name;
     json_t *entry;
-    json_object_foreach (header, name, entry) {
-        mj_stored stored;
-        if (!strcmp(name, "__metadata__") || !is_listed_in(shard, name))
-            continue;
-        if (read_tensor(entry, data, &stored) != MOEJIT_OK)
-            return mj_fail(MOEJIT_ERR_CORRUPT, "%s: tensor %s %s", path, name, moejit_last_error());
-        MJ_TRY(mj_tensors_add(tensors, name, strlen(name), stored));
+    if (!listed) {
+        json_object_foreach (header, name, entry)
+            MJ_TRY(add_tensor(tensors, path, name, entry, data));
+        return MOEJIT_OK;
     }
+    const char *const *names = (const char *const *)listed->data;
+    for (size_t i = 0; i < listed->size / sizeof *names; i++)
+        MJ_TRY(add_tensor(tensors, path, names[i], json_object_get(header, names[i]), data));
     return MOEJIT_OK;
 }
 
-static moejit_status read_file(mj_tensors *tensors, const char *path, const mj_shard *shard,
+static moejit_status read_file(mj_tensors *tensors, const char *path, const mj_buffer *listed,
                                json_t **metadata)
 {
     const mj_file *file;
@@ -123,7 +133,7 @@ static moejit_status read_file(mj_tensors *tensors, const char *path, const mj_s
     free(text);
     if (status == MOEJIT_OK)
         status = read_header(tensors, path, header,
-                             (payload){mj_position(file, start), file->size - start}, shard);
+                             (payload){mj_position(file, start), file->size - start}, listed);
     if (metadata)
         *metadata = json_incref(json_object_get(header, "__metadata__"));
     json_decref(header);
@@ -136,9 +146,9 @@ moejit_status mj_safetensors_read(mj_tensors *tensors, const char *path, json_t 
 }
 
 moejit_status mj_safetensors_read_shard(mj_tensors *tensors, const char *path,
-                                        const mj_shard *shard)
+                                        const mj_buffer *listed)
 {
-    return read_file(tensors, path, shard, NULL);
+    return read_file(tensors, path, listed, NULL);
 }
 
 moejit_status mj_safetensors_write_floats(const char *path, const moejit_tensor *tensors,

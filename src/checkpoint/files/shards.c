@@ -14,40 +14,26 @@ static bool has_file(const char *folder, const char *name, char path[PATH_MAX])
 }
 
 static moejit_status read_shard(mj_tensors *tensors, const char *folder, const char *name,
-                                const mj_shard *shard)
+                                const mj_buffer *listed)
 {
     char path[PATH_MAX];
     if (!mj_path(path, "%s/%s", folder, name))
         return mj_fail(MOEJIT_ERR_IO, "the path of %s is too long", name);
-    return mj_safetensors_read_shard(tensors, path, shard);
+    return mj_safetensors_read_shard(tensors, path, listed);
 }
 
-/* Only listed tensors have been added, each of them once, so equal counts mean that none is
- * missing. */
-static moejit_status check_all_found(mj_tensors *tensors, const char *folder, json_t *map)
+/* A file that the index names. The strings belong to the index. */
+typedef struct shard {
+    const char *name;
+    mj_buffer tensors; /* of pointers to their names */
+} shard;
+
+/* `numbers` maps a shard's name to its place in `shards`. */
+static moejit_status group_by_shard(const char *folder, json_t *map, json_t *numbers,
+                                    mj_buffer *shards)
 {
-    const size_t found = tensors->stored.size / sizeof(mj_stored);
     const char *tensor;
     json_t *file;
-    if (found == json_object_size(map))
-        return MOEJIT_OK;
-    if (found)
-        MJ_TRY(mj_tensors_sort(tensors));
-    json_object_foreach (map, tensor, file)
-        if (!found || !mj_tensors_find(tensors, "%s", tensor))
-            return mj_fail(MOEJIT_ERR_CORRUPT,
-                           "%s/%s lacks tensor %s, which model.safetensors.index.json puts there",
-                           folder, json_string_value(file), tensor);
-    return MOEJIT_OK;
-}
-
-/* A shard that was reused or overlaid still holds tensors that the index no longer takes from it.
- */
-static moejit_status read_indexed(mj_tensors *tensors, const char *folder, json_t *index,
-                                  json_t *seen)
-{
-    json_t *map = json_object_get(index, "weight_map"), *file;
-    const char *tensor;
     if (!json_object_size(map))
         return mj_fail(MOEJIT_ERR_CORRUPT, "the index in %s has no weight_map", folder);
     json_object_foreach (map, tensor, file) {
@@ -55,13 +41,44 @@ static moejit_status read_indexed(mj_tensors *tensors, const char *folder, json_
         if (!name || name[0] == '/' || strstr(name, "../"))
             return mj_fail(MOEJIT_ERR_CORRUPT, "the index in %s puts %s in no file of that folder",
                            folder, tensor);
-        if (json_object_get(seen, name))
-            continue;
-        if (json_object_set(seen, name, json_true()))
-            return mj_no_memory();
-        MJ_TRY(read_shard(tensors, folder, name, &(mj_shard){map, file}));
+        const json_t *known = json_object_get(numbers, name);
+        const size_t number =
+            known ? (size_t)json_integer_value(known) : shards->size / sizeof(shard);
+        if (number == MJ_MAX_FILES)
+            return mj_fail(MOEJIT_ERR_CORRUPT,
+                           "the index in %s names more files than the limit of %d", folder,
+                           MJ_MAX_FILES);
+        if (!known) {
+            mj_buffer_append(shards, &(shard){name}, sizeof(shard));
+            if (shards->failed ||
+                json_object_set_new(numbers, name, json_integer((json_int_t)number)))
+                return mj_no_memory();
+        }
+        shard *own = (shard *)shards->data + number;
+        mj_buffer_append(&own->tensors, &tensor, sizeof tensor);
     }
-    return check_all_found(tensors, folder, map);
+    return MOEJIT_OK;
+}
+
+/* A shard that was reused or overlaid still holds tensors that the index no longer takes from it.
+ */
+static moejit_status read_indexed(mj_tensors *tensors, const char *folder, const json_t *index)
+{
+    mj_buffer shards = {0};
+    json_t *numbers = json_object();
+    moejit_status status =
+        numbers ? group_by_shard(folder, json_object_get(index, "weight_map"), numbers, &shards)
+                : mj_no_memory();
+    for (size_t i = 0; i < shards.size / sizeof(shard); i++) {
+        shard *s = (shard *)shards.data + i;
+        if (status == MOEJIT_OK)
+            status = s->tensors.failed ? mj_no_memory()
+                                       : read_shard(tensors, folder, s->name, &s->tensors);
+        mj_buffer_free(&s->tensors);
+    }
+    mj_buffer_free(&shards);
+    json_decref(numbers);
+    return status;
 }
 
 static int is_shard(const struct dirent *file)
@@ -97,7 +114,7 @@ static moejit_status read_all(mj_tensors *tensors, const char *folder)
 }
 
 /* Transformers would apply the adapter, so the weights alone are a different model. */
-moejit_status mj_refuse_adapter(const char *folder)
+static moejit_status refuse_adapter(const char *folder)
 {
     static const char *const names[] = {"adapter_config.json", "adapter_model.safetensors",
                                         "adapter_model.bin"};
@@ -115,18 +132,17 @@ moejit_status mj_refuse_adapter(const char *folder)
 moejit_status mj_safetensors_read_folder(mj_tensors *tensors, const char *folder)
 {
     char path[PATH_MAX];
-    MJ_TRY(mj_refuse_adapter(folder));
+    MJ_TRY(refuse_adapter(folder));
     /* As in Transformers, the single file wins: tools often leave the source's index behind. */
     if (has_file(folder, "model.safetensors", path))
         return mj_safetensors_read(tensors, path, NULL);
     if (!has_file(folder, "model.safetensors.index.json", path))
         return read_all(tensors, folder);
 
-    json_t *index = NULL, *seen = json_object();
-    moejit_status status = seen ? mj_json_read(path, &index) : mj_no_memory();
+    json_t *index = NULL;
+    moejit_status status = mj_json_read(path, &index);
     if (status == MOEJIT_OK)
-        status = read_indexed(tensors, folder, index, seen);
+        status = read_indexed(tensors, folder, index);
     json_decref(index);
-    json_decref(seen);
     return status;
 }

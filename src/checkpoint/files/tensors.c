@@ -7,10 +7,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_FILES = 10000, MAX_TENSORS = 4000000, MAX_NAME_BYTES = 500 };
+enum { MAX_TENSORS = 4000000, MAX_NAME_BYTES = 500 };
 
 /* Positions lie where no process has memory, so that dereferencing one fails at once. */
 static const uint64_t first_position = 1ull << 55, position_limit = 1ull << 56;
+
+/* Names lie together in blocks. Allocated one by one, they would land among the values of the
+ * header that is being parsed, and fragment the heap for the next. */
+struct mj_name_block {
+    struct mj_name_block *previous;
+    size_t used;
+    char text[1 << 18];
+};
 
 static mj_stored *first_of(const mj_tensors *tensors)
 {
@@ -47,9 +55,9 @@ moejit_status mj_tensors_add_file(mj_tensors *tensors, const char *path, const m
 {
     size_t count;
     const mj_file *files = files_of(tensors, &count);
-    if (count == MAX_FILES)
+    if (count == MJ_MAX_FILES)
         return mj_fail(MOEJIT_ERR_CORRUPT, "the checkpoint has more files than the limit of %d",
-                       MAX_FILES);
+                       MJ_MAX_FILES);
     /* A gap of one byte keeps an empty tensor at a file's end within that file. */
     const uint64_t position =
         count ? files[count - 1].position + files[count - 1].size + 1 : first_position;
@@ -84,6 +92,24 @@ const mj_file *mj_tensors_file_at(const mj_tensors *tensors, const void *data)
     return &files[low];
 }
 
+/* NULL if memory has run out. */
+static const char *copy_name(mj_tensors *tensors, const char *name, size_t length)
+{
+    struct mj_name_block *block = tensors->names;
+    if (!block || length >= sizeof block->text - block->used) {
+        block = malloc(sizeof *block);
+        if (!block)
+            return NULL;
+        block->previous = tensors->names;
+        block->used = 0;
+        tensors->names = block;
+    }
+    char *copy = memcpy(block->text + block->used, name, length);
+    copy[length] = '\0';
+    block->used += length + 1;
+    return copy;
+}
+
 moejit_status mj_tensors_add(mj_tensors *tensors, const char *name, size_t length, mj_stored stored)
 {
     if (length > MAX_NAME_BYTES)
@@ -93,14 +119,11 @@ moejit_status mj_tensors_add(mj_tensors *tensors, const char *name, size_t lengt
     if (count_of(tensors) == MAX_TENSORS)
         return mj_fail(MOEJIT_ERR_CORRUPT, "the checkpoint has more tensors than the limit of %d",
                        MAX_TENSORS);
-    char *copy = strndup(name, length);
-    stored.tensor.name = copy;
-    if (copy)
-        mj_buffer_append(&tensors->stored, &stored, sizeof stored);
-    if (copy && !tensors->stored.failed)
-        return MOEJIT_OK; /* NOLINT(clang-analyzer-unix.Malloc): the table has the name */
-    free(copy);
-    return mj_no_memory();
+    stored.tensor.name = copy_name(tensors, name, length);
+    if (!stored.tensor.name)
+        return mj_no_memory();
+    mj_buffer_append(&tensors->stored, &stored, sizeof stored);
+    return mj_buffer_status(&tensors->stored);
 }
 
 static int by_name(const void *a, const void *b)
@@ -125,8 +148,11 @@ void mj_tensors_free(mj_tensors *tensors)
 {
     size_t count;
     const mj_file *files = files_of(tensors, &count);
-    for (size_t i = 0; i < count_of(tensors); i++)
-        free((char *)first_of(tensors)[i].tensor.name);
+    while (tensors->names) {
+        struct mj_name_block *previous = tensors->names->previous;
+        free(tensors->names);
+        tensors->names = previous;
+    }
     for (size_t i = 0; i < count; i++)
         free(files[i].path);
     mj_kept_free(tensors->kept);

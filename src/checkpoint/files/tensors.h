@@ -14,6 +14,8 @@
 /* Of a module's name, with its NUL. */
 enum { MJ_NAME_SIZE = 384 };
 
+enum { MJ_MAX_FILES = 10000 };
+
 typedef struct mj_stored {
     moejit_tensor tensor; /* the table owns its name; its type is none if moejit has no such type */
     const char *unsupported; /* why the type is none, as in "the dtype F8_E5M2" */
@@ -26,19 +28,20 @@ typedef struct mj_stored {
 } mj_stored;
 
 typedef struct mj_tensors {
-    mj_buffer stored;     /* of mj_stored */
-    mj_buffer files;      /* of mj_file, in order of position */
+    mj_buffer stored; /* of mj_stored */
+    mj_buffer files;  /* of mj_file, in order of position */
+    struct mj_name_block *names;
     struct mj_kept *kept; /* what has been read to stay until the table is freed */
 } mj_tensors;
 
-/* `file` is valid until the next file is added. */
-moejit_status mj_tensors_add_file(mj_tensors *tensors, const char *path, const mj_file **file);
+/* `added` is valid until the next file is added. */
+moejit_status mj_tensors_add_file(mj_tensors *tensors, const char *path, const mj_file **added);
 
 /* The `data` of a tensor that starts at this byte of the file. */
 static inline const void *mj_position(const mj_file *file, uint64_t offset)
 {
-    return (const void *)(uintptr_t)(file->position +
-                                     offset); /* NOLINT(performance-no-int-to-ptr) */
+    const uintptr_t position = file->position + offset;
+    return (const void *)position; /* NOLINT(performance-no-int-to-ptr) */
 }
 
 /* The file that holds a position; NULL if `data` is NULL or points to memory. */
