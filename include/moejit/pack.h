@@ -14,9 +14,9 @@ typedef struct moejit_tensor {
     uint64_t shape[4];
 } moejit_tensor;
 
-/* Whose tensors these are. docs/formats.md lists each one's tensors and options. */
+/* Whose tensors these are. docs/checkpoints.md lists each one's tensors and options. */
 typedef enum moejit_origin {
-    MOEJIT_ORIGIN_COMPRESSED_TENSORS = 1, /* pack-quantized integers */
+    MOEJIT_ORIGIN_COMPRESSED_TENSORS = 1, /* integers, packed or one to a byte */
     MOEJIT_ORIGIN_UNQUANTIZED = 2,        /* bf16 or f16 [n, k] */
     MOEJIT_ORIGIN_UNQUANTIZED_KN = 3,     /* bf16 or f16 [k, n] */
     MOEJIT_ORIGIN_GPTQ_V1 = 4,
@@ -26,10 +26,11 @@ typedef enum moejit_origin {
     MOEJIT_ORIGIN_ONNX_MATMUL_NBITS = 8,
     MOEJIT_ORIGIN_ONNX_QMOE = 9,
     MOEJIT_ORIGIN_FP8 = 10,   /* with float scales, or E8M0 ones (MXFP8) */
-    MOEJIT_ORIGIN_MXFP4 = 11, /* gpt-oss and compressed-tensors */
+    MOEJIT_ORIGIN_MXFP4 = 11, /* in the order of gpt-oss, not of GGUF */
     MOEJIT_ORIGIN_NVFP4_MODELOPT = 12,
     MOEJIT_ORIGIN_NVFP4_COMPRESSED_TENSORS = 13,
     MOEJIT_ORIGIN_GGUF = 14,
+    MOEJIT_ORIGIN_FP8_DIVIDED = 15, /* GPTQModel's: the weights are divided by f32 scales */
 } moejit_origin;
 
 #define MOEJIT_ALL_ROWS UINT32_MAX
@@ -38,7 +39,8 @@ typedef struct moejit_range {
     uint32_t first, count; /* the default count is all the rest */
 } moejit_range;
 
-/* One matrix as its maker stored it. An option or a tensor that the origin lacks is refused. */
+/* One matrix as its quantization tool stored it. An option or a tensor that the origin lacks is
+ * refused. */
 typedef struct moejit_source {
     uint32_t struct_size;
     uint32_t origin; /* a moejit_origin */

@@ -23,6 +23,7 @@ typedef struct mj_part {
     mj_field super_scale, super_zero; /* by row and super-group */
     mj_field factor;                  /* by row */
     uint32_t factor_kind;
+    uint32_t scales_divide; /* 1 packs the reciprocals of f32 scales */
     uint32_t rows;
     uint32_t first_row, first_column, first_group; /* of the slice that is packed */
 } mj_part;
@@ -153,14 +154,25 @@ MJ_PORTABLE uint32_t mj_read_split(const mj_field *two, uint32_t row, uint32_t c
     return two[1].data ? low | mj_field_read(&two[1], row, column) << two[0].bits : low;
 }
 
+/* Of an f32's bits. A NaN is kept, since processors differ in the NaN that a division yields. */
+MJ_PORTABLE uint32_t mj_reciprocal_bits(uint32_t bits)
+{
+    return (bits & 0x7fffffff) > 0x7f800000 ? bits : mj_float_bits(1 / mj_bits_float(bits));
+}
+
+MJ_PORTABLE uint32_t mj_read_scale(mj_source_row from, uint32_t group)
+{
+    const uint32_t bits = mj_read_split(from.part->scales, from.row, group);
+    return from.part->scales_divide ? mj_reciprocal_bits(bits) : bits;
+}
+
 MJ_PORTABLE uint32_t mj_read_factor(mj_source_row from)
 {
     const uint32_t bits = mj_field_read(&from.part->factor, from.row, 0);
     switch (from.part->factor_kind) {
     case MJ_FACTOR_F16: return mj_float_bits(mj_f16_float(bits));
     case MJ_FACTOR_BF16: return bits << 16;
-    case MJ_FACTOR_RECIPROCAL: /* processors differ in the NaN that a division yields */
-        return (bits & 0x7fffffff) > 0x7f800000 ? bits : mj_float_bits(1 / mj_bits_float(bits));
+    case MJ_FACTOR_RECIPROCAL: return mj_reciprocal_bits(bits);
     default: return bits;
     }
 }
@@ -175,8 +187,7 @@ MJ_PORTABLE void mj_pack_span(const mj_pack_worker *w, uint8_t *unit, uint32_t f
     const uint64_t index = mj_scale_index(layout, feature, column);
     const bool real = from.exists && k < layout->k;
     mj_store_bytes(unit + layout->scales_at + index * layout->scale_bytes,
-                   real ? mj_read_split(from.part->scales, from.row, group) : 0,
-                   layout->scale_bytes);
+                   real ? mj_read_scale(from, group) : 0, layout->scale_bytes);
     mj_store_bytes(unit + layout->zeros_at + index * layout->zero_bytes,
                    real ? mj_read_split(from.part->zeros, from.row, group) : 0, layout->zero_bytes);
 }

@@ -37,6 +37,7 @@ static const struct origin {
     [MOEJIT_ORIGIN_NVFP4_MODELOPT] = {"NVFP4", mj_import_nvfp4, SCALES | GLOBAL_SCALE},
     [MOEJIT_ORIGIN_NVFP4_COMPRESSED_TENSORS] = {"NVFP4", mj_import_nvfp4, SCALES | GLOBAL_SCALE},
     [MOEJIT_ORIGIN_GGUF] = {"GGUF", mj_import_gguf, GGML_TYPE},
+    [MOEJIT_ORIGIN_FP8_DIVIDED] = {"FP8", mj_import_divided_fp8, GROUP | BLOCK_ROWS | SCALES},
 };
 
 static moejit_status refuse_extras(const moejit_source *s, const struct origin *origin)

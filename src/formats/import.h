@@ -1,5 +1,5 @@
-/* What importers share. An importer checks a maker's tensors, names the format, and says where each
- * value lies. It reads no data. */
+/* What importers share. An importer checks a quantization tool's tensors, names the format, and
+ * says where each value lies. It reads no data. */
 #pragma once
 
 #include "formats/format.h"
@@ -25,6 +25,7 @@ moejit_status mj_import_awq(mj_import *import);
 moejit_status mj_import_hqq(mj_import *import);
 moejit_status mj_import_onnx(mj_import *import);
 moejit_status mj_import_fp8(mj_import *import);
+moejit_status mj_import_divided_fp8(mj_import *import);
 moejit_status mj_import_mxfp4(mj_import *import);
 moejit_status mj_import_nvfp4(mj_import *import);
 moejit_status mj_import_gguf(mj_import *import);

@@ -123,7 +123,14 @@ class Folder(CheckpointTest):
         names = [
             f"{EXPERTS}.{e}.{p}_proj.weight" for e in range(64) for p in ("gate", "up", "down")
         ]
-        self.write(dict.fromkeys(names, one), 512, 512, num_experts=64, num_experts_per_tok=64)
+        self.write(
+            dict.fromkeys(names, one),
+            512,
+            512,
+            num_experts=64,
+            num_experts_per_tok=64,
+            hidden_act="silu",
+        )
         # A small parent, since a child's peak starts at the size of the process that forked it.
         peak = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
         peak += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
@@ -144,17 +151,18 @@ class Gguf(CheckpointTest):
             entry = (int(metadata["ggml_type_id"]), [k, n, 2], bytes(len(data)) + data)
             tensors[f"blk.0.ffn_{projection}_exps.weight"] = entry
         tensors["blk.0.ffn_down_exps.weight"] = (1, [n, k, 2], b"\x00\x2c" * (n * k * 2))
+        tensors["blk.0.ffn_gate_inp.weight"] = (0, [k, 2], bytes(8 * k))
         return settings | {"llama.embedding_length": k}, tensors, floats(own["w_dequant"])
 
     def test_whole_and_split(self):
         settings, tensors, expected = self.contents("gguf_q4_k", "gguf_q4_k")
         write_gguf(self.folder / "m.gguf", settings, tensors)
         self.assert_both_halves(self.read(GATE_UP, self.folder / "m.gguf"), "q4_k", expected)
-        paths = [self.folder / f"m-0000{i}-of-00003.gguf" for i in (1, 2, 3)]
+        paths = [self.folder / f"m-0000{i}-of-00004.gguf" for i in (1, 2, 3, 4)]
         for path, name in zip(paths, tensors, strict=True):
             write_gguf(
                 path,
-                (settings if path == paths[0] else {}) | {"split.count": 3},
+                (settings if path == paths[0] else {}) | {"split.count": 4},
                 {name: tensors[name]},
             )
         for path in paths[:2]:

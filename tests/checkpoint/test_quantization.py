@@ -1,5 +1,6 @@
 """Quantization configs, on checkpoints built around the quantization tools' own vectors."""
 
+import json
 import struct
 import sys
 import unittest
@@ -144,7 +145,9 @@ class Methods(CheckpointTest):
         for name, quantization, format_name in EVERY_METHOD:
             with self.subTest(name, config=quantization):
                 self.write_vector(name, quantization | (hqq if "hqq" in name else {}))
-                plans = self.moejit("warm", self.folder / "config.json", "--print")
+                path = self.folder / "config.json"
+                path.write_text(json.dumps(json.loads(path.read_text()) | {"hidden_act": "silu"}))
+                plans = self.moejit("warm", path, "--print")
                 self.assertIn(f" routed.up.weights.format={format_name} ", plans)
 
     def test_a_quantizers_own_file_stands_in(self):
@@ -249,6 +252,23 @@ class Modules(CheckpointTest):
     def assert_weights(self, got, format_name, expected):
         self.assertEqual(got[0], format_name)
         self.assertLess(relative_error(got[1], expected), 1e-6)
+
+    def test_gptqmodels_fp8_scales_divide(self):
+        twos = {"weight": ("F8_E4M3", [2, 64], b"\x40" * 128)}
+        for options, shape, scales, format_name, expected in (
+            ({"weight_scale_method": "tensor"}, [], [8], "e4m3-row", [0.25] * 128),
+            ({"weight_scale_method": "row"}, [2], [8, 5], "e4m3-row", [0.25] * 64 + [0.4] * 64),
+            (
+                {"weight_block_size": [2, 32]},
+                [1, 2],
+                [8, 5],
+                "e4m3-g32-f32",
+                ([0.25] * 32 + [0.4] * 32) * 2,
+            ),
+        ):
+            tensors = twos | {"weight_scale_inv": f32(shape, scales)}
+            got = self.module(tensors, DIVIDED_FP8 | options, 2, 64)
+            self.assert_weights(got, format_name, expected)
 
     def test_fp8_blocks_that_the_config_leaves_out(self):
         own, given = vector("fp8_block128_ragged")

@@ -4,6 +4,14 @@
 
 #include <strings.h>
 
+static const char keys[] =
+    "quant_method activation_scheme fmt scale_fmt weight_block_size expert_dtype dequantize "
+    "modules_to_convert modules_to_not_convert ignored_layers kv_cache_scheme";
+static const char gptqmodel_keys[] =
+    "weight_scale_semantics weight_scale_method bits group_size format checkpoint_format dynamic";
+static const char modelopt_keys[] = "quant_algo moe_quant_algo quantized_layers group_size "
+                                    "config_groups ignore producer kv_cache_quant_algo";
+
 /* GPTQModel uses DeepSeek's name "weight_scale_inv" for scales that divide where DeepSeek's
  * multiply. Its other keys are accepted only along with one that shows this. */
 static bool is_from_gptqmodel(const json_t *config)
@@ -23,19 +31,11 @@ static moejit_status check(mj_quantization *q)
 {
     const json_t *config = q->config;
     const bool gptqmodel = is_from_gptqmodel(config);
-    const char *choice;
-    MJ_TRY(mj_refuse_unknown_keys(
-        config, "fp8",
-        "quant_method activation_scheme fmt scale_fmt weight_block_size expert_dtype dequantize "
-        "modules_to_convert modules_to_not_convert ignored_layers kv_cache_scheme",
-        gptqmodel ? mj_gptqmodel_notes : "",
-        gptqmodel ? "weight_scale_semantics weight_scale_method bits group_size format "
-                    "checkpoint_format dynamic"
-                  : "",
-        is_requantized(config) ? "quant_algo moe_quant_algo quantized_layers group_size "
-                                 "config_groups ignore producer kv_cache_quant_algo"
-                               : "",
-        mj_notes_if_auto_round(config), *mj_notes_if_auto_round(config) ? "extra_config" : ""));
+    const char *auto_round_notes = mj_notes_if_auto_round(config), *choice;
+    MJ_TRY(mj_refuse_unknown_keys(config, "fp8", keys, gptqmodel ? gptqmodel_keys : "",
+                                  gptqmodel ? mj_gptqmodel_notes : "",
+                                  is_requantized(config) ? modelopt_keys : "", auto_round_notes,
+                                  *auto_round_notes ? "extra_config" : ""));
     MJ_TRY(mj_read_choice(config, "fmt", "e4m3 float8_e4m3fn", &choice));
     MJ_TRY(mj_read_choice(config, "format", "fp8 e4m3 float8_e4m3fn", &choice));
     MJ_TRY(mj_read_choice(config, "scale_fmt", "float ue8m0", &choice));
@@ -78,9 +78,7 @@ static moejit_status scheme_of(const mj_query *query, mj_scheme *scheme)
     }
 
     MJ_TRY(mj_find_dynamic_options(query, "", &overrides));
-    if (is_from_gptqmodel(config))
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "scales that divide are not supported");
-    scheme->origin = MOEJIT_ORIGIN_FP8;
+    scheme->origin = is_from_gptqmodel(config) ? MOEJIT_ORIGIN_FP8_DIVIDED : MOEJIT_ORIGIN_FP8;
     scheme->scale_type = usual_scale_type(query);
     scheme->group = strcasecmp(query->quantization->method, "mxfp8") ? 0 : 32;
     MJ_TRY(mj_read_block(config, "weight_block_size", scheme));

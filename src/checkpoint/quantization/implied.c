@@ -5,7 +5,7 @@
 
 static bool is_fp8(const mj_scheme *s)
 {
-    return s->origin == MOEJIT_ORIGIN_FP8;
+    return s->origin == MOEJIT_ORIGIN_FP8 || s->origin == MOEJIT_ORIGIN_FP8_DIVIDED;
 }
 
 /* Spells the format that the origin's importer would find. */

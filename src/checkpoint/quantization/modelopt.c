@@ -50,8 +50,8 @@ moejit_status mj_modelopt_scheme(const json_t *options, const char *key, mj_sche
     return mj_fail(MOEJIT_ERR_UNSUPPORTED, "ModelOpt's \"%s\": \"%s\" is not supported", key, name);
 }
 
-/* The algorithms that scale a module's input or add a low-rank term say so with the last keys. They
- * are refused by their "quant_algo", which tells the user more. */
+/* "pre_quant_scale" and "lora_rank" come only with algorithms that are refused by their
+ * "quant_algo", which tells the user more. */
 static moejit_status check(mj_quantization *q)
 {
     const json_t *options = options_of(q->config);

@@ -35,9 +35,12 @@ static const char activation_suffixes[] =
     "input_scale input_scale_ub input_zero_point input_global_scale activation_scale output_scale "
     "output_zero_point q_scale k_scale v_scale k_bias v_bias k_zero_point v_zero_point";
 
-/* The caller's, or read below, or HQQ's notes on how it quantized. */
+/* The caller accounts for these: the module's bias, and a router's correction. */
+static const char callers_suffixes[] = "bias e_score_correction_bias expert_bias";
+
+/* Read below, or HQQ's notes on how it quantized. */
 static const char other_suffixes[] =
-    "bias weight_shape shape nbits group_size axis view_as_float quant_scale quant_zero packing "
+    "weight_shape shape nbits group_size axis view_as_float quant_scale quant_zero packing "
     "channel_wise optimize round_zero unpack_view_dtype compute_dtype offload_meta "
     "encoded_state_dict stores_quant_config";
 
@@ -57,7 +60,7 @@ static moejit_status assign_tensor(const module *m, const mj_stored *stored, con
         return MOEJIT_OK;
     }
     if (!mj_is_listed(suffix, activation_suffixes) && !mj_is_listed(suffix, other_suffixes) &&
-        !mj_is_listed(suffix, "e_score_correction_bias expert_bias"))
+        !mj_is_listed(suffix, callers_suffixes))
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "tensor %s is not supported, and can't be left out",
                        stored->tensor.name);
     return MOEJIT_OK;

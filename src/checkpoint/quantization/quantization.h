@@ -30,5 +30,5 @@ moejit_status mj_module_source(const mj_tensors *tensors, const mj_quantization 
 /* The format that a module with `k` inputs would have, by the config alone. `model_type` is the
  * moejit_type of the model's unquantized weights, and a `scale_type` of 0 means the quantization
  * tool's usual one. */
-moejit_status mj_implied_format(const mj_quantization *quantization, const char *name, uint32_t k,
+moejit_status mj_implied_format(const mj_quantization *quantization, const char *module, uint32_t k,
                                 uint32_t model_type, uint32_t scale_type, moejit_format *format);

@@ -1,4 +1,4 @@
-/* E4M3 weights, with one scale for each block of rows and columns. Every maker multiplies by it. */
+/* E4M3 weights, with one scale for each block of rows and columns. */
 #include "formats/import.h"
 
 #include "util/numbers.h"
@@ -32,4 +32,15 @@ moejit_status mj_import_fp8(mj_import *import)
         MJ_TRY(mj_expect(&s->scales, "weight_scale", MJ_FLOATS | MJ_POWERS, rows, import->groups));
     mj_set_scales(import, scales, bits == 8 ? MOEJIT_TYPE_E8M0 : s->scales.type);
     return MOEJIT_OK;
+}
+
+/* Kernels only multiply, so the packer stores each scale's reciprocal. */
+moejit_status mj_import_divided_fp8(mj_import *import)
+{
+    const moejit_source *s = &import->source;
+    MJ_TRY(mj_import_fp8(import));
+    import->part.factor_kind = MJ_FACTOR_RECIPROCAL;
+    import->part.scales_divide = 1;
+    return mj_expect(&s->scales, "weight_scale_inv", MJ_TYPE_SET(F32),
+                     mj_ceil_div(import->n, mj_or(s->block_rows, 1)), import->groups);
 }

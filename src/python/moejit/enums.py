@@ -78,6 +78,7 @@ class Origin(IntEnum):
     NVFP4_MODELOPT = 12
     NVFP4_COMPRESSED_TENSORS = 13
     GGUF = 14
+    FP8_DIVIDED = 15
 
 
 class Recipe(IntEnum):
