@@ -1,5 +1,5 @@
 sources = []
-foreach folder : ['cuda', 'formats', 'jit', 'kernels', 'ops', 'reference', 'tune', 'util']
+foreach folder : ['api', 'cuda', 'desc', 'formats', 'gemm', 'jit', 'moe', 'plan', 'reference', 'tune', 'util']
   subdir(folder)
 endforeach
 

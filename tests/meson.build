@@ -11,18 +11,25 @@ support_dep = declare_dependency(
     'support/host.c',
     'support/layer_case.c',
     'support/testing.c',
-    '../tools/cli/bench_cell.c',
-    '../tools/cli/bench_check.c',
-    '../tools/cli/bench_experts.c',
-    '../tools/cli/bench_layer.c',
-    dependencies: [internal_dep, cmocka],
+    '../tools/cli/bench/cell.c',
+    '../tools/cli/bench/check.c',
+    '../tools/cli/bench/experts.c',
+    '../tools/cli/bench/layer.c',
+    dependencies: [cli_dep, cmocka],
   ),
   include_directories: '.',
-  dependencies: [internal_dep, cmocka],
+  dependencies: [cli_dep, cmocka],
 )
-run_vector = executable('run_vector', 'runner/grouped.c', 'runner/layer.c', 'runner/main.c', 'runner/weights.c', dependencies: internal_dep)
+run_vector = executable(
+  'run_vector',
+  'vectors/runner/grouped.c',
+  'vectors/runner/layer.c',
+  'vectors/runner/main.c',
+  'vectors/runner/weights.c',
+  dependencies: internal_dep,
+)
 read_expert = executable('read_expert', 'checkpoint/read_expert.c', dependencies: internal_dep)
-serve = executable('serve', 'gpu/serve.c', dependencies: internal_dep)
+serve = executable('serve', 'kernels/serve.c', dependencies: internal_dep)
 fake_model = shared_module('fake-model', 'cli/fake_model.c', dependencies: internal_dep, link_with: fake_driver, include_directories: '.')
 
 # No test touches the user's cache, or depends on their settings.
@@ -40,14 +47,14 @@ faked = clean + {'LD_LIBRARY_PATH': fake_dir, 'MOEJIT_NVRTC': fake_dir, 'MOEJIT_
 fakes = [fake_driver, fake_nvrtc]
 
 foreach path : [
+  'api/test_record',
+  'desc/test_arguments',
   'formats/test_importers',
   'formats/test_pack',
   'formats/test_types',
+  'gemm/test_support',
   'jit/test_compile',
-  'ops/test_arguments',
-  'ops/test_layer_plans',
-  'ops/test_record',
-  'ops/test_support',
+  'moe/test_layer_plans',
   'reference/test_reference',
   'util/test_hash',
 ]
@@ -105,19 +112,21 @@ test(
 
 # Tests that run kernels do so twice: on the fake driver, and on a GPU if there is one.
 foreach name : ['gemm', 'formats', 'layer', 'layer_runs', 'operands', 'properties', 'quantize', 'router', 'runs', 'shards', 'sort', 'sizes']
-  program = executable('gpu_' + name, 'gpu/test_@0@.c'.format(name), dependencies: support_dep)
+  program = executable('gpu_' + name, 'kernels/test_@0@.c'.format(name), dependencies: support_dep)
   test(name, program, suite: 'gpu', env: clean, timeout: 1800, is_parallel: false, priority: -1)
   if name != 'sizes'
     test(name, program, suite: 'fake', env: faked, depends: fakes, timeout: 900, priority: 1)
   endif
 endforeach
 
+test('includes', python, args: files('package/test_includes.py'), suite: 'cpu', env: clean)
+
 check_vectors = files('vectors/check.py')
 test('vectors', python, args: [check_vectors, run_vector, 'cpu'], suite: 'cpu', env: clean, timeout: 300)
 test('vectors', python, args: [check_vectors, run_vector, 'fake'], suite: 'fake', env: faked, depends: fakes, timeout: 900)
 test('vectors', python, args: [check_vectors, run_vector, 'gpu'], suite: 'gpu', env: clean, timeout: 1800, is_parallel: false, priority: -1)
-test('torch', python, args: [files('gpu/test_torch.py'), run_vector], suite: 'gpu', env: clean, timeout: 600, is_parallel: false, priority: -1)
+test('torch', python, args: [files('kernels/test_torch.py'), run_vector], suite: 'gpu', env: clean, timeout: 600, is_parallel: false, priority: -1)
 
-deploy = [files('gpu/test_deploy.py'), moejit_command, serve]
+deploy = [files('kernels/test_deploy.py'), moejit_command, serve]
 test('deploy', python, args: deploy + ['--fake', fake_model], suite: 'fake', env: faked, depends: fakes, timeout: 900)
 test('deploy', python, args: deploy, suite: 'gpu', env: clean, timeout: 1800, is_parallel: false, priority: -1)

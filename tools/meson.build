@@ -1,6 +1,7 @@
 subdir('cli')
+cli_dep = declare_dependency(include_directories: '.', dependencies: internal_dep)
 
-moejit_command = executable('moejit', cli_sources, dependencies: internal_dep, install: true)
+moejit_command = executable('moejit', cli_sources, dependencies: cli_dep, install: true)
 example_host = executable('example-host', 'examples/host.c', dependencies: moejit_dep)
 
 # .ci/package builds and runs this example. It is named here for editors and the linter.

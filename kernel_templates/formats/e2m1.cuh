@@ -1,7 +1,7 @@
 // The 4-bit floats of MXFP4 and NVFP4.
 #pragma once
 
-#include "formats/decoder.cuh"
+#include "formats/dequantizer.cuh"
 
 // With its bits at the low end of a wider float's exponent, a small float keeps its value but for
 // the difference in bias, subnormals included.

@@ -1,7 +1,7 @@
 // The 8-bit floats of FP8 and MXFP8.
 #pragma once
 
-#include "formats/decoder.cuh"
+#include "formats/dequantizer.cuh"
 
 template <> struct Decoder<Type::e4m3> {
     static constexpr int BITS = 8;

@@ -1,7 +1,7 @@
 // Unsigned codes of 1 to 8 bits, less a zero point.
 #pragma once
 
-#include "formats/decoder.cuh"
+#include "formats/dequantizer.cuh"
 #include "formats/layout.h"
 
 // A code in the mantissa of 2^MANTISSA reads as that power plus the code, so one subtraction

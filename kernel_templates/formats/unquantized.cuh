@@ -1,7 +1,7 @@
 // bf16 and f16 weights, which an MMA of the same type takes as they are.
 #pragma once
 
-#include "formats/decoder.cuh"
+#include "formats/dequantizer.cuh"
 
 template <Type T> struct UnquantizedDecoder {
     static constexpr int BITS = 16;

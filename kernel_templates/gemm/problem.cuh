@@ -3,7 +3,7 @@
 // Weights are the MMA's A operand and rows its N dimension, so 3 rows cost a tile 8 wide rather
 // than 64 high. A warp owns a strip of 32 features, and walks along K in chunks of 128 bytes of the
 // MMA's type: four steps, each an MMA for either slice of 16 features. Only
-// hopper/flipped_runs.cuh has the operands the other way round.
+// families/hopper/flipped_mma.cuh has the operands the other way round.
 #pragma once
 
 #include "formats/layout.h"

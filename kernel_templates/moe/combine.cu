@@ -1,7 +1,7 @@
 // Adds up a layer's terms. A thread has MJ_RUN features of one token. Without MJ_SORTED the rows
 // are in the routes' order, and there are no positions.
 #include "moe/combine.cuh"
-#include "ptx/chain.cuh"
+#include "ptx/pdl.cuh"
 
 extern "C" __global__ void __launch_bounds__(MJ_THREADS)
     MJ_KERNEL(const __grid_constant__ mj_combine_params p)

@@ -2,9 +2,8 @@
 // a thread takes 16 bytes of it at a time.
 #include "formats/strided.cuh"
 #include "moe/layer.h"
-#include "moe/math.cuh"
-#include "ptx/chain.cuh"
 #include "ptx/memory.cuh"
+#include "ptx/pdl.cuh"
 
 constexpr Type TYPE = Type::MJ_TYPE;
 constexpr int N = MJ_N, RUN = 16 / BYTES<TYPE>, WARPS = MJ_THREADS / 32;

@@ -2,8 +2,8 @@
 #include "formats/quantizer.cuh"
 #include "formats/strided.cuh"
 #include "moe/quantize.h"
-#include "ptx/chain.cuh"
 #include "ptx/memory.cuh"
+#include "ptx/pdl.cuh"
 
 // A tensor's scale takes two launches, `maxima` and then `tensor`, unless it is `given`.
 enum class Job { blocks, rows, maxima, tensor, given };

@@ -2,9 +2,8 @@
 // and ends with the expert of slot l.
 #include "formats/numbers.cuh"
 #include "moe/layer.h"
-#include "moe/math.cuh"
-#include "ptx/chain.cuh"
 #include "ptx/memory.cuh"
+#include "ptx/pdl.cuh"
 
 enum class Scoring { softmax, sigmoid, sqrt_softplus };
 

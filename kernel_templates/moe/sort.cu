@@ -2,8 +2,8 @@
 // no atomics. One block sorts a short list alone; for a long one, a counting launch comes first.
 #include "moe/ids.cuh"
 #include "moe/sorted.h"
-#include "ptx/chain.cuh"
 #include "ptx/memory.cuh"
+#include "ptx/pdl.cuh"
 
 constexpr int EXPERTS = MJ_EXPERTS, GROUPS = EXPERTS + 1; // invalid ids form the last group
 constexpr int WARPS = MJ_THREADS / 32;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "formats/views.h"
-#include "ptx/barrier.cuh"
+#include "ptx/mbarrier.cuh"
 
 // A box's first element, from the innermost side out.
 template <int RANK> struct Corner {

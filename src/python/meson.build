@@ -24,7 +24,7 @@ shared_library(
   dependencies: [dependency('threads'), jansson, pcre2],
   kwargs: native,
 )
-executable('moejit-command', cli_sources, dependencies: internal_dep, link_args: '-Wl,-rpath,$ORIGIN', kwargs: native)
+executable('moejit-command', cli_sources, dependencies: cli_dep, link_args: '-Wl,-rpath,$ORIGIN', kwargs: native)
 
 # Jansson and PCRE2 travel too, with their licences, so that the wheel needs only libc.
 bundled = {

@@ -1,4 +1,4 @@
-#include "kernels/descriptor.h"
+#include "desc/gemm.h"
 #include "reference/decode.h"
 #include "reference/operand.h"
 

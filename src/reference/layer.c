@@ -1,6 +1,6 @@
 /* A layer from the other references, with f32 between them. Rows go by route throughout. */
-#include "kernels/layer.h"
-#include "kernels/quantize.h"
+#include "desc/layer.h"
+#include "desc/quantize.h"
 #include "util/buffer.h"
 
 #include <moejit/reference.h>

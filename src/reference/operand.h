@@ -1,7 +1,7 @@
 /* One expert's view of an operand that is read where it lies. */
 #pragma once
 
-#include "kernels/operand.h"
+#include "desc/operand.h"
 
 typedef struct mj_view {
     const mj_operand *operand;

@@ -1,4 +1,4 @@
-#include "kernels/quantize.h"
+#include "desc/quantize.h"
 
 #include <moejit/reference.h>
 

@@ -1,5 +1,5 @@
+#include "desc/router.h"
 #include "formats/types.h"
-#include "kernels/router.h"
 
 #include <moejit/reference.h>
 #include <moejit/sort.h>

@@ -1,5 +1,5 @@
-#include "kernels/descriptor.h"
-#include "kernels/sorted.h"
+#include "desc/gemm.h"
+#include "desc/sorted.h"
 
 #include <moejit/reference.h>
 

@@ -1,5 +1,6 @@
 sources += files(
   'buckets.c',
+  'export.c',
   'race.c',
   'timing.c',
   'winners.c',

@@ -1,7 +1,7 @@
 /* `moejit bench` must refuse an output that came from the wrong expert, whichever one that is.
  * The linker sends its calls through the wrappers here, which move the weights along by `shift`
  * experts, as a kernel with a wrong index would. */
-#include "../../tools/cli/bench.h"
+#include "cli/bench/bench.h"
 #include "support/gpu.h"
 
 enum { EXPERTS = 8, N = 192, K = 64 };

@@ -79,15 +79,15 @@ class Dump(CommandTest):
         self.assertIn(".target sm_86", self.dump("--arch", "sm_86"))
         self.assertIn("wgmma", self.dump("--config", "hopper"))
         self.assertIn("sm_90a", self.dump("--config", "hopper", "--arch", "sm_80", status=1))
-        self.assertRegex(self.dump("--lineinfo"), r'\.file\s+\d+ "[^"]*gemm/skinny.cu"')
+        self.assertRegex(self.dump("--lineinfo"), r'\.file\s+\d+ "[^"]*gemm/families/skinny.cu"')
 
     def test_an_edited_template_needs_no_rebuild(self):
         templates = shutil.copytree(ROOT / "kernel_templates", self.folder / "templates")
-        with open(templates / "gemm/skinny.cu", "a") as file:
+        with open(templates / "gemm/families/skinny.cu", "a") as file:
             file.write('static_assert(N == 0, "my edit");\n')
-        line = (templates / "gemm/skinny.cu").read_text().count("\n")
+        line = (templates / "gemm/families/skinny.cu").read_text().count("\n")
         error = self.dump(env={"MOEJIT_TEMPLATE_DIR": str(templates)}, status=1)
-        self.assertRegex(error, rf"gemm/skinny.cu\({line}\).*my edit")
+        self.assertRegex(error, rf"gemm/families/skinny.cu\({line}\).*my edit")
 
 
 class WarmAndRun(CommandTest):

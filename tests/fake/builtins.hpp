@@ -27,6 +27,9 @@ struct FakeIndex {
 #define expf __builtin_expf
 #define __expf __builtin_expf
 #define erff __builtin_erff
+#define tanhf __builtin_tanhf
+#define log1pf __builtin_log1pf
+#define sqrtf __builtin_sqrtf
 #define __threadfence()
 #define atomicAdd(to, value) ((*(to) += (value)) - (value))
 #define fminf __builtin_fminf

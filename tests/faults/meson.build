@@ -39,6 +39,6 @@ foreach name : ['released', 'targets', 'user_text']
   )
 endforeach
 
-program = executable('gpu_hosts', '../gpu/test_hosts.c', dependencies: support_dep)
+program = executable('gpu_hosts', '../kernels/test_hosts.c', dependencies: support_dep)
 test('hosts', program, suite: 'gpu', env: clean, timeout: 1800, is_parallel: false, priority: -1)
 test('hosts', program, suite: 'fake', env: faked, depends: fakes, timeout: 900)

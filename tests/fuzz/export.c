@@ -1,6 +1,6 @@
 /* An export, imported into a cache. One that is refused must write nothing; one that is accepted
  * must write only inside the cache, and files that a look-up accepts. */
-#include "ops/export.h"
+#include "tune/export.h"
 #include "jit/entry.h"
 #include "support/fuzz.h"
 #include "tune/winners.h"

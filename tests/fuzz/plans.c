@@ -1,7 +1,7 @@
 /* A file of plans, as MOEJIT_RECORD writes it. Each line that is accepted must come back the same
  * from its text, and must make a plan whose kernels can be listed, or give a reason. */
-#include "ops/make.h"
-#include "ops/warm.h"
+#include "api/make.h"
+#include "api/warm.h"
 #include "support/fuzz.h"
 
 #include <string.h>

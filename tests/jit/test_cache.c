@@ -76,7 +76,7 @@ static void the_key_follows_content_alone(void **state)
     host.desc.config = "skinny,blocks=1";
     assert_first_run(1, 0);
 
-    copy_templates(host.cache, "gemm/epilogue.cuh", "#error\n");
+    copy_templates(host.cache, "gemm/epilogue/epilogue.cuh", "#error\n");
     restart();
     assert_refused(run_tokens(1, NULL), MOEJIT_ERR_COMPILE, "fake NVRTC: #error directive");
 }

@@ -1,6 +1,6 @@
 /* The cache among other processes, and on a file system that fails. */
 #include "first_run.h"
-#include "ops/context.h"
+#include "plan/context.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* Who may write to a cache, and who may read it. */
 #include "first_run.h"
 #include "jit/lock.h"
-#include "ops/context.h"
+#include "plan/context.h"
 
 #include <ftw.h>
 #include <grp.h>

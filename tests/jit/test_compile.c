@@ -1,5 +1,5 @@
 /* Every family and decoder compiles with the real NVRTC, for every generation. */
-#include "ops/context.h"
+#include "plan/context.h"
 #include "support/testing.h"
 #include "util/numbers.h"
 

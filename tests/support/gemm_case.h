@@ -1,8 +1,8 @@
 /* One GEMM, described by a table row, and run against the C reference. */
 #pragma once
 
+#include "desc/gemm.h"
 #include "formats/plain.h"
-#include "kernels/descriptor.h"
 #include "support/gpu.h"
 
 enum { UNWRITTEN = 0xff };

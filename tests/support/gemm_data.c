@@ -2,7 +2,7 @@
 #include "support/gemm_case.h"
 
 #include "formats/random.h"
-#include "ops/routing.h"
+#include "gemm/routing.h"
 
 moejit_gemm_desc desc_of_case(const gemm_case *c)
 {

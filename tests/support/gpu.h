@@ -1,7 +1,7 @@
 /* For tests that run kernels, on a GPU or on the fake driver. */
 #pragma once
 
-#include "ops/context.h"
+#include "plan/context.h"
 #include "support/testing.h"
 
 extern moejit_context *gpu;

@@ -1,7 +1,7 @@
 /* One layer, described by a table row, and run against the C reference. */
 #pragma once
 
-#include "kernels/layer.h"
+#include "desc/layer.h"
 #include "support/gpu.h"
 
 /* Zeros are the library's defaults. */

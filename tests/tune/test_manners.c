@@ -1,6 +1,6 @@
 /* What tuning may do to a host: its streams, its graphs, its memory and its other ranks. */
 #include "favourite.h"
-#include "ops/plan.h"
+#include "plan/plan.h"
 #include "tune/timing.h"
 
 static void *callers_stream;

@@ -1,7 +1,7 @@
 /* Which candidate wins, and whom a stored winner serves. */
 #include "favourite.h"
 #include "gemm/params.h"
-#include "ops/enqueue.h"
+#include "moe/ops.h"
 
 static void the_fastest_wins_and_a_later_process_uses_it(void **state)
 {

@@ -1,7 +1,7 @@
 /* What the subcommands share. Each returns a status, which main() turns into the exit code. */
 #pragma once
 
-#include "ops/names.h"
+#include "desc/names.h"
 #include "util/buffer.h"
 
 #include <moejit/checkpoint.h>

@@ -1,5 +1,5 @@
 /* The command's context, and its output on stderr. */
-#include "cli.h"
+#include "cli/cli.h"
 
 #include "util/files.h"
 

@@ -1,7 +1,7 @@
-#include "plans.h"
+#include "cli/plans.h"
 
-#include "ops/make.h"
-#include "ops/warm.h"
+#include "api/make.h"
+#include "api/warm.h"
 
 #include <stdio.h>
 #include <stdlib.h>

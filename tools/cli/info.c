@@ -1,4 +1,4 @@
-#include "cli.h"
+#include "cli/cli.h"
 
 #include "cuda/nvrtc.h"
 #include "jit/target.h"

@@ -1,5 +1,5 @@
 /* Files that the user names, which may be pipes. */
-#include "cli.h"
+#include "cli/cli.h"
 
 #include "util/files.h"
 

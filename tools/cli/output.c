@@ -1,5 +1,5 @@
 /* Files that the user names for output. A slip there must not cost a download of many gigabytes. */
-#include "cli.h"
+#include "cli/cli.h"
 
 #include "util/files.h"
 

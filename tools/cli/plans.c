@@ -1,6 +1,6 @@
-#include "plans.h"
+#include "cli/plans.h"
 
-#include "kernels/layer.h"
+#include "desc/layer.h"
 #include "util/files.h"
 
 #include <dirent.h>

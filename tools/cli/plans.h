@@ -1,8 +1,8 @@
 /* The plans that a command works on: a checkpoint's layers, a shape, or a host's records. */
 #pragma once
 
-#include "ops/record.h"
-#include "shape.h"
+#include "api/record.h"
+#include "cli/shape.h"
 
 typedef struct cli_plans {
     const char *checkpoint;

@@ -1,7 +1,7 @@
-#include "shape.h"
+#include "cli/shape.h"
 
 #include "checkpoint/checkpoint.h"
-#include "kernels/descriptor.h"
+#include "desc/gemm.h"
 #include "util/numbers.h"
 
 #include <string.h>

@@ -1,7 +1,7 @@
 /* The GEMMs that the command works on: a shape given by flags, or a checkpoint's layer. */
 #pragma once
 
-#include "cli.h"
+#include "cli/cli.h"
 
 typedef struct cli_shape {
     const char *format, *op, *dtype, *bias, *layout, *grouping, *config;

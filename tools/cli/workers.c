@@ -1,4 +1,4 @@
-#include "workers.h"
+#include "cli/workers.h"
 
 #include <malloc.h>
 #include <string.h>

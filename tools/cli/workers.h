@@ -2,7 +2,7 @@
  * space. A library can't fork, or retune its host's allocator; the command can. */
 #pragma once
 
-#include "ops/warm.h"
+#include "api/warm.h"
 
 bool cli_is_on_disk(const mj_jit *jit, const mj_need *need);
 

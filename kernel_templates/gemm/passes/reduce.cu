@@ -1,0 +1,27 @@
+// The second launch of a split K: adds up the slices' partial sums, passed as the input, in order.
+#include "gemm/epilogue/output.cuh"
+#include "ptx/pdl.cuh"
+
+constexpr int TILE_STRIPS = MJ_STRIPS_IN_TILE;
+
+DEV void run_block(const Params &p, u32 block)
+{
+    const Tile tile = only_tile<8, 8, TILE_STRIPS>(p, block);
+    for_each_four<TILE_STRIPS, MJ_THREADS>(p, tile, [&](int row, int feature) {
+        const char *partials = p.input.data + u32(row) * p.input.stride + 4 * feature;
+        float sums[4] = {};
+        UNROLLED_FOR (int slice = 0; slice < SLICES; slice++) {
+            const auto four =
+                *reinterpret_cast<const Words<4> *>(partials + slice * p.slice_stride);
+            UNROLLED_FOR (int i = 0; i < 4; i++)
+                sums[i] += __uint_as_float(four.at[i]);
+        }
+        store_run<4>(p, tile, row, feature, narrow<OUTPUT>(sums));
+    });
+}
+
+extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_constant__ Params p)
+{
+    join_chain();
+    for_each_tile(p, [&](u32 block) { run_block(p, block); });
+}

@@ -1,0 +1,9 @@
+sources += files(
+  'context.c',
+  'core.c',
+  'fields.c',
+  'inspect.c',
+  'make.c',
+  'record.c',
+  'warm.c',
+)

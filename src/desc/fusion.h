@@ -1,0 +1,33 @@
+/* What a layer adds to one of its GEMMs. All zeros is a GEMM that stands alone. */
+#pragma once
+
+#include "desc/activation.h"
+
+/* As gemm/problem.cuh has them. */
+typedef enum mj_gating {
+    MJ_NO_ACTIVATION,
+    MJ_NO_GATE,
+    MJ_GATE_PAIRS,
+    MJ_GATE_HALVES,
+    MJ_GATE_APART
+} mj_gating;
+
+typedef struct mj_fusion {
+    uint32_t layer_type, logits_type;
+    mj_gating gating;
+    bool bias_in_halves; /* though the weights are in pairs */
+    bool weight_first;   /* the router's weight comes before the bias and the activation */
+    bool unsorted;       /* in place of a sorted list, it reads the ids */
+    bool skips_unrouted; /* no zeros are written for routes with no expert */
+    bool folds;          /* it combines the routes too */
+    bool invariant;      /* all its configs give the same bits */
+    uint32_t most_blocks;
+    uint32_t output_recipe; /* if not none, the output is e4m3 */
+    mj_activation activation;
+} mj_fusion;
+
+/* Whether two features make one output. */
+static inline bool mj_halves_features(const mj_fusion *fusion)
+{
+    return fusion->gating == MJ_GATE_PAIRS || fusion->gating == MJ_GATE_HALVES;
+}

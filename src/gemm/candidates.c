@@ -1,0 +1,183 @@
+#include "gemm/candidates.h"
+
+#include "gemm/config.h"
+#include "gemm/steps.h"
+#include "util/hash.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* In rows per expert: skinny is the default up to the first, and is tried up to the second. */
+static const double skinny_default = 4, skinny_tried = 16, tiled_tried = 4;
+
+/* With so few of its widest tiles, skinny is tried at any height: the others can't fill a GPU. */
+static const double few_tiles = 64;
+
+static mj_load load_of(const mj_problem *problem, uint32_t tokens)
+{
+    const moejit_gemm_desc *d = &problem->shape.desc;
+    const uint64_t rows = mj_rows_of(d, tokens);
+    if (problem->shape.fusion.unsorted) /* as it only runs few of them, whatever the bucket */
+        return (mj_load){1, (uint32_t)mj_min(rows, MOEJIT_MAX_EXPERTS)};
+    mj_load load = {(double)rows / d->experts, (uint32_t)mj_min(rows, d->experts)};
+    if (d->block_rows && load.rows_per_expert > d->block_rows) { /* each block stands alone */
+        load.rows_per_expert = d->block_rows;
+        load.active_experts = (uint32_t)(rows / d->block_rows);
+    }
+    load.active_experts *= d->split_k;
+    return load;
+}
+
+static mj_problem as_seen_by(const mj_family *family, const mj_problem *problem, uint32_t tokens)
+{
+    const moejit_gemm_desc *d = &problem->shape.desc;
+    mj_problem seen = *problem;
+    seen.path = mj_gemm_path_of(&problem->shape, family->loop);
+    seen.k = (uint32_t)(d->rows ? mj_ceil_div(tokens, d->experts)
+                                : mj_ceil_div(d->weights.k, d->split_k));
+    return seen;
+}
+
+static bool takes(const mj_problem *problem, const mj_family *family)
+{
+    const mj_problem seen = as_seen_by(family, problem, 1);
+    return !(problem->disabled & mj_family_bit(family)) && !family->declines(&seen);
+}
+
+/* Of the families that tile K in one order whatever their config, the best that takes the problem.
+ */
+static const mj_family *tiled_family(const mj_problem *problem)
+{
+    return takes(problem, &mj_hopper)   ? &mj_hopper
+           : takes(problem, &mj_ampere) ? &mj_ampere
+                                        : &mj_generic;
+}
+
+static const char *declines(const mj_problem *seen, const mj_family *family)
+{
+    if (seen->disabled & mj_family_bit(family))
+        return "the family is disabled";
+    if (seen->shape.fusion.invariant && family != tiled_family(seen))
+        return "batch invariance allows one family alone";
+    return family->declines(seen);
+}
+
+static moejit_status build_main(const mj_problem *seen, mj_load load, mj_config *config,
+                                mj_step *step)
+{
+    const char *reason = declines(seen, config->family);
+    if (reason)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "%s", reason);
+    MJ_TRY(config->family->configure(seen, load, config, step));
+    mj_specialize_main(seen, config, step);
+    mj_config_define(config, &step->spec);
+
+    const uint32_t blocks = (uint32_t)mj_or(config->blocks, 1);
+    if (blocks > 16 || blocks * step->spec.threads > mj_threads_per_multiprocessor(seen->target))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "%u blocks of %u threads don't fit a multiprocessor",
+                       blocks, step->spec.threads);
+    if (step->spec.shared_bytes > mj_shared_per_block(seen->target, blocks))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                       "it needs %u bytes of shared memory, and each of %u blocks can have %u",
+                       step->spec.shared_bytes, blocks, mj_shared_per_block(seen->target, blocks));
+    return MOEJIT_OK;
+}
+
+static moejit_status build_steps(const mj_problem *problem, uint32_t tokens, mj_config *config,
+                                 mj_candidate *candidate)
+{
+    const mj_problem seen = as_seen_by(config->family, problem, tokens);
+    *candidate = (mj_candidate){.loop = config->family->loop};
+    mj_add_prepares(&seen, candidate);
+    candidate->main = candidate->step_count++;
+    MJ_TRY(build_main(&seen, load_of(problem, tokens), config, &candidate->steps[candidate->main]));
+    mj_add_finish(&seen, candidate);
+
+    mj_config_write(config, candidate->config);
+    return MOEJIT_OK;
+}
+
+moejit_status mj_gemm_build(const mj_problem *problem, uint32_t tokens, const char *config,
+                            mj_candidate *candidate)
+{
+    mj_config knobs;
+    moejit_status status = mj_config_parse(config, &knobs);
+    if (status == MOEJIT_OK)
+        status = build_steps(problem, tokens, &knobs, candidate);
+    if (status != MOEJIT_OK)
+        return mj_fail(status, "config \"%s\" can't run this GEMM on %s: %s", config,
+                       problem->target->name, moejit_last_error());
+    return MOEJIT_OK;
+}
+
+/* Adds the family's proposals that fit and are new. */
+static void add_family(const mj_problem *problem, uint32_t tokens, const mj_family *family,
+                       mj_proposals *proposals)
+{
+    const mj_problem seen = as_seen_by(family, problem, tokens);
+    const mj_load load = load_of(problem, tokens);
+    mj_configs configs = {0};
+    if (!declines(&seen, family))
+        family->propose(&seen, load, &configs);
+    for (size_t i = 0; i < configs.count && proposals->count < MJ_MAX_CANDIDATES; i++) {
+        mj_step step = {0};
+        configs.at[i].family = configs.at[i].family ? configs.at[i].family : family;
+        if (build_main(&seen, load, &configs.at[i], &step) != MOEJIT_OK)
+            continue;
+        mj_config_write(&configs.at[i], proposals->configs[proposals->count]);
+        size_t same = 0;
+        while (strcmp(proposals->configs[same], proposals->configs[proposals->count]) != 0)
+            same++;
+        proposals->count += same == proposals->count;
+    }
+}
+
+void mj_gemm_propose(const mj_problem *problem, uint32_t tokens, mj_proposals *proposals)
+{
+    const mj_load load = load_of(problem, tokens);
+    const mj_family *tiled = tiled_family(problem);
+    const double skinny_tiles =
+        load.rows_per_expert / 32 * load.active_experts * problem->shape.layout.strips;
+    proposals->count = 0;
+    if (load.rows_per_expert <= skinny_default)
+        add_family(problem, tokens, &mj_skinny, proposals);
+    if (tiled != &mj_generic && (load.rows_per_expert >= tiled_tried || !problem->shape.packed ||
+                                 problem->shape.fusion.most_blocks || !proposals->count))
+        add_family(problem, tokens, tiled, proposals);
+    if (tiled == &mj_hopper)
+        add_family(problem, tokens, &mj_widened, proposals);
+    if (load.rows_per_expert <= skinny_tried || skinny_tiles <= few_tiles || !proposals->count)
+        add_family(problem, tokens, &mj_skinny, proposals);
+    if (!proposals->count)
+        add_family(problem, tokens, &mj_generic, proposals);
+}
+
+void mj_gemm_identity(const mj_problem *problem, char *text, size_t size)
+{
+    const mj_gemm_shape *shape = &problem->shape;
+    const moejit_gemm_desc *d = &shape->desc;
+    snprintf(text, size,
+             "gemm format=%s layout=%u experts=%u top_k=%u n=%u k=%u grouping=%s,%u,%u index=%s "
+             "rows=%u,%u",
+             mj_format_name(&d->weights.format).text, d->weights.layout, d->experts, d->top_k,
+             d->weights.n, d->weights.k, mj_groupings[d->grouping].name, d->block_rows, d->rows,
+             moejit_type_name(d->index_type), d->input_rows, d->output_rows);
+    mj_operand_write(&shape->weights, "weights", text, size);
+    mj_operand_write(&shape->input, "input", text, size);
+    mj_operand_write(&shape->output, "output", text, size);
+    mj_append(text, size,
+              " bias=%s router_weights=%u fast=%u split_k=%u scatter_add=%s disabled=%u",
+              moejit_type_name(d->bias_type), d->router_weights, d->fast_accumulation, d->split_k,
+              moejit_type_name(d->scatter_add), problem->disabled);
+
+    const mj_fusion *f = &shape->fusion;
+    char activation[17];
+    if (!f->layer_type)
+        return;
+    mj_sha256 hash = mj_sha256_start();
+    mj_sha256_add_text(&hash, f->activation.expression);
+    mj_sha256_finish(&hash, activation, sizeof activation);
+    mj_append(text, size, " layer=%s gating=%u activation=%s folds=%u invariant=%u most_blocks=%u",
+              moejit_type_name(f->layer_type), f->gating, activation, f->folds, f->invariant,
+              f->most_blocks);
+}

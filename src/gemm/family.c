@@ -1,0 +1,123 @@
+/* What the families share. */
+#include "gemm/family.h"
+
+moejit_status mj_check_knob(const char *name, uint32_t value, uint32_t multiple, uint32_t most)
+{
+    if (value && value % multiple == 0 && value <= most)
+        return MOEJIT_OK;
+    return mj_fail(MOEJIT_ERR_UNSUPPORTED, "%s is %u; it must be a multiple of %u, up to %u", name,
+                   value, multiple, most);
+}
+
+const char *mj_mma_declines(const mj_problem *problem)
+{
+    const mj_gemm_path *path = &problem->path;
+    const uint32_t input = path->input.type, weights = path->weights.type;
+    if (problem->target->sm < (input == MOEJIT_TYPE_F16 || input == MOEJIT_TYPE_E4M3 ? 75 : 80))
+        return "it needs sm_80, or sm_75 for f16 or e4m3 activations";
+    if (weights == MOEJIT_TYPE_F32)
+        return "no MMA keeps all of an f32 weight";
+    if (weights == MOEJIT_TYPE_BF16 && input == MOEJIT_TYPE_F16)
+        return "f16 MMAs lack the range of bf16 weights";
+    if (weights == MOEJIT_TYPE_F16 && input == MOEJIT_TYPE_F32)
+        return "f32 activations go through bf16 MMAs, which would round f16 weights";
+    if (path->widens_weights && path->weights.has_blocks && input != MOEJIT_TYPE_BF16)
+        return "weights in place take their block scales in bf16, which only bf16 activations can "
+               "afford";
+    return NULL;
+}
+
+moejit_status mj_check_scale_strips(const mj_problem *problem, uint32_t strips)
+{
+    const uint32_t needed = mj_scale_strips(&problem->shape);
+    if (needed && strips % needed)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                       "a tile has %u strips, and a scale of the output spans %u", strips, needed);
+    return MOEJIT_OK;
+}
+
+/* Splitting changes the order of the sums, and gives each tile a cluster of its own. */
+uint32_t mj_most_cluster_split(const mj_problem *problem)
+{
+    const mj_gemm_shape *s = &problem->shape;
+    const mj_fusion *f = &s->fusion;
+    if (!problem->target->has_wgmma || s->desc.rows || f->invariant || f->most_blocks ||
+        mj_scale_strips(s))
+        return 1;
+    return (uint32_t)mj_min(mj_ceil_div(s->desc.weights.k, MJ_K_UNIT) / s->desc.split_k, 8);
+}
+
+uint32_t mj_span(const mj_problem *problem)
+{
+    const mj_gemm_path *path = &problem->path;
+    const uint32_t chunk = mj_chunk_k(problem),
+                   weights = mj_is_narrow(problem) ? mj_block_k(&path->weights) : 0;
+    const uint64_t span =
+        problem->shape.packed ? problem->shape.layout.span : mj_or(weights, chunk);
+    return (uint32_t)mj_min(mj_min(span, chunk), mj_or(mj_block_k(&path->input), chunk));
+}
+
+bool mj_can_scale_fragments(const mj_problem *problem)
+{
+    const mj_gemm_path *path = &problem->path;
+    const moejit_format *f = &problem->shape.desc.weights.format;
+    if (mj_is_narrow(problem))
+        return problem->shape.desc.fast_accumulation && !f->scale && !path->weights.has_blocks &&
+               !path->input.has_blocks;
+    if (path->input.type != MOEJIT_TYPE_F16)
+        return path->input.type == MOEJIT_TYPE_BF16;
+    /* f16 has no range for wider scales, nor for the fraction of a small step. */
+    const bool wide =
+        f->scale == MOEJIT_TYPE_BF16 || f->scale == MOEJIT_TYPE_F32 || f->scale == MOEJIT_TYPE_E8M0;
+    return !wide && f->zero != MOEJIT_ZERO_FLOAT &&
+           !(f->scale == MOEJIT_TYPE_E4M3 && problem->shape.layout.bits == 8);
+}
+
+bool mj_has_offsets(const mj_problem *problem)
+{
+    const uint32_t zero = problem->shape.desc.weights.format.zero;
+    return zero == MOEJIT_ZERO_FLOAT || zero == MOEJIT_ZERO_OFFSET;
+}
+
+uint32_t mj_strip_chunk_bytes(const mj_problem *problem)
+{
+    if (problem->shape.packed)
+        return problem->shape.layout.unit_bytes / mj_unit_chunks(problem);
+    return MJ_STRIP * mj_chunk_k(problem) * moejit_type_bits(problem->path.weights.type) / 8;
+}
+
+uint32_t mj_ring_chunk_bytes(const mj_problem *problem, uint32_t rows, uint32_t strips)
+{
+    return mj_rows_chunk_bytes(problem, rows) + strips * mj_strip_chunk_bytes(problem);
+}
+
+moejit_status mj_configure_ring(const mj_problem *problem, mj_config *c, mj_ring ring,
+                                mj_step *step)
+{
+    const uint32_t unit_chunks = mj_unit_chunks(problem),
+                   limit = mj_shared_per_block(problem->target, c->blocks);
+    const uint32_t budget = limit - (uint32_t)mj_min(ring.extra, limit), extra = ring.stage_extra;
+    const uint32_t chunk_bytes =
+        mj_ring_chunk_bytes(problem, c->rows, ring.strips) + ring.chunk_extra;
+    /* Longer stages mean fewer barriers, but most rings need three to hide a load. */
+    const uint32_t fewest = ring.is_slow ? 2 : 3;
+    uint32_t depth = ring.most_depth;
+    while (depth > unit_chunks &&
+           (fewest * (depth * chunk_bytes + extra) > budget || depth / 2 >= mj_chunks(problem)))
+        depth /= 2;
+    mj_choose(&c->depth, depth);
+    MJ_TRY(mj_check_knob("depth", c->depth, unit_chunks, 8));
+
+    const uint32_t stage_bytes = c->depth * chunk_bytes + extra;
+    mj_choose(&c->stages, mj_max(2, mj_min(ring.most_stages, budget / stage_bytes)));
+    if (c->stages < 2 || c->stages > 16)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "stages is %u; it must be 2 to 16", c->stages);
+    step->spec.shared_bytes = c->stages * stage_bytes + ring.extra;
+    return MOEJIT_OK;
+}
+
+void mj_define_arithmetic(mj_spec *spec, uint32_t decoded_type, bool scale_sums)
+{
+    mj_define_text(spec, "DECODED", moejit_type_name(decoded_type));
+    mj_define(spec, "SCALE_SUMS", scale_sums);
+}

@@ -1,0 +1,18 @@
+sources += files(
+  'candidates.c',
+  'config.c',
+  'families/ampere.c',
+  'families/generic.c',
+  'families/hopper.c',
+  'families/hopper_memory.c',
+  'families/hopper_tiles.c',
+  'families/skinny.c',
+  'family.c',
+  'launch.c',
+  'op.c',
+  'path.c',
+  'routing.c',
+  'steps.c',
+  'trial.c',
+  'workload.c',
+)

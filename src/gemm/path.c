@@ -1,0 +1,96 @@
+#include "gemm/path.h"
+
+static bool has_short_blocks(const mj_operand *o, uint32_t up_to)
+{
+    return o->has_blocks && mj_block_k(o) <= up_to;
+}
+
+/* Whether quantized input is multiplied as bf16, in which it and its 8-bit scales are exact. */
+static bool widens_input(const mj_gemm_shape *s, bool has_mma)
+{
+    if (s->packed || mj_is_wide_float(s->input.type) || (!has_mma && !s->desc.rows))
+        return false;
+    /* An 8-bit MMA spans 32 of K. Where offsets cut K, a main loop finds only blocks of whole
+     * units. */
+    const uint32_t too_short = s->desc.rows ? MJ_K_UNIT - 1 : 16;
+    return s->input.type == MOEJIT_TYPE_E2M1 || s->weights.type == MOEJIT_TYPE_E2M1 ||
+           has_short_blocks(&s->input, too_short) || has_short_blocks(&s->weights, too_short);
+}
+
+/* MMA families read the input in place only as aligned runs of 16 bytes along K. */
+static bool is_awkward(const mj_gemm_shape *s)
+{
+    return s->input.by_column || s->input.alignment < 16 ||
+           (uint64_t)s->layout.k * moejit_type_bits(s->input.type) % 128;
+}
+
+static void prepare(mj_operand *o, bool widen)
+{
+    o->type = widen ? MOEJIT_TYPE_BF16 : o->type;
+    o->has_blocks = o->has_blocks && !widen;
+    o->alignment = 16;
+    o->by_column = false;
+}
+
+bool mj_may_widen(const mj_gemm_shape *s)
+{
+    return !s->packed && !widens_input(s, true) && mj_scales_type(&s->input) == MOEJIT_TYPE_E8M0 &&
+           mj_scales_type(&s->weights) == MOEJIT_TYPE_E8M0;
+}
+
+mj_gemm_path mj_gemm_path_of(const mj_gemm_shape *s, mj_loop loop)
+{
+    const bool has_mma = loop != MJ_LOOP_SCALAR,
+               widen = loop == MJ_LOOP_WIDE_MMA || widens_input(s, has_mma);
+    mj_gemm_path path = {s->weights, s->input, s->output, .prepares_weights = s->desc.rows};
+    const uint32_t input = widen ? MOEJIT_TYPE_BF16 : s->input.type;
+    path.mma_type = input == MOEJIT_TYPE_F32 ? MOEJIT_TYPE_BF16 : input;
+    if (path.prepares_weights)
+        prepare(&path.weights, widen);
+    path.widens_weights = has_mma && !s->packed &&
+                          moejit_type_bits(path.weights.type) < moejit_type_bits(path.mma_type);
+    path.prepares_input = path.prepares_weights || path.widens_weights || s->layout.columns_at ||
+                          (has_mma && is_awkward(s));
+    if (path.prepares_input)
+        prepare(&path.input, widen);
+    if (mj_has_partials(s))
+        path.output = (mj_operand){.type = MOEJIT_TYPE_F32, .alignment = 16};
+    return path;
+}
+
+uint64_t mj_prepared_k(const mj_gemm_shape *s, uint32_t tokens)
+{
+    return mj_round_up(s->desc.rows ? tokens + (uint64_t)MJ_K_UNIT * s->desc.experts : s->layout.k,
+                       MJ_K_UNIT);
+}
+
+static uint64_t place(mj_workspace *w, uint64_t bytes)
+{
+    const uint64_t at = w->bytes;
+    w->bytes += mj_round_up(bytes, 128);
+    return at;
+}
+
+mj_workspace mj_workspace_of(const mj_gemm_shape *s, uint32_t tokens)
+{
+    const moejit_gemm_desc *d = &s->desc;
+    const mj_gemm_path path = mj_gemm_path_of(
+        s, mj_may_widen(s) ? MJ_LOOP_WIDE_MMA : MJ_LOOP_MMA); /* which needs the most */
+    const uint64_t rows = mj_min(mj_rows_of(d, tokens), MOEJIT_MAX_ROUTES),
+                   k = mj_prepared_k(s, tokens);
+    mj_workspace w = {0};
+    if (path.prepares_input)
+        w.input_at = place(&w, mj_or(d->rows, rows) * k * mj_type_bytes(path.input.type));
+    if (path.prepares_weights)
+        w.weights_at = place(&w, d->weights.n * k * mj_type_bytes(path.weights.type));
+    if (mj_has_partials(s)) {
+        w.partial_stride = mj_round_up(4ul * d->weights.n, 16);
+        w.slice_stride = rows * w.partial_stride;
+        w.partials_at = place(&w, d->split_k * w.slice_stride);
+    }
+    if (d->scatter_add) {
+        w.written_at = place(&w, rows);
+        w.next_at = place(&w, 4 * rows);
+    }
+    return w;
+}

@@ -1,0 +1,182 @@
+#include "gemm/trial.h"
+
+#include "gemm/candidates.h"
+#include "gemm/passes/compare.h"
+#include "gemm/workload.h"
+#include "util/numbers.h"
+
+#include <math.h>
+#include <stdio.h>
+
+enum {
+    REFERENCE_TILES = 2048, /* the generic family is slow, so it computes a sample */
+    COMPARE_THREADS = 256,
+    COMPARE_BLOCKS = 256,
+    COMPARE_WARPS = COMPARE_BLOCKS * COMPARE_THREADS / 32,
+    POISON = 0xff, /* NaN in every output type */
+};
+
+typedef struct trial {
+    const mj_device *device;
+    const mj_candidate *candidate; /* the one in hand */
+    const mj_kernel *compare;
+    mj_timer timer;
+    mj_workload workload;
+    mj_compare_params compared;
+    void *reference, *sums;
+} trial;
+
+moejit_status mj_trial_helpers(const mj_problem *problem, uint32_t tokens, mj_candidate helpers[2])
+{
+    const char *type =
+        moejit_type_name(mj_gemm_path_of(&problem->shape, MJ_LOOP_SCALAR).output.type);
+    helpers[1] = (mj_candidate){
+        .step_count = 1,
+        .steps = {{.spec = {.file = "gemm/passes/compare.cu", .threads = COMPARE_THREADS}}}};
+    mj_spec *compare = &helpers[1].steps[0].spec;
+    snprintf(compare->name, sizeof compare->name, "moejit_compare_%s", type);
+    mj_define_text(compare, "OUTPUT", type);
+    mj_problem any_order = *problem;
+    any_order.shape.fusion.invariant = false;
+    return mj_gemm_build(&any_order, tokens, "generic", &helpers[0]);
+}
+
+static moejit_status launch(const trial *t, size_t index, uint64_t tile_step)
+{
+    const moejit_gemm_args args = mj_workload_args(&t->workload, index, t->timer.stream);
+    mj_gemm_params params;
+    MJ_TRY(mj_gemm_params_init(t->workload.shape, &args, &params));
+    mj_queue queue = mj_queue_of(&t->workload.context->jit, t->timer.stream);
+    queue.most_blocks =
+        t->candidate->loop != MJ_LOOP_SCALAR ? t->workload.shape->fusion.most_blocks : 0;
+    params.tile_step = (int32_t)tile_step;
+    params.links = t->workload.links;
+    return mj_gemm_launch(t->workload.shape, t->candidate, &args, &params, &queue);
+}
+
+static moejit_status enqueue(void *data, size_t index, mj_stream stream)
+{
+    (void)stream;
+    return launch(data, index, 1);
+}
+
+static moejit_status launch_poisoned(const trial *t, uint64_t tile_step)
+{
+    const mj_workload *w = &t->workload;
+    MJ_TRY(mj_fill(t->device, w->args.output, POISON, w->output_bytes, t->timer.stream));
+    MJ_TRY(mj_fill(t->device, w->args.workspace, POISON, w->args.workspace_bytes, t->timer.stream));
+    return launch(t, 0, tile_step);
+}
+
+/* What the main loop writes: the output, or the partial sums that it is made from. */
+static mj_compare_params written_by_main(const mj_workload *w)
+{
+    const moejit_gemm_desc *d = &w->shape->desc;
+    const mj_workspace layout = mj_workspace_of(w->shape, w->tokens);
+    if (mj_has_partials(w->shape))
+        return (mj_compare_params){.candidate = (char *)w->args.workspace + layout.partials_at,
+                                   .rows = d->split_k * mj_rows_of(d, w->tokens),
+                                   .columns = d->weights.n,
+                                   .stride = layout.partial_stride};
+    return (mj_compare_params){.candidate = w->args.output,
+                               .rows = w->output_bytes / w->args.output_stride,
+                               .columns = w->extents.output.length,
+                               .stride = w->args.output_stride};
+}
+
+static moejit_status run_reference(trial *t, const mj_candidate *generic)
+{
+    const mj_workload *w = &t->workload;
+    const uint64_t tiles = mj_gemm_tiles(w->shape, &generic->steps[generic->main],
+                                         mj_rows_of(&w->shape->desc, w->tokens));
+    t->compared = written_by_main(w);
+    const uint64_t bytes = t->compared.rows * t->compared.stride;
+    MJ_TRY(mj_context_borrow(w->context, bytes, &t->reference));
+    MJ_TRY(mj_context_borrow(w->context, COMPARE_WARPS * sizeof(mj_compare_sums), &t->sums));
+    t->compared.reference = t->reference;
+    t->compared.sums = t->sums;
+    t->candidate = generic;
+    MJ_TRY(launch_poisoned(t, tiles / REFERENCE_TILES | 1)); /* odd, to reach every column */
+    return mj_copy(t->device, t->reference, t->compared.candidate, bytes, t->timer.stream);
+}
+
+/* The candidate's relative error; infinite if it left a number unwritten or not finite. */
+static moejit_status measure_error(trial *t, double *error)
+{
+    const uint64_t blocks =
+        mj_min(COMPARE_BLOCKS, mj_ceil_div(t->compared.rows, COMPARE_THREADS / 32));
+    mj_compare_sums sums[COMPARE_WARPS];
+    MJ_TRY(launch_poisoned(t, 1));
+    MJ_TRY(mj_launch(t->device, t->compare, blocks, &t->compared, t->timer.stream));
+    MJ_TRY(mj_copy_now(t->device, sums, t->sums, blocks * COMPARE_THREADS / 32 * sizeof *sums,
+                       t->timer.stream));
+
+    double squares = 0, reference = 0, not_finite = 0;
+    for (size_t i = 0; i < blocks * COMPARE_THREADS / 32; i++) {
+        squares += sums[i].error;
+        reference += sums[i].reference;
+        not_finite += sums[i].not_finite;
+    }
+    *error = not_finite > 0 ? INFINITY : squares > 0 ? sqrt(squares / reference) : 0;
+    return MOEJIT_OK;
+}
+
+static moejit_status enter_candidates(trial *t, const mj_candidate *candidates, mj_race *race)
+{
+    /* The reference's output is rounded too, so the two may differ by both their errors. */
+    const double bound = 2 * mj_gemm_error_bound(t->workload.shape);
+    size_t sound = 0;
+    for (size_t i = 0; i < race->count; i++) {
+        double error;
+        t->candidate = &candidates[i];
+        if (!t->candidate->step_count)
+            continue;
+        MJ_TRY(measure_error(t, &error));
+        if (error <= bound) {
+            MJ_TRY(mj_timer_capture(&t->timer, enqueue, t, t->workload.launches, &race->graphs[i]));
+            sound++;
+        } else {
+            mj_log(&t->workload.context->reporter, MOEJIT_LOG_WARNING,
+                   "%s is wrong (relative error %.2g), and sits out", t->candidate->config, error);
+        }
+    }
+    return sound ? MOEJIT_OK
+                 : mj_fail(MOEJIT_ERR_DRIVER, "no candidate agrees with the generic kernel");
+}
+
+static moejit_status run_trial(trial *t, const moejit_context *context, const mj_gemm_shape *shape,
+                               uint32_t tokens, const mj_candidate *candidates,
+                               const mj_candidate *generic, mj_race *race)
+{
+    const mj_rotation rotation = {.cold_bytes = 4ul * t->device->l2_bytes,
+                                  .fewest_launches = 1,
+                                  .most_launches = 64,
+                                  .compacts = true};
+    MJ_TRY(mj_timer_open(&t->timer, t->device));
+    MJ_TRY(mj_workload_create(&t->workload, context, shape, tokens, rotation, t->timer.stream));
+
+    MJ_TRY(run_reference(t, generic));
+    MJ_TRY(enter_candidates(t, candidates, race));
+    MJ_TRY(mj_race_run(&t->timer, race));
+    for (size_t i = 0; i < race->count; i++)
+        race->microseconds[i] /= t->workload.launches;
+    return MOEJIT_OK;
+}
+
+moejit_status mj_trial_run(const moejit_context *context, const mj_gemm_shape *shape,
+                           uint32_t tokens, const mj_candidate *candidates,
+                           const mj_candidate helpers[2], mj_race *race)
+{
+    mj_gemm_shape unbounded = *shape; /* a bucket is tuned at its bound, even past max_tokens */
+    unbounded.desc.max_tokens = 0;
+    trial t = {.device = &context->device, .compare = helpers[1].steps[0].kernel};
+    const moejit_status status =
+        run_trial(&t, context, &unbounded, tokens, candidates, &helpers[0], race);
+    for (size_t i = 0; i < race->count; i++)
+        mj_timer_discard(&t.timer, race->graphs[i]);
+    mj_timer_close(&t.timer); /* waits, so the memory is idle */
+    mj_context_return(context, t.sums);
+    mj_context_return(context, t.reference);
+    mj_workload_destroy(&t.workload);
+    return status;
+}

@@ -1,0 +1,13 @@
+/* The GEMM's side of tuning: check each candidate on scratch data, then race the sound ones. */
+#pragma once
+
+#include "gemm/family.h"
+#include "plan/context.h"
+
+/* The generic GEMM, and the kernel that compares with its output. */
+moejit_status mj_trial_helpers(const mj_problem *problem, uint32_t tokens, mj_candidate helpers[2]);
+
+/* `race->count` says how many candidates there are. Its times come back per launch. */
+moejit_status mj_trial_run(const moejit_context *context, const mj_gemm_shape *shape,
+                           uint32_t tokens, const mj_candidate *candidates,
+                           const mj_candidate helpers[2], mj_race *race);

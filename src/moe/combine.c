@@ -1,0 +1,93 @@
+/* Adding up a layer's terms, and normalizing their sum in a latent size. */
+#include "moe/layer_plan.h"
+
+#include <stdio.h>
+
+enum { THREADS = 256 };
+
+typedef struct combine_plan {
+    moejit_plan base;
+    mj_spec spec;
+    uint32_t token_threads; /* not for the norm, which gives each token a block */
+} combine_plan;
+
+static moejit_status build(const moejit_plan *plan, uint32_t tokens, const char *config,
+                           mj_candidate *candidate)
+{
+    (void)tokens;
+    *mj_only_step(candidate, config) = ((const combine_plan *)plan)->spec;
+    return MOEJIT_OK;
+}
+
+static const mj_op combine_op = {.name = "combine", .propose = mj_propose_only, .build = build};
+static const mj_op norm_op = {.name = "norm", .propose = mj_propose_only, .build = build};
+
+/* A token's sum has `top_k` rows of `n` numbers, besides the shared expert's. */
+typedef struct sum {
+    uint32_t n, top_k, alignment;
+    bool sorted;
+} sum;
+
+static moejit_status plan_sum(moejit_context *context, const moejit_layer_desc *d, sum s,
+                              moejit_plan **plan)
+{
+    const uint32_t widest = 16 / mj_type_bytes(d->type);
+    const uint32_t run = s.alignment == 16 && s.n % widest == 0 ? widest : 1;
+    MJ_TRY(mj_plan_create(context, &combine_op, sizeof(combine_plan), plan));
+    combine_plan *made = (combine_plan *)*plan;
+    mj_spec *spec = &made->spec;
+    made->token_threads = s.n / run;
+    *spec = (mj_spec){.file = "moe/combine.cu", .threads = THREADS};
+    snprintf(spec->name, sizeof spec->name, "moejit_combine_%s_n%u_top%u",
+             moejit_type_name(d->type), s.n, s.top_k);
+    mj_define(spec, "TOP_K", s.top_k);
+    mj_define(spec, "SORTED", s.sorted);
+    mj_define(spec, "N", s.n);
+    mj_define(spec, "RUN", run);
+    mj_define_text(spec, "TYPE", moejit_type_name(d->type));
+    mj_define_text(spec, "LOGITS", moejit_type_name(d->router.logits_type));
+    return MOEJIT_OK;
+}
+
+moejit_status mj_combine_plan(moejit_context *context, const moejit_layer_desc *d,
+                              moejit_plan **plan)
+{
+    const uint32_t alignment =
+        d->latent.in.weights.n ? 16 : d->alignment; /* of where the sum goes */
+    return plan_sum(context, d, (sum){d->routed.down.weights.n, d->top_k, alignment, true}, plan);
+}
+
+moejit_status mj_add_shared_plan(moejit_context *context, const mj_layer_shape *s,
+                                 moejit_plan **plan)
+{
+    return plan_sum(context, &s->desc, (sum){s->hidden, 1, s->desc.alignment, false}, plan);
+}
+
+moejit_status mj_combine_enqueue(moejit_plan *plan, mj_combine_params params, mj_queue *queue)
+{
+    const mj_candidate *candidate;
+    MJ_TRY(mj_plan_candidate(plan, params.tokens, queue->stream, &candidate));
+    params.blocks = (uint32_t)mj_ceil_div(
+        (uint64_t)params.tokens * ((const combine_plan *)plan)->token_threads, THREADS);
+    return mj_enqueue(queue, candidate->steps, params.blocks, &params);
+}
+
+moejit_status mj_norm_plan(moejit_context *context, const mj_layer_shape *s, moejit_plan **plan)
+{
+    const char *type = moejit_type_name(s->desc.type);
+    MJ_TRY(mj_plan_create(context, &norm_op, sizeof(combine_plan), plan));
+    mj_spec *spec = &((combine_plan *)*plan)->spec;
+    *spec = (mj_spec){.file = "moe/norm.cu", .threads = THREADS, .shared_bytes = 4 * THREADS / 32};
+    snprintf(spec->name, sizeof spec->name, "moejit_norm_%s_n%u", type, s->widths[MJ_LATENT]);
+    mj_define(spec, "N", s->widths[MJ_LATENT]);
+    mj_define_text(spec, "TYPE", type);
+    mj_define_float(spec, "EPSILON", s->desc.latent.norm_epsilon);
+    return MOEJIT_OK;
+}
+
+moejit_status mj_norm_enqueue(moejit_plan *plan, mj_norm_params params, mj_queue *queue)
+{
+    const mj_candidate *candidate;
+    MJ_TRY(mj_plan_candidate(plan, params.tokens, queue->stream, &candidate));
+    return mj_enqueue(queue, candidate->steps, params.tokens, &params);
+}

@@ -1,0 +1,86 @@
+#include "moe/ops.h"
+
+#include "desc/sorted.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { SHARED_LIMIT = 64 << 10, FEW_ROWS = 256 };
+
+typedef struct sort_plan {
+    moejit_plan base;
+    moejit_sort_desc desc;
+} sort_plan;
+
+static const moejit_sort_desc *desc_of(const moejit_plan *plan)
+{
+    return &((const sort_plan *)plan)->desc;
+}
+
+static void build_step(const moejit_sort_desc *d, uint32_t warps, bool count_only, mj_step *step)
+{
+    const uint32_t groups = d->experts + 1, fixed = 2 * (groups + 1) * 4;
+    warps = (uint32_t)mj_min(warps, (SHARED_LIMIT - fixed) / (4 * groups));
+    step->spec = (mj_spec){
+        .file = "moe/sort.cu", .threads = 32 * warps, .shared_bytes = fixed + warps * groups * 4};
+    snprintf(step->spec.name, sizeof step->spec.name, "moejit_%s_experts%u_warps%u",
+             count_only ? "count" : "sort", d->experts, warps);
+    mj_define(&step->spec, "EXPERTS", d->experts);
+    mj_define(&step->spec, "TOP_K", d->top_k);
+    mj_define(&step->spec, "COUNT_ONLY", count_only);
+}
+
+static moejit_status build(const moejit_plan *plan, uint32_t tokens, const char *config,
+                           mj_candidate *candidate)
+{
+    const bool few = tokens == plan->buckets.bounds[0];
+    *candidate = (mj_candidate){0};
+    snprintf(candidate->config, sizeof candidate->config, "%s", config);
+    if (!few)
+        build_step(desc_of(plan), 16, true, &candidate->steps[candidate->step_count++]);
+    candidate->main = candidate->step_count;
+    build_step(desc_of(plan), few ? 4 : 16, false, &candidate->steps[candidate->step_count++]);
+    return MOEJIT_OK;
+}
+
+static const mj_op sort_op = {.name = "sort", .propose = mj_propose_only, .build = build};
+
+uint64_t moejit_sorted_bytes(uint32_t experts, uint32_t top_k, uint32_t tokens)
+{
+    return mj_sorted_layout_of(experts, mj_min(mj_or(top_k, 1) * tokens, MOEJIT_MAX_ROUTES)).bytes;
+}
+
+moejit_status mj_plan_sort(moejit_context *context, const moejit_sort_desc *desc,
+                           moejit_plan **plan)
+{
+    moejit_sort_desc resolved;
+    MJ_TRY(mj_sort_desc_init(&resolved, desc));
+    MJ_TRY(mj_plan_create(context, &sort_op, sizeof(sort_plan), plan));
+    ((sort_plan *)*plan)->desc = resolved;
+    (*plan)->buckets = (mj_buckets){
+        .count = 2, .bounds = {FEW_ROWS / resolved.top_k, MOEJIT_MAX_ROUTES / resolved.top_k}};
+    return MOEJIT_OK;
+}
+
+moejit_status mj_sort_enqueue(moejit_plan *plan, uint32_t tokens, mj_sort_params params,
+                              mj_queue *queue)
+{
+    const mj_candidate *candidate;
+    MJ_TRY(mj_plan_candidate(plan, tokens, queue->stream, &candidate));
+    const uint32_t blocks =
+        mj_sorted_layout_of(desc_of(plan)->experts, (uint64_t)params.rows).blocks;
+    if (blocks > 1) /* one block needs no counts from others */
+        MJ_TRY(mj_enqueue(queue, candidate->steps, blocks, &params));
+    return mj_enqueue(queue, &candidate->steps[candidate->main], blocks, &params);
+}
+
+moejit_status moejit_sort(moejit_plan *plan, const moejit_sort_args *args)
+{
+    moejit_sort_args a;
+    mj_sort_params params;
+    MJ_TRY(mj_plan_expect(plan, &sort_op));
+    MJ_TRY(mj_read_struct(&a, sizeof a, args, "moejit_sort_args"));
+    MJ_TRY(mj_sort_params_init(desc_of(plan), &a, &params));
+    mj_queue queue = mj_queue_of(&plan->context->jit, a.stream);
+    return params.rows ? mj_sort_enqueue(plan, a.tokens, params, &queue) : MOEJIT_OK;
+}

@@ -1,0 +1,5 @@
+sources += files(
+  'context.c',
+  'plan.c',
+  'tune.c',
+)

@@ -1,0 +1,43 @@
+/* `moejit run`: its state, shared by the half that works on the host and the half that uses the
+ * GPU. */
+#pragma once
+
+#include "cli/shape.h"
+#include "desc/layer.h"
+
+typedef struct run {
+    moejit_checkpoint *checkpoint;
+    moejit_context *context; /* has a device if `on_gpu`; may be NULL otherwise */
+    bool on_gpu;
+    uint32_t layer, tokens, hidden;
+    moejit_layer_desc desc;
+    moejit_plan *plan;
+    moejit_layer_args args; /* on the host: the input and the routing */
+    float *input;           /* the same numbers as f32 */
+    int32_t *ids;           /* the router's choice, on the CPU */
+    float *weights;
+    mj_buffer host_blocks, device_blocks; /* of pointers, to be released together */
+} run;
+
+/* Zeroed host memory, and device memory that starts as a copy of `from` if that is set. `block`
+ * points to the pointer to set. */
+moejit_status run_host_block(run *r, uint64_t bytes, void *block);
+moejit_status run_device_block(run *r, const void *from, uint64_t bytes, void *block);
+
+/* One linear of the layer, as the checkpoint has it. Its matrix's n is 0 if there is none. */
+typedef struct run_linear {
+    uint32_t projection, experts;
+    const moejit_matrix *matrix;
+    moejit_linear_args *args;
+} run_linear;
+
+/* The routed experts' gate, up and down, then the shared expert's, then the latent projections. */
+enum { RUN_LINEARS = MJ_MLPS_AND_LATENT * MJ_LINEARS };
+run_linear run_linear_of(const run *r, int index, moejit_layer_args *args);
+
+/* Random tokens, and their logits by the checkpoint's router. */
+moejit_status run_make_input(run *r);
+
+/* Each fills in `output`, of [tokens, hidden]. */
+moejit_status run_reference(run *r, float *output);
+moejit_status run_on_gpu(run *r, float *output, double *microseconds);
