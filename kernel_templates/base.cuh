@@ -106,12 +106,12 @@ template <class T> DEV T warp_sum(T value)
 }
 
 // Calls body(block) for each of `count` blocks. Only if CAPPED may the grid have fewer.
-template <bool CAPPED, class Body> DEV void for_each_block(u32 count, Body body)
+template <bool CAPPED, class Body> DEV void for_each_cta(u32 count, Body body)
 {
     if constexpr (!CAPPED)
         return body(blockIdx.x);
-    ROLLED_FOR (u32 block = blockIdx.x; block < count; block += gridDim.x) {
-        body(block);
+    ROLLED_FOR (u32 cta = blockIdx.x; cta < count; cta += gridDim.x) {
+        body(cta);
         __syncthreads(); // the next turn reuses shared memory
     }
 }

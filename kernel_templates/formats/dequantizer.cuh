@@ -12,7 +12,7 @@
 
 #include "formats/numbers.cuh"
 
-template <Type T> struct Decoder;
+template <Type T> struct Dequantizer;
 
 constexpr u32 EACH_BYTE = 0x01010101, BYTE_SIGNS = 0x80808080;
 

@@ -5,15 +5,16 @@
 
 // With its bits at the low end of a wider float's exponent, a small float keeps its value but for
 // the difference in bias, subnormals included.
-template <bool SPREAD> struct E2m1Decoder {
+template <bool SPREAD> struct E2m1Dequantizer {
     static constexpr int BITS = 4;
 
     // Undoes mj_place_code(): the sign goes to bit 15, the magnitude to bits 8 to 6.
     static DEV u32 gather(u32 word, int field)
     {
         if (!SPREAD)
-            return and_or(0x01c001c0, field < 2 ? word << (6 - 4 * field) : word >> (4 * field - 6),
-                          word << (12 - 4 * field) & SIGNS);
+            return lop3_and_or(0x01c001c0,
+                               field < 2 ? word << (6 - 4 * field) : word >> (4 * field - 6),
+                               word << (12 - 4 * field) & SIGNS);
         if (field < 3)
             return word << 3 * field & 0x81c081c0;
         return (word >> 10 & 0x001b001b) * (1 << 2 | 1 << 7 | 1 << 12) & 0x81c081c0; // no carries
@@ -23,7 +24,7 @@ template <bool SPREAD> struct E2m1Decoder {
     {
         u32 bits = gather(words[index / 4], index % 4);
         if constexpr (Pair::TYPE == Type::f16)
-            bits = and_or(0x0e000e00, bits << 3, bits & SIGNS);
+            bits = lop3_and_or(0x0e000e00, bits << 3, bits & SIGNS);
         return multiply<Pair>(bits, power_of_two<Pair>(Pair::BIAS - 1));
     }
 
@@ -32,10 +33,10 @@ template <bool SPREAD> struct E2m1Decoder {
     template <Type MMA> static DEV u32 quad(const u32 *words, int index, u32)
     {
         const u32 word = words[index / 2];
-        return index % 2 ? and_or(0x1c1c1c1c, word >> 2, word & BYTE_SIGNS)
-                         : and_or(0x1c1c1c1c, word << 2, word << 4 & BYTE_SIGNS);
+        return index % 2 ? lop3_and_or(0x1c1c1c1c, word >> 2, word & BYTE_SIGNS)
+                         : lop3_and_or(0x1c1c1c1c, word << 2, word << 4 & BYTE_SIGNS);
     }
 };
 
-template <> struct Decoder<Type::e2m1> : E2m1Decoder<MJ_SPREAD> {
+template <> struct Dequantizer<Type::e2m1> : E2m1Dequantizer<MJ_SPREAD> {
 };

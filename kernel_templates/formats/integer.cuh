@@ -6,7 +6,7 @@
 
 // A code in the mantissa of 2^MANTISSA reads as that power plus the code, so one subtraction
 // removes the power and the zero point. Scaling before it would round.
-template <int CODE_BITS> struct IntegerDecoder {
+template <int CODE_BITS> struct IntegerDequantizer {
     static constexpr int BITS = CODE_BITS;
     static constexpr int LOW = mj_low_plane_bits(BITS), HIGH = BITS - LOW;
 
@@ -24,10 +24,10 @@ template <int CODE_BITS> struct IntegerDecoder {
     template <class Pair> static DEV u32 biased_pair(const u32 *words, int index)
     {
         const u32 biased =
-            and_or(both_halves((1 << LOW) - 1), field<LOW, 0>(words, index), POWER<Pair>);
+            lop3_and_or(both_halves((1 << LOW) - 1), field<LOW, 0>(words, index), POWER<Pair>);
         if constexpr (HIGH > 0)
-            return and_or(both_halves(((1 << HIGH) - 1) << LOW),
-                          field<HIGH, LOW>(words + LOW, index), biased);
+            return lop3_and_or(both_halves(((1 << HIGH) - 1) << LOW),
+                               field<HIGH, LOW>(words + LOW, index), biased);
         else
             return biased;
     }
@@ -36,8 +36,8 @@ template <int CODE_BITS> struct IntegerDecoder {
     template <class Pair> static DEV u32 short_pair(const u32 *words, int index, u32 zero)
     {
         const int from = index * BITS % 16, at = from % (Pair::MANTISSA / BITS * BITS);
-        const u32 biased = and_or(both_halves((1 << BITS) - 1) << at,
-                                  words[index * BITS / 16] >> (from - at), POWER<Pair>);
+        const u32 biased = lop3_and_or(both_halves((1 << BITS) - 1) << at,
+                                       words[index * BITS / 16] >> (from - at), POWER<Pair>);
         return Pair::fma(biased, power_of_two<Pair>(-at),
                          (SIGNS | power_of_two<Pair>(Pair::MANTISSA - at)) +
                              both_halves(1 << at) * zero);
@@ -63,7 +63,7 @@ template <int CODE_BITS> struct IntegerDecoder {
         } else {
             const u32 low = field<LOW, 0>(words, index);
             // bf16 has room for 7 bits. The eighth picks what to subtract: 128 if set, else 256.
-            const u32 biased = and_or(0x007f007f, low, POWER<Pair>);
+            const u32 biased = lop3_and_or(0x007f007f, low, POWER<Pair>);
             const u32 centered = add<Pair>(biased, (~low & 0x00800080) | SIGNS | POWER<Pair>);
             return add<Pair>(centered, Pair::pack(128 - float(zero), 128 - float(zero)));
         }
@@ -77,22 +77,22 @@ template <int CODE_BITS> struct IntegerDecoder {
     {
         const u32 codes = quad_codes<BITS>(words, index);
         if constexpr (MMA == Type::e4m3)
-            return and_or(BYTE_SIGNS, (0x7f + zero) * EACH_BYTE - codes,
-                          byte_distances(codes, zero * EACH_BYTE));
+            return lop3_and_or(BYTE_SIGNS, (0x7f + zero) * EACH_BYTE - codes,
+                               vabsdiff4(codes, zero * EACH_BYTE));
         else
             return (codes + (0x80 - zero) * EACH_BYTE) ^ BYTE_SIGNS;
     }
 };
 
-template <> struct Decoder<Type::int1> : IntegerDecoder<1> {
+template <> struct Dequantizer<Type::int1> : IntegerDequantizer<1> {
 };
-template <> struct Decoder<Type::int2> : IntegerDecoder<2> {
+template <> struct Dequantizer<Type::int2> : IntegerDequantizer<2> {
 };
-template <> struct Decoder<Type::int4> : IntegerDecoder<4> {
+template <> struct Dequantizer<Type::int4> : IntegerDequantizer<4> {
 };
-template <> struct Decoder<Type::int5> : IntegerDecoder<5> {
+template <> struct Dequantizer<Type::int5> : IntegerDequantizer<5> {
 };
-template <> struct Decoder<Type::int6> : IntegerDecoder<6> {
+template <> struct Dequantizer<Type::int6> : IntegerDequantizer<6> {
 };
-template <> struct Decoder<Type::int8> : IntegerDecoder<8> {
+template <> struct Dequantizer<Type::int8> : IntegerDequantizer<8> {
 };

@@ -21,7 +21,7 @@ enum { MJ_STRIP = 32, MJ_CHUNK = 64, MJ_MAX_UNIT_K = 128, MJ_SLICE_PAIRS = 16 };
 
 typedef struct mj_layout {
     uint32_t n, k, strips, units;
-    uint32_t bits, is_narrow, is_spread;
+    uint32_t bits, is_8bit, is_spread;
     uint32_t group, span, unit_k;
     uint32_t scale_bytes, zero_bytes; /* of one value; 0 if the format has none */
     /* Offsets in a unit and in an expert; 0 for what the format lacks. */
@@ -42,10 +42,10 @@ MJ_PORTABLE uint32_t mj_pair_feature(uint32_t slice, uint32_t lane, uint32_t pai
 }
 
 /* Of one half of a pair, within the chunk. An 8-bit MMA wants four adjacent columns in a lane. */
-MJ_PORTABLE uint32_t mj_pair_column(bool is_narrow, uint32_t lane, uint32_t pair, uint32_t half)
+MJ_PORTABLE uint32_t mj_pair_column(bool is_8bit, uint32_t lane, uint32_t pair, uint32_t half)
 {
-    return is_narrow ? pair / 4 * 16 + lane % 4 * 4 + half * 2 + pair / 2 % 2
-                     : pair / 2 * 8 + lane % 4 * 2 + half;
+    return is_8bit ? pair / 4 * 16 + lane % 4 * 4 + half * 2 + pair / 2 % 2
+                   : pair / 2 * 8 + lane % 4 * 2 + half;
 }
 
 /* A lane has `bits` words of a plane; lanes interleave every 16 bytes, for coalesced loads. */

@@ -33,7 +33,7 @@ template <Type T> DEV float widen(const u32 *words, int i)
     } else if constexpr (BYTES<T> == 2) {
         return Either<T == Type::bf16, Bf16, F16>::widen(words[i / 2], i % 2);
     } else if constexpr (T == Type::e4m3) {
-        return F16::widen(e4m3_pair(words[i / 4], i / 2 % 2), i % 2);
+        return F16::widen(cvt_f16x2_e4m3x2(words[i / 4], i / 2 % 2), i % 2);
     } else if constexpr (T == Type::e2m1) {
         const u32 code = words[i / 8] >> i % 8 * 4;
         return __uint_as_float((code & 8) << 28 | (code & 7) << 22) * 0x1p126f;

@@ -6,7 +6,7 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS)
     MJ_KERNEL(const __grid_constant__ mj_pack_job job)
 {
     const mj_pack_worker worker = {&job,
-                                   &shared_memory<mj_pack_scratch>(),
+                                   &dynamic_smem<mj_pack_scratch>(),
                                    blockIdx.x / job.layout.units,
                                    blockIdx.x % job.layout.units,
                                    threadIdx.x,

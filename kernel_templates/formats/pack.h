@@ -129,16 +129,16 @@ MJ_PORTABLE void mj_store_bytes(uint8_t *to, uint32_t value, uint32_t count)
 MJ_PORTABLE void mj_pack_plane(const mj_pack_worker *w, uint8_t *plane, uint32_t slice,
                                uint32_t lane, uint32_t shift, uint32_t bits)
 {
-    const bool is_narrow = w->job->layout.is_narrow, is_spread = w->job->layout.is_spread;
+    const bool is_8bit = w->job->layout.is_8bit, is_spread = w->job->layout.is_spread;
     const uint32_t mask = (1u << bits) - 1;
     const uint16_t *own =
         &w->scratch->codes[mj_pair_feature(slice % 2, lane, 0)]
-                          [slice / 2 * MJ_CHUNK + mj_pair_column(is_narrow, lane, 0, 0)];
+                          [slice / 2 * MJ_CHUNK + mj_pair_column(is_8bit, lane, 0, 0)];
     uint32_t word = 0, field = 0, value = 0;
     HOST_UNROLLED_FOR (uint32_t pair = 0; pair < MJ_SLICE_PAIRS; pair++) {
         const uint16_t *two = &own[mj_pair_feature(0, 0, pair) * MJ_SCRATCH_ROW +
-                                   mj_pair_column(is_narrow, 0, pair, 0)];
-        const uint32_t second = two[mj_pair_column(is_narrow, 0, 0, 1)];
+                                   mj_pair_column(is_8bit, 0, pair, 0)];
+        const uint32_t second = two[mj_pair_column(is_8bit, 0, 0, 1)];
         value |= mj_place_code(is_spread, bits, two[0] >> shift & mask, field) |
                  mj_place_code(is_spread, bits, second >> shift & mask, field) << 16;
         if (++field * bits == 16) {

@@ -48,7 +48,7 @@ template <Type CODE, Type SCALE> struct Quantizer {
         UNROLLED_FOR (int i = 0; i < COUNT; i += 2) {
             const float low = values[i] * inverse, high = values[i + 1] * inverse;
             out.at[i / 4] |=
-                (CODE == Type::e4m3 ? pack_e4m3(low, high) : integer(low) | integer(high) << 8)
+                (CODE == Type::e4m3 ? cvt_e4m3x2_f32(low, high) : integer(low) | integer(high) << 8)
                 << i % 4 * 8;
         }
         return out;

@@ -3,7 +3,7 @@
 
 #include "formats/dequantizer.cuh"
 
-template <Type T> struct UnquantizedDecoder {
+template <Type T> struct IdentityDequantizer {
     static constexpr int BITS = 16;
 
     template <class Pair> static DEV u32 pair(const u32 *words, int index, u32)
@@ -16,12 +16,12 @@ template <Type T> struct UnquantizedDecoder {
     }
 };
 
-template <> struct Decoder<Type::bf16> : UnquantizedDecoder<Type::bf16> {
+template <> struct Dequantizer<Type::bf16> : IdentityDequantizer<Type::bf16> {
 };
-template <> struct Decoder<Type::f16> : UnquantizedDecoder<Type::f16> {
+template <> struct Dequantizer<Type::f16> : IdentityDequantizer<Type::f16> {
 };
 
 // No MMA takes f32 weights, so nothing decodes them.
-template <> struct Decoder<Type::f32> {
+template <> struct Dequantizer<Type::f32> {
     static constexpr int BITS = 32;
 };

@@ -24,18 +24,18 @@ struct alignas(16) Tile {
 
     // Its chunks.
     DEV int begin() const { return CUT_K ? from : 0; }
-    DEV int end() const { return CUT_K ? to : CHUNKS; }
+    DEV int end() const { return CUT_K ? to : K_BLOCKS; }
 
     // Whether chunk `index` of a run of COUNT exists, given that the run's first one does.
-    template <int COUNT> DEV bool has_chunk(int run, int index) const
+    template <int COUNT> DEV bool has_k_block(int run, int index) const
     {
-        return (CUT_K ? index == 0 : index <= (CHUNKS - 1) % COUNT) || run + index < end();
+        return (CUT_K ? index == 0 : index <= (K_BLOCKS - 1) % COUNT) || run + index < end();
     }
 
     // Where a chunk begins in the caller's K.
-    DEV int column(int chunk) const
+    DEV int column(int k_block) const
     {
-        return chunk * CHUNK - (GROUPING == Grouping::k_offsets ? MJ_K_UNIT * expert : 0);
+        return k_block * K_BLOCK - (GROUPING == Grouping::k_offsets ? MJ_K_UNIT * expert : 0);
     }
 
     // Each expert has a matrix of its own where the grouping is batched.

@@ -20,22 +20,22 @@ enum class Gating { no_activation, no_gate, pairs, halves, apart };
 enum class RowOrder { token, route, position };
 
 // The type that weights are decoded to. A narrow MMA is one of 8-bit numbers.
-constexpr Type DECODED = Type::MJ_DECODED;
-constexpr bool NARROW = BYTES<DECODED> == 1;
-using Pair = PairOf<DECODED>;
-using MmaSum = Either<DECODED == Type::i8, int, float>;
+constexpr Type MMA_TYPE = Type::MJ_MMA_TYPE;
+constexpr bool IS_8BIT_MMA = BYTES<MMA_TYPE> == 1;
+using Pair = PairOf<MMA_TYPE>;
+using MmaAccum = Either<MMA_TYPE == Type::i8, int, float>;
 
 constexpr int EXPERTS = MJ_EXPERTS, TOP_K = MJ_TOP_K, N = MJ_N, K = MJ_K;
 constexpr int STRIP = MJ_STRIP, STRIPS = ceil_div(N, STRIP);
-constexpr int CHUNK = NARROW ? 128 : 64, CHUNKS = ceil_div(K, CHUNK), STEPS = 4;
+constexpr int K_BLOCK = IS_8BIT_MMA ? 128 : 64, K_BLOCKS = ceil_div(K, K_BLOCK), STEPS = 4;
 
 // A chunk has SPANS runs of K, in each of which neither operand's scale changes.
-constexpr int SPANS = CHUNK / smaller(MJ_SPAN, CHUNK), SPAN_STEPS = STEPS / SPANS;
+constexpr int SPANS = K_BLOCK / smaller(MJ_SPAN, K_BLOCK), SPAN_STEPS = STEPS / SPANS;
 
 // Scaling a span's sums is exact, and cheaper for narrow tiles. Scaling the fragments rounds each
 // weight to Pair, but needs no second set of sums. FP8 MMAs drop low bits of their sums, so they
 // take the first way even with no scales, unless the caller asks for fast accumulation.
-constexpr bool SCALE_SUMS = MJ_SCALE_SUMS;
+constexpr bool PROMOTE = MJ_PROMOTE;
 
 constexpr Grouping GROUPING = Grouping::MJ_GROUPING;
 constexpr Gating GATING = Gating::MJ_GATING;
@@ -52,7 +52,7 @@ constexpr int STRIP_OUTPUTS = 8 * LANE_OUTPUTS, OUTPUTS = N * LANE_OUTPUTS / 4;
 
 // Lane 4g + t sums four features of its strip, which the weights' source names, for rows 2t and
 // 2t + 1 of every 8.
-template <int WIDTH> struct Sums {
+template <int WIDTH> struct Accumulator {
     float slices[2][WIDTH / 2] = {};
 
     // The four sums that one MMA updates.

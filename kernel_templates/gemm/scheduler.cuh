@@ -129,15 +129,15 @@ template <int TILE_ROWS, int TILE_STRIPS> struct BlockScheduler {
 // Gives a tile its part of K.
 DEV Tile cut_k(const Params &p, Tile tile, u32 part)
 {
-    constexpr u32 UNIT = MJ_K_UNIT / CHUNK, UNITS = ceil_div(K, MJ_K_UNIT);
+    constexpr u32 UNIT = MJ_K_UNIT / K_BLOCK, UNITS = ceil_div(K, MJ_K_UNIT);
     tile.part = int(part);
     if constexpr (GROUPING == Grouping::k_offsets) {
         const Range columns = group_columns(p, tile.expert);
-        tile.from = prepared_start(columns, tile.expert) / CHUNK;
-        tile.to = tile.from + ceil_div(columns.count, CHUNK);
+        tile.from = prepared_start(columns, tile.expert) / K_BLOCK;
+        tile.to = tile.from + ceil_div(columns.count, K_BLOCK);
     } else {
         tile.from = int(UNITS * part / K_PARTS * UNIT);
-        tile.to = smaller(int(UNITS * (part + 1) / K_PARTS * UNIT), CHUNKS);
+        tile.to = smaller(int(UNITS * (part + 1) / K_PARTS * UNIT), K_BLOCKS);
     }
     return tile;
 }
@@ -179,7 +179,7 @@ template <int PARTS, int STEP> DEV Tile part_of_rows(Tile tile, u32 part)
 template <bool SPANS_LIST = false, class Body> DEV void for_each_tile(const Params &p, Body body)
 {
     if constexpr (!PADDED_BLOCKS || SPANS_LIST)
-        return for_each_block<MJ_CAPPED>(p.blocks, body);
+        return for_each_cta<MJ_CAPPED>(p.blocks, body);
     ROLLED_FOR (u32 index = blockIdx.x;;) {
         body(index);
         index += gridDim.x;

@@ -7,7 +7,7 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS)
     MJ_KERNEL(const __grid_constant__ mj_combine_params p)
 {
     constexpr u32 RUNS = MJ_N / MJ_RUN;
-    join_chain();
+    pdl_wait_and_launch();
     for (u64 block = blockIdx.x; block < p.blocks; block += gridDim.x) {
         const u64 index = block * MJ_THREADS + threadIdx.x;
         if (index / RUNS < p.tokens)

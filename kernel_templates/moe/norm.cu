@@ -10,7 +10,7 @@ constexpr int N = MJ_N, RUN = 16 / BYTES<TYPE>, WARPS = MJ_THREADS / 32;
 
 DEV float block_sum(float value)
 {
-    auto &of_warps = shared_memory<float[WARPS]>();
+    auto &of_warps = dynamic_smem<float[WARPS]>();
     value = warp_sum(value);
     if (lane_id() == 0)
         of_warps[threadIdx.x / 32] = value;
@@ -42,6 +42,6 @@ DEV void normalize(const mj_norm_params &p, u32 token)
 extern "C" __global__ void __launch_bounds__(MJ_THREADS)
     MJ_KERNEL(const __grid_constant__ mj_norm_params p)
 {
-    join_chain();
-    for_each_block<true>(p.tokens, [&](u32 token) { normalize(p, token); });
+    pdl_wait_and_launch();
+    for_each_cta<true>(p.tokens, [&](u32 token) { normalize(p, token); });
 }

@@ -71,7 +71,7 @@ DEV void quantize_blocks(const Params &p, u32 which)
 
 DEV u32 largest_of_block(u32 largest)
 {
-    auto &of_warps = shared_memory<u32[WARPS]>();
+    auto &of_warps = dynamic_smem<u32[WARPS]>();
     largest = largest_of_lanes<32>(largest);
     if (lane_id() == 0)
         of_warps[threadIdx.x / 32] = largest;
@@ -109,8 +109,8 @@ DEV void quantize_row(const Params &p, u32 row)
 
 extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_constant__ Params p)
 {
-    join_chain();
-    for_each_block<true>(p.blocks, [&](u32 block) {
+    pdl_wait_and_launch();
+    for_each_cta<true>(p.blocks, [&](u32 block) {
         if constexpr (JOB == Job::blocks)
             quantize_blocks(p, block);
         else

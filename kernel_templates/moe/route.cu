@@ -91,7 +91,7 @@ DEV u32 best_groups(const float *scores)
 
 DEV void make_keys(Keys &keys, const mj_route_params &p, const char *logits)
 {
-    auto &scores = shared_memory<float[WARPS][(GROUPS > 1 ? EXPERTS : 1)]>()[threadIdx.x / 32];
+    auto &scores = dynamic_smem<float[WARPS][(GROUPS > 1 ? EXPERTS : 1)]>()[threadIdx.x / 32];
     constexpr bool NEEDS_SOFTMAX =
         SCORING == Scoring::softmax && !BY_LOGITS_ALONE && !CORRECT_LOGITS;
     const float largest = NEEDS_SOFTMAX ? largest_logit(logits) : 0;
@@ -122,8 +122,8 @@ DEV int take_best(Keys &keys)
         at = keys[i] > own ? i : at;
         own = larger(own, keys[i]);
     }
-    const u32 best = warp_max(own);
-    const int expert = int(~warp_max(own == best ? ~(32 * at + lane_id()) : 0));
+    const u32 best = redux_max(own);
+    const int expert = int(~redux_max(own == best ? ~(32 * at + lane_id()) : 0));
     UNROLLED_FOR (int i = 0; i < HELD; i++)
         keys[i] = 32 * i + lane_id() == expert ? TAKEN : keys[i];
     return expert;
@@ -150,7 +150,7 @@ DEV float weight_of(const char *logits, int expert)
 extern "C" __global__ void __launch_bounds__(MJ_THREADS)
     MJ_KERNEL(const __grid_constant__ mj_route_params p)
 {
-    join_chain();
+    pdl_wait_and_launch();
     for (u32 token = blockIdx.x * WARPS + warp_id(); token < p.tokens; token += gridDim.x * WARPS) {
         const char *logits = p.logits + token * p.logits_stride;
         Keys keys;

@@ -8,7 +8,7 @@
 constexpr int EXPERTS = MJ_EXPERTS, GROUPS = EXPERTS + 1; // invalid ids form the last group
 constexpr int WARPS = MJ_THREADS / 32;
 
-struct Shared {
+struct SharedStorage {
     int next[WARPS][GROUPS]; // first each warp's count, then where its next route goes
     int first[GROUPS + 1], first_octet[GROUPS + 1];
 };
@@ -29,9 +29,9 @@ template <class Visit> DEV void for_own_routes(const mj_sort_params &p, Visit vi
     }
 }
 
-DEV void count_routes(Shared &shared, const mj_sort_params &p)
+DEV void count_routes(SharedStorage &smem, const mj_sort_params &p)
 {
-    int *counts = shared.next[threadIdx.x / 32];
+    int *counts = smem.next[threadIdx.x / 32];
     for (int group = lane_id(); group < GROUPS; group += 32)
         counts[group] = 0;
     __syncwarp();
@@ -42,18 +42,18 @@ DEV void count_routes(Shared &shared, const mj_sort_params &p)
 }
 
 // Turns the warps' counts of a group into offsets from `before`, and returns where they end.
-DEV int offset_warps(Shared &shared, int group, int before)
+DEV int offset_warps(SharedStorage &smem, int group, int before)
 {
     UNROLLED_FOR (int warp = 0; warp < WARPS; warp++) {
-        const int count = shared.next[warp][group];
-        shared.next[warp][group] = before;
+        const int count = smem.next[warp][group];
+        smem.next[warp][group] = before;
         before += count;
     }
     return before;
 }
 
 // Leaves each group's total in `first`, and each warp's offset within the group in `next`.
-DEV void total_groups(Shared &shared, const mj_sort_params &p)
+DEV void total_groups(SharedStorage &smem, const mj_sort_params &p)
 {
     for (int group = int(threadIdx.x); group < GROUPS; group += MJ_THREADS) {
         int before = 0, after = 0;
@@ -61,21 +61,21 @@ DEV void total_groups(Shared &shared, const mj_sort_params &p)
         for (u32 block = 0; block < gridDim.x; block++)
             if (block != blockIdx.x)
                 (block < blockIdx.x ? before : after) += p.block_counts[block * GROUPS + group];
-        shared.first[group] = offset_warps(shared, group, before) + after;
+        smem.first[group] = offset_warps(smem, group, before) + after;
     }
 }
 
 // One warp turns the totals into starts.
-DEV void scan_groups(Shared &shared)
+DEV void scan_groups(SharedStorage &smem)
 {
     int rows = 0, octets = 0;
     for (int base = 0; base <= GROUPS; base += 32) {
-        const int group = base + lane_id(), own = group < GROUPS ? shared.first[group] : 0;
+        const int group = base + lane_id(), own = group < GROUPS ? smem.first[group] : 0;
         const int rows_end = rows + warp_prefix_sum(own),
                   octets_end = octets + warp_prefix_sum(ceil_div(own, 8));
         if (group <= GROUPS) {
-            shared.first[group] = rows_end - own;
-            shared.first_octet[group] = octets_end - ceil_div(own, 8);
+            smem.first[group] = rows_end - own;
+            smem.first_octet[group] = octets_end - ceil_div(own, 8);
         }
         rows = __shfl_sync(ALL_LANES, rows_end, 31);
         octets = __shfl_sync(ALL_LANES, octets_end, 31);
@@ -83,9 +83,9 @@ DEV void scan_groups(Shared &shared)
 }
 
 // The first route of every 8 in a group writes their octet.
-DEV void place_routes(Shared &shared, const mj_sort_params &p)
+DEV void place_routes(SharedStorage &smem, const mj_sort_params &p)
 {
-    int *next = shared.next[threadIdx.x / 32];
+    int *next = smem.next[threadIdx.x / 32];
     for_own_routes(p, [&](int route, int group, int rank, int peers) {
         const int index = group >= 0 ? next[group] + rank : 0;
         __syncwarp(); // all peers have read the offset
@@ -93,38 +93,38 @@ DEV void place_routes(Shared &shared, const mj_sort_params &p)
             return;
         if (rank == 0)
             next[group] += peers;
-        const int first = shared.first[group], rows = shared.first[group + 1] - first;
+        const int first = smem.first[group], rows = smem.first[group + 1] - first;
         p.routes[first + index] = route;
         if (p.positions)
             p.positions[route] = group < EXPERTS ? first + index : -1;
         if (index % 8 == 0)
-            p.octets[shared.first_octet[group] + index / 8] = {group, first + index,
-                                                               smaller(8, rows - index), rows};
+            p.octets[smem.first_octet[group] + index / 8] = {group, first + index,
+                                                             smaller(8, rows - index), rows};
     });
 }
 
 extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const mj_sort_params p)
 {
-    Shared &shared = shared_memory<Shared>();
-    join_chain();
-    count_routes(shared, p);
+    SharedStorage &smem = dynamic_smem<SharedStorage>();
+    pdl_wait_and_launch();
+    count_routes(smem, p);
     __syncthreads(); // every warp has counted
     if constexpr (MJ_COUNT_ONLY) {
         for (int group = int(threadIdx.x); group < GROUPS; group += MJ_THREADS)
-            p.block_counts[blockIdx.x * GROUPS + group] = offset_warps(shared, group, 0);
+            p.block_counts[blockIdx.x * GROUPS + group] = offset_warps(smem, group, 0);
     } else {
-        total_groups(shared, p);
+        total_groups(smem, p);
         __syncthreads(); // the totals are complete
         if (threadIdx.x < 32)
-            scan_groups(shared);
+            scan_groups(smem);
         __syncthreads(); // the starts are complete
-        place_routes(shared, p);
+        place_routes(smem, p);
 
         const int thread = int(blockIdx.x * MJ_THREADS + threadIdx.x),
                   threads = int(gridDim.x * MJ_THREADS);
         for (int group = thread; group < GROUPS; group += threads)
-            p.starts[group] = shared.first[group];
-        for (int i = shared.first_octet[GROUPS] + thread; i < p.octet_count; i += threads)
+            p.starts[group] = smem.first[group];
+        for (int i = smem.first_octet[GROUPS] + thread; i < p.octet_count; i += threads)
             p.octets[i] = {};
     }
 }

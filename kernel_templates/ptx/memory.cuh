@@ -4,21 +4,21 @@
 #include "base.cuh"
 
 // The block's shared memory. The library sizes it, so the template checks the size.
-template <class T> DEV T &shared_memory()
+template <class T> DEV T &dynamic_smem()
 {
     static_assert(sizeof(T) <= MJ_SHARED_BYTES, "the launch has too little shared memory");
     extern __shared__ __align__(1024) char dynamic_shared[];
     return *reinterpret_cast<T *>(dynamic_shared);
 }
 
-DEV u32 shared_address(const void *pointer)
+DEV u32 cvta_to_shared(const void *pointer)
 {
     return u32(__cvta_generic_to_shared(pointer));
 }
 
 // Keeps a global address in its registers. Left alone, the compiler folds its terms into every
 // access.
-DEV const char *held(const char *pointer)
+DEV const char *opaque_global(const char *pointer)
 {
     asm("" : "+l"(pointer));
     __builtin_assume(__isGlobal(pointer));
@@ -26,7 +26,7 @@ DEV const char *held(const char *pointer)
 }
 
 // For weights, which are read once: leaves L1 to the activations.
-template <int COUNT> DEV Words<COUNT> load_once(const char *from)
+template <int COUNT> DEV Words<COUNT> ld_global_no_allocate(const char *from)
 {
     Words<COUNT> w;
     if constexpr (COUNT == 4)
@@ -44,44 +44,44 @@ template <int COUNT> DEV Words<COUNT> load_once(const char *from)
 
 // Stores the first SIZE bytes of some words. A branch around each store would make a run of them
 // wait for each other's shuffles and addresses.
-#define MJ_STORE_IF(type, values, ...)                                                             \
+#define MJ_ST_GLOBAL_IF(type, values, ...)                                                         \
     asm volatile("{ .reg .pred p; setp.eq.u32 p, %0, 0; @p st.global.L1::no_allocate." type        \
                  " [%1], " values "; }" ::"r"(u32(!wanted)),                                       \
                  "l"(to), __VA_ARGS__                                                              \
                  : "memory")
 
-template <int SIZE> DEV void store_if(bool wanted, char *to, const u32 *words)
+template <int SIZE> DEV void st_global_if(bool wanted, char *to, const u32 *words)
 {
     if constexpr (SIZE == 16)
-        MJ_STORE_IF("v4.u32", "{%2, %3, %4, %5}", "r"(words[0]), "r"(words[1]), "r"(words[2]),
-                    "r"(words[3]));
+        MJ_ST_GLOBAL_IF("v4.u32", "{%2, %3, %4, %5}", "r"(words[0]), "r"(words[1]), "r"(words[2]),
+                        "r"(words[3]));
     else if constexpr (SIZE == 8)
-        MJ_STORE_IF("v2.u32", "{%2, %3}", "r"(words[0]), "r"(words[1]));
+        MJ_ST_GLOBAL_IF("v2.u32", "{%2, %3}", "r"(words[0]), "r"(words[1]));
     else if constexpr (SIZE == 4)
-        MJ_STORE_IF("u32", "%2", "r"(words[0]));
+        MJ_ST_GLOBAL_IF("u32", "%2", "r"(words[0]));
     else if constexpr (SIZE == 2)
-        MJ_STORE_IF("u16", "%2", "r"(words[0]));
+        MJ_ST_GLOBAL_IF("u16", "%2", "r"(words[0]));
     else
-        MJ_STORE_IF("u8", "%2", "r"(words[0]));
+        MJ_ST_GLOBAL_IF("u8", "%2", "r"(words[0]));
 }
 
-DEV void prefetch(const char *address)
+DEV void prefetch_l1(const char *address)
 {
     asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
 // Starts copying 16 bytes to shared memory. Unless `valid`, it reads nothing and writes zeros.
 // AHEAD has L2 fetch 256 bytes at a time, for rows that are read in short runs.
-template <bool AHEAD = false> DEV void copy_async(char *to, const char *from, bool valid = true)
+template <bool AHEAD = false> DEV void cp_async(char *to, const char *from, bool valid = true)
 {
 #if __CUDA_ARCH__ >= 800
     if constexpr (AHEAD)
         asm volatile(
-            "cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+            "cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(cvta_to_shared(to)),
             "l"(from), "r"(valid ? 16 : 0)
             : "memory");
     else
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(cvta_to_shared(to)),
                      "l"(from), "r"(valid ? 16 : 0)
                      : "memory");
 #else
@@ -91,21 +91,21 @@ template <bool AHEAD = false> DEV void copy_async(char *to, const char *from, bo
 }
 
 // Under an `if`, the compiler would work out each copy's addresses anew.
-DEV void copy_async_if(bool wanted, char *to, const char *from, bool valid)
+DEV void cp_async_if(bool wanted, char *to, const char *from, bool valid)
 {
 #if __CUDA_ARCH__ >= 800
     asm volatile("{ .reg .pred p; setp.eq.u32 p, %3, 0; @p cp.async.cg.shared.global [%0], [%1], "
-                 "16, %2; }" ::"r"(shared_address(to)),
+                 "16, %2; }" ::"r"(cvta_to_shared(to)),
                  "l"(from), "r"(valid ? 16 : 0), "r"(u32(!wanted))
                  : "memory");
 #else
     if (wanted)
-        copy_async(to, from, valid);
+        cp_async(to, from, valid);
 #endif
 }
 
 // Ends a group of this thread's copies.
-DEV void commit_copies()
+DEV void cp_async_commit_group()
 {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.commit_group;" ::: "memory");
@@ -113,7 +113,7 @@ DEV void commit_copies()
 }
 
 // Waits until at most PENDING of this thread's groups are unfinished.
-template <int PENDING> DEV void await_copies()
+template <int PENDING> DEV void cp_async_wait_group()
 {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
@@ -121,33 +121,33 @@ template <int PENDING> DEV void await_copies()
 }
 
 // Loads four 8x8 matrices as MMA fragments. Lane l names row l % 8 of matrix l / 8.
-template <bool TRANSPOSED = false> DEV Words<4> load_matrices(const char *row)
+template <bool TRANSPOSED = false> DEV Words<4> ldmatrix(const char *row)
 {
     Words<4> w;
     if constexpr (TRANSPOSED)
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                      : "=r"(w.at[0]), "=r"(w.at[1]), "=r"(w.at[2]), "=r"(w.at[3])
-                     : "r"(shared_address(row))
+                     : "r"(cvta_to_shared(row))
                      : "memory");
     else
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                      : "=r"(w.at[0]), "=r"(w.at[1]), "=r"(w.at[2]), "=r"(w.at[3])
-                     : "r"(shared_address(row))
+                     : "r"(cvta_to_shared(row))
                      : "memory");
     return w;
 }
 
-// Undoes load_matrices<true>(). Needs sm_90.
-DEV void store_transposed(char *row, const Words<4> &w)
+// Undoes ldmatrix<true>(). Needs sm_90.
+DEV void stmatrix_trans(char *row, const Words<4> &w)
 {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                     shared_address(row)),
+                     cvta_to_shared(row)),
                  "r"(w.at[0]), "r"(w.at[1]), "r"(w.at[2]), "r"(w.at[3])
                  : "memory");
 }
 
 // A barrier for the block's first COUNT threads alone.
-template <int COUNT> DEV void sync_first_threads()
+template <int COUNT> DEV void bar_sync()
 {
     asm volatile("bar.sync 1, %0;" ::"n"(COUNT) : "memory");
 }

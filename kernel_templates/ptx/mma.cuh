@@ -13,14 +13,14 @@
 constexpr bool HAS_FP8_MMA = (__CUDA_ARCH__ == 890 || __CUDA_ARCH__ >= 1200) &&
                              __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204;
 
-#define MJ_MMA_SUMS(kind) kind(sums[0]), kind(sums[1]), kind(sums[2]), kind(sums[3])
+#define MJ_MMA_ACCUM(kind) kind(accum[0]), kind(accum[1]), kind(accum[2]), kind(accum[3])
 #define MJ_MMA(ending, kind)                                                                       \
     asm("mma.sync.aligned.m16n8" ending " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "          \
         "{%0, %1, %2, %3};"                                                                        \
-        : MJ_MMA_SUMS(kind)                                                                        \
+        : MJ_MMA_ACCUM(kind)                                                                       \
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 
-template <Type T, class Sum> DEV void mma(Sum *sums, const u32 (&a)[4], u32 b0, u32 b1)
+template <Type T, class Accum> DEV void mma_sync(Accum *accum, const u32 (&a)[4], u32 b0, u32 b1)
 {
     if constexpr (T == Type::bf16) {
         MJ_MMA("k16.row.col.f32.bf16.bf16.f32", "+f");
@@ -30,9 +30,10 @@ template <Type T, class Sum> DEV void mma(Sum *sums, const u32 (&a)[4], u32 b0, 
         MJ_MMA("k32.row.col.f32.e4m3.e4m3.f32", "+f");
     } else if constexpr (T == Type::e4m3) { // both operands take the same new order of K
         UNROLLED_FOR (int half = 0; half < 2; half++) {
-            const u32 wide[4] = {e4m3_pair(a[0], half), e4m3_pair(a[1], half),
-                                 e4m3_pair(a[2], half), e4m3_pair(a[3], half)};
-            mma<Type::f16>(sums, wide, e4m3_pair(b0, half), e4m3_pair(b1, half));
+            const u32 wide[4] = {cvt_f16x2_e4m3x2(a[0], half), cvt_f16x2_e4m3x2(a[1], half),
+                                 cvt_f16x2_e4m3x2(a[2], half), cvt_f16x2_e4m3x2(a[3], half)};
+            mma_sync<Type::f16>(accum, wide, cvt_f16x2_e4m3x2(b0, half),
+                                cvt_f16x2_e4m3x2(b1, half));
         }
     } else if constexpr (__CUDA_ARCH__ >= 800) {
         MJ_MMA("k16.row.col.f32.f16.f16.f32", "+f");
@@ -40,7 +41,7 @@ template <Type T, class Sum> DEV void mma(Sum *sums, const u32 (&a)[4], u32 b0, 
         UNROLLED_FOR (int half = 0; half < 2; half++)
             asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
                 "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-                : MJ_MMA_SUMS("+f")
+                : MJ_MMA_ACCUM("+f")
                 : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half ? b1 : b0));
     }
 }

@@ -5,7 +5,7 @@
 #include "base.cuh"
 
 // (mask & value) | bits, in one instruction.
-DEV u32 and_or(u32 mask, u32 value, u32 bits)
+DEV u32 lop3_and_or(u32 mask, u32 value, u32 bits)
 {
     u32 out;
     asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(out) : "r"(value), "r"(mask), "r"(bits));
@@ -20,7 +20,7 @@ DEV u32 whole_word(u32 value)
 }
 
 // |a - b| in each byte.
-DEV u32 byte_distances(u32 a, u32 b)
+DEV u32 vabsdiff4(u32 a, u32 b)
 {
     u32 out;
     asm("vabsdiff4.u32.u32.u32 %0, %1, %2, %3;" : "=r"(out) : "r"(a), "r"(b), "r"(0));
@@ -93,7 +93,7 @@ struct Bf16 {
 };
 
 // The two E4M3 numbers in one half of a word, as an f16 pair.
-DEV u32 e4m3_pair(u32 word, int half)
+DEV u32 cvt_f16x2_e4m3x2(u32 word, int half)
 {
 #if __CUDA_ARCH__ >= 890
     u32 pair;
@@ -122,7 +122,7 @@ DEV u32 e8m0_pair(u32 word, int half)
 }
 
 // Rounds two floats to E4M3, in the low half of a word. Beyond 448 they saturate.
-DEV u32 pack_e4m3(float low, float high)
+DEV u32 cvt_e4m3x2_f32(float low, float high)
 {
 #if __CUDA_ARCH__ >= 890
     u16 pair;
@@ -140,7 +140,7 @@ DEV u32 pack_e4m3(float low, float high)
 }
 
 // Good to about 2^-11.
-DEV float fast_tanh(float x)
+DEV float tanh_approx(float x)
 {
 #if __CUDA_ARCH__ >= 750
     asm("tanh.approx.f32 %0, %0;" : "+f"(x));
@@ -150,7 +150,7 @@ DEV float fast_tanh(float x)
 #endif
 }
 
-DEV u32 warp_max(u32 value)
+DEV u32 redux_max(u32 value)
 {
 #if __CUDA_ARCH__ >= 800
     return __reduce_max_sync(ALL_LANES, value);

@@ -6,55 +6,54 @@
 #include "ptx/mbarrier.cuh"
 
 // A box's first element, from the innermost side out.
-template <int RANK> struct Corner {
+template <int RANK> struct TmaCoord {
     int at[RANK];
 };
 
-DEV void prefetch_map(const mj_tensor_map &map)
+DEV void prefetch_tensormap(const mj_tensor_map &map)
 {
     asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-#define MJ_LOAD_BOX(rank, multicast, corner, mask)                                                 \
+#define MJ_TMA_LOAD(rank, multicast, corner, mask)                                                 \
     asm volatile("cp.async.bulk.tensor." rank                                                      \
                  ".shared::cluster.global.mbarrier::complete_tx::bytes" multicast                  \
-                 " [%0], [%1, {" corner "}], [%2]" mask ";" ::"r"(shared_address(to)),             \
-                 "l"(&map), "r"(shared_address(&landed)), "h"(u16((1 << BLOCKS) - 1)),             \
-                 "r"(c.at[0]), "r"(c.at[1]), "r"(c.at[2]), "r"(c.at[3 % RANK]),                    \
-                 "r"(c.at[4 % RANK])                                                               \
+                 " [%0], [%1, {" corner "}], [%2]" mask ";" ::"r"(cvta_to_shared(to)),             \
+                 "l"(&map), "r"(cvta_to_shared(&landed)), "h"(u16((1 << CTAS) - 1)), "r"(c.at[0]), \
+                 "r"(c.at[1]), "r"(c.at[2]), "r"(c.at[3 % RANK]), "r"(c.at[4 % RANK])              \
                  : "memory")
 
-// The box lands, and counts on the barrier, in each of the cluster's first BLOCKS blocks.
-template <int BLOCKS = 1, int RANK>
-DEV void load_box(char *to, const mj_tensor_map &map, Corner<RANK> c, Barrier &landed)
+// The box lands, and counts on the barrier, in each of the cluster's first CTAS blocks.
+template <int CTAS = 1, int RANK>
+DEV void tma_load(char *to, const mj_tensor_map &map, TmaCoord<RANK> c, Mbarrier &landed)
 {
-    if constexpr (RANK == 3 && BLOCKS == 1)
-        MJ_LOAD_BOX("3d", "", "%4, %5, %6", "");
+    if constexpr (RANK == 3 && CTAS == 1)
+        MJ_TMA_LOAD("3d", "", "%4, %5, %6", "");
     else if constexpr (RANK == 3)
-        MJ_LOAD_BOX("3d", ".multicast::cluster", "%4, %5, %6", ", %3");
-    else if constexpr (BLOCKS == 1)
-        MJ_LOAD_BOX("5d", "", "%4, %5, %6, %7, %8", "");
+        MJ_TMA_LOAD("3d", ".multicast::cluster", "%4, %5, %6", ", %3");
+    else if constexpr (CTAS == 1)
+        MJ_TMA_LOAD("5d", "", "%4, %5, %6, %7, %8", "");
     else
-        MJ_LOAD_BOX("5d", ".multicast::cluster", "%4, %5, %6, %7, %8", ", %3");
+        MJ_TMA_LOAD("5d", ".multicast::cluster", "%4, %5, %6, %7, %8", ", %3");
 }
 
-DEV void store_box(const mj_tensor_map &map, Corner<3> c, const char *from)
+DEV void tma_store(const mj_tensor_map &map, TmaCoord<3> c, const char *from)
 {
     asm volatile(
         "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(
             &map),
-        "r"(c.at[0]), "r"(c.at[1]), "r"(c.at[2]), "r"(shared_address(from))
+        "r"(c.at[0]), "r"(c.at[1]), "r"(c.at[2]), "r"(cvta_to_shared(from))
         : "memory");
 }
 
 // Ends a group of this thread's stores.
-DEV void commit_stores()
+DEV void tma_store_commit_group()
 {
     asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 
 // Waits until at most PENDING of this thread's groups still need their shared memory.
-template <int PENDING> DEV void await_stores()
+template <int PENDING> DEV void tma_store_wait_group()
 {
     asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
 }

@@ -1,55 +1,56 @@
 // Hopper's warpgroup-wide MMA: sums[64 x WIDTH] += a[64 x step] * b[step x WIDTH], for a step of 32
-// bytes of the type that MJ_DECODED names.
+// bytes of the type that MJ_MMA_TYPE names.
 //
-// Each warp holds 16 rows of the sums, and of `a` if that is in registers, laid out as for mma().
+// Each warp holds 16 rows of the sums, and of `a` if that is in registers, laid out as for
+// mma_sync().
 #pragma once
 
 #include "ptx/memory.cuh"
 
 // Names an operand in shared memory: rows of 128 bytes along K, in the 128-byte swizzle.
-struct SharedTile {
+struct SmemDescriptor {
     u32 start;
     u32 pitch = 1024; // from one group of 8 rows to the next
 
     // The shuffle keeps the descriptor in a uniform register.
-    static DEV SharedTile at(const char *rows)
+    static DEV SmemDescriptor at(const char *rows)
     {
-        return {__shfl_sync(ALL_LANES, 1 << 16 | shared_address(rows) >> 4, 0)};
+        return {__shfl_sync(ALL_LANES, 1 << 16 | cvta_to_shared(rows) >> 4, 0)};
     }
 
-    DEV SharedTile operator+(int bytes) const { return {start + bytes / 16, pitch}; }
-    DEV SharedTile every_other_octet() const { return {start, 2 * pitch}; }
+    DEV SmemDescriptor operator+(int bytes) const { return {start + bytes / 16, pitch}; }
+    DEV SmemDescriptor every_other_octet() const { return {start, 2 * pitch}; }
 
     DEV u64 descriptor() const { return 1ul << 62 | u64(pitch / 16) << 32 | start; }
 };
 
 // PTX wants every sum named, so each width lists its operands after the first.
 // clang-format off
-#define MJ_SUMS_8(F) F(1) F(2) F(3)
-#define MJ_SUMS_16(F) MJ_SUMS_8(F) F(4) F(5) F(6) F(7)
-#define MJ_SUMS_24(F) MJ_SUMS_16(F) F(8) F(9) F(10) F(11)
-#define MJ_SUMS_32(F) MJ_SUMS_24(F) F(12) F(13) F(14) F(15)
-#define MJ_SUMS_40(F) MJ_SUMS_32(F) F(16) F(17) F(18) F(19)
-#define MJ_SUMS_48(F) MJ_SUMS_40(F) F(20) F(21) F(22) F(23)
-#define MJ_SUMS_56(F) MJ_SUMS_48(F) F(24) F(25) F(26) F(27)
-#define MJ_SUMS_64(F) MJ_SUMS_56(F) F(28) F(29) F(30) F(31)
-#define MJ_SUMS_72(F) MJ_SUMS_64(F) F(32) F(33) F(34) F(35)
-#define MJ_SUMS_80(F) MJ_SUMS_72(F) F(36) F(37) F(38) F(39)
-#define MJ_SUMS_88(F) MJ_SUMS_80(F) F(40) F(41) F(42) F(43)
-#define MJ_SUMS_96(F) MJ_SUMS_88(F) F(44) F(45) F(46) F(47)
-#define MJ_SUMS_104(F) MJ_SUMS_96(F) F(48) F(49) F(50) F(51)
-#define MJ_SUMS_112(F) MJ_SUMS_104(F) F(52) F(53) F(54) F(55)
-#define MJ_SUMS_120(F) MJ_SUMS_112(F) F(56) F(57) F(58) F(59)
-#define MJ_SUMS_128(F) MJ_SUMS_120(F) F(60) F(61) F(62) F(63)
-#define MJ_SUMS_136(F) MJ_SUMS_128(F) F(64) F(65) F(66) F(67)
-#define MJ_SUMS_144(F) MJ_SUMS_136(F) F(68) F(69) F(70) F(71)
-#define MJ_SUMS_152(F) MJ_SUMS_144(F) F(72) F(73) F(74) F(75)
-#define MJ_SUMS_160(F) MJ_SUMS_152(F) F(76) F(77) F(78) F(79)
-#define MJ_SUMS_168(F) MJ_SUMS_160(F) F(80) F(81) F(82) F(83)
-#define MJ_SUMS_176(F) MJ_SUMS_168(F) F(84) F(85) F(86) F(87)
-#define MJ_SUMS_184(F) MJ_SUMS_176(F) F(88) F(89) F(90) F(91)
-#define MJ_SUMS_192(F) MJ_SUMS_184(F) F(92) F(93) F(94) F(95)
-#define MJ_SUM_NAME(i) ", %" #i
+#define MJ_ACCUM_8(F) F(1) F(2) F(3)
+#define MJ_ACCUM_16(F) MJ_ACCUM_8(F) F(4) F(5) F(6) F(7)
+#define MJ_ACCUM_24(F) MJ_ACCUM_16(F) F(8) F(9) F(10) F(11)
+#define MJ_ACCUM_32(F) MJ_ACCUM_24(F) F(12) F(13) F(14) F(15)
+#define MJ_ACCUM_40(F) MJ_ACCUM_32(F) F(16) F(17) F(18) F(19)
+#define MJ_ACCUM_48(F) MJ_ACCUM_40(F) F(20) F(21) F(22) F(23)
+#define MJ_ACCUM_56(F) MJ_ACCUM_48(F) F(24) F(25) F(26) F(27)
+#define MJ_ACCUM_64(F) MJ_ACCUM_56(F) F(28) F(29) F(30) F(31)
+#define MJ_ACCUM_72(F) MJ_ACCUM_64(F) F(32) F(33) F(34) F(35)
+#define MJ_ACCUM_80(F) MJ_ACCUM_72(F) F(36) F(37) F(38) F(39)
+#define MJ_ACCUM_88(F) MJ_ACCUM_80(F) F(40) F(41) F(42) F(43)
+#define MJ_ACCUM_96(F) MJ_ACCUM_88(F) F(44) F(45) F(46) F(47)
+#define MJ_ACCUM_104(F) MJ_ACCUM_96(F) F(48) F(49) F(50) F(51)
+#define MJ_ACCUM_112(F) MJ_ACCUM_104(F) F(52) F(53) F(54) F(55)
+#define MJ_ACCUM_120(F) MJ_ACCUM_112(F) F(56) F(57) F(58) F(59)
+#define MJ_ACCUM_128(F) MJ_ACCUM_120(F) F(60) F(61) F(62) F(63)
+#define MJ_ACCUM_136(F) MJ_ACCUM_128(F) F(64) F(65) F(66) F(67)
+#define MJ_ACCUM_144(F) MJ_ACCUM_136(F) F(68) F(69) F(70) F(71)
+#define MJ_ACCUM_152(F) MJ_ACCUM_144(F) F(72) F(73) F(74) F(75)
+#define MJ_ACCUM_160(F) MJ_ACCUM_152(F) F(76) F(77) F(78) F(79)
+#define MJ_ACCUM_168(F) MJ_ACCUM_160(F) F(80) F(81) F(82) F(83)
+#define MJ_ACCUM_176(F) MJ_ACCUM_168(F) F(84) F(85) F(86) F(87)
+#define MJ_ACCUM_184(F) MJ_ACCUM_176(F) F(88) F(89) F(90) F(91)
+#define MJ_ACCUM_192(F) MJ_ACCUM_184(F) F(92) F(93) F(94) F(95)
+#define MJ_ACCUM_NAME(i) ", %" #i
 
 // For each type: the instruction's ending, its sums' constraint, and its last operands with `a` in
 // registers and in shared memory.
@@ -57,29 +58,29 @@ struct SharedTile {
 #define MJ_FORM_f16(F, ...) F("k16.f32.f16.f16", MJ_FLOAT, ", 1, 1, 0", ", 1, 1, 0, 0", __VA_ARGS__)
 #define MJ_FORM_e4m3(F, ...) F("k32.f32.e4m3.e4m3", MJ_FLOAT, ", 1, 1", ", 1, 1", __VA_ARGS__)
 #define MJ_FORM_i8(F, ...) F("k32.s32.s8.s8", MJ_INTEGER, "", "", __VA_ARGS__)
-#define MJ_FLOAT(i) "+f"(sums[i])
-#define MJ_INTEGER(i) "+r"(sums[i])
+#define MJ_FLOAT(i) "+f"(accum[i])
+#define MJ_INTEGER(i) "+r"(accum[i])
 #define MJ_FLOAT_NEXT(i) , MJ_FLOAT(i)
 #define MJ_INTEGER_NEXT(i) , MJ_INTEGER(i)
 #define MJ_PASTE(a, b) a##b
 #define MJ_FORM(type) MJ_PASTE(MJ_FORM_, type)
 
-#define MJ_WGMMA_OF(ending, SUM, held_end, shared_end, width, n0, n1, n2, n3, n4, n5) \
-    if constexpr (WIDTH == width && sizeof a == sizeof(SharedTile)) \
+#define MJ_WGMMA_OF(ending, ACCUM, held_end, shared_end, width, n0, n1, n2, n3, n4, n5) \
+    if constexpr (WIDTH == width && sizeof a == sizeof(SmemDescriptor)) \
         asm volatile("wgmma.mma_async.sync.aligned.m64n" #width ending \
-                     " {%0" MJ_SUMS_##width(MJ_SUM_NAME) "}, %" #n0 ", %" #n1 ", %" #n2 shared_end ";" \
-                     : SUM(0) MJ_SUMS_##width(SUM##_NEXT) \
+                     " {%0" MJ_ACCUM_##width(MJ_ACCUM_NAME) "}, %" #n0 ", %" #n1 ", %" #n2 shared_end ";" \
+                     : ACCUM(0) MJ_ACCUM_##width(ACCUM##_NEXT) \
                      : "l"(a.descriptor()), "l"(b.descriptor()), "n"(int(ADD))); \
     else if constexpr (WIDTH == width) \
         asm volatile("wgmma.mma_async.sync.aligned.m64n" #width ending \
-                     " {%0" MJ_SUMS_##width(MJ_SUM_NAME) "}," \
+                     " {%0" MJ_ACCUM_##width(MJ_ACCUM_NAME) "}," \
                      " {%" #n0 ", %" #n1 ", %" #n2 ", %" #n3 "}, %" #n4 ", %" #n5 held_end ";" \
-                     : SUM(0) MJ_SUMS_##width(SUM##_NEXT) \
+                     : ACCUM(0) MJ_ACCUM_##width(ACCUM##_NEXT) \
                      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.descriptor()), "n"(int(ADD)));
-#define MJ_WGMMA(...) MJ_FORM(MJ_DECODED)(MJ_WGMMA_OF, __VA_ARGS__)
+#define MJ_WGMMA(...) MJ_FORM(MJ_MMA_TYPE)(MJ_WGMMA_OF, __VA_ARGS__)
 
-// `a` is four registers, or a SharedTile. Unless ADD, the sums start from zero.
-template <int WIDTH, bool ADD, class Sum, class A> DEV void wgmma(Sum *sums, const A &a, SharedTile b)
+// `a` is four registers, or a SmemDescriptor. Unless ADD, the sums start from zero.
+template <int WIDTH, bool ADD, class Accum, class A> DEV void wgmma(Accum *accum, const A &a, SmemDescriptor b)
 {
     static_assert(WIDTH <= 192 && WIDTH % (WIDTH <= 64 ? 8 : 16) == 0, "not in the list below");
     MJ_WGMMA(8, 4, 5, 6, 7, 8, 9)
@@ -102,17 +103,17 @@ template <int WIDTH, bool ADD, class Sum, class A> DEV void wgmma(Sum *sums, con
 // clang-format on
 
 // Keeps the compiler from moving a register's accesses across the wgmma calls around this one.
-DEV void pin(u32 &value)
+DEV void fence_operand(u32 &value)
 {
     asm volatile("" : "+r"(value)::"memory");
 }
 
-DEV void pin(int &value)
+DEV void fence_operand(int &value)
 {
     asm volatile("" : "+r"(value)::"memory");
 }
 
-DEV void pin(float &value)
+DEV void fence_operand(float &value)
 {
     asm volatile("" : "+f"(value)::"memory");
 }
@@ -123,23 +124,23 @@ DEV void wgmma_fence()
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
-DEV void wgmma_commit()
+DEV void wgmma_commit_group()
 {
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-template <int PENDING> DEV void wgmma_wait()
+template <int PENDING> DEV void wgmma_wait_group()
 {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
 // A warpgroup gives up registers, or takes those that others gave up.
-template <int COUNT> DEV void shrink_registers()
+template <int COUNT> DEV void setmaxnreg_dec()
 {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
 }
 
-template <int COUNT> DEV void grow_registers()
+template <int COUNT> DEV void setmaxnreg_inc()
 {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
 }

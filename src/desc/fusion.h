@@ -19,9 +19,9 @@ typedef struct mj_fusion {
     bool weight_first;   /* the router's weight comes before the bias and the activation */
     bool unsorted;       /* in place of a sorted list, it reads the ids */
     bool skips_unrouted; /* no zeros are written for routes with no expert */
-    bool folds;          /* it combines the routes too */
+    bool fuses_combine;  /* it combines the routes too */
     bool invariant;      /* all its configs give the same bits */
-    uint32_t most_blocks;
+    uint32_t most_ctas;
     uint32_t output_recipe; /* if not none, the output is e4m3 */
     mj_activation activation;
 } mj_fusion;

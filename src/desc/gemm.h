@@ -44,15 +44,16 @@ static inline uint32_t mj_outputs(const mj_gemm_shape *shape)
 /* Of a quantized output: how many strips are under one block scale, and the bytes of a row's. */
 static inline uint32_t mj_scale_strips(const mj_gemm_shape *shape)
 {
-    return mj_block_k(&shape->output) * (mj_halves_features(&shape->fusion) ? 2 : 1) / MJ_STRIP;
+    return mj_scale_block_k(&shape->output) * (mj_halves_features(&shape->fusion) ? 2 : 1) /
+           MJ_STRIP;
 }
 
 static inline uint64_t mj_output_scales_stride(const mj_gemm_shape *shape)
 {
     const mj_operand *o = &shape->output;
-    return o->has_blocks
-               ? mj_ceil_div(mj_outputs(shape), mj_block_k(o)) * mj_type_bytes(mj_scales_type(o))
-               : 0;
+    return o->has_blocks ? mj_ceil_div(mj_outputs(shape), mj_scale_block_k(o)) *
+                               mj_type_bytes(mj_scales_type(o))
+                         : 0;
 }
 
 /* The rows of a run's result, over all experts. */
@@ -67,7 +68,8 @@ uint64_t mj_most_positions(const moejit_gemm_desc *d, uint64_t rows);
 /* Where offsets cut K, their ends move down to multiples of this. */
 static inline uint32_t mj_k_grain(const mj_gemm_shape *shape)
 {
-    return (uint32_t)mj_max(mj_max(mj_block_k(&shape->weights), mj_block_k(&shape->input)), 1);
+    return (uint32_t)mj_max(
+        mj_max(mj_scale_block_k(&shape->weights), mj_scale_block_k(&shape->input)), 1);
 }
 
 /* The relative L2 error that a run keeps within. */

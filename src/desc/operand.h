@@ -30,7 +30,7 @@ typedef struct mj_operand {
 moejit_status mj_operand_scale(mj_operand *operand, moejit_scaling scaling, const char *name);
 
 /* The run of K under one of its block scales; 0 without them. */
-static inline uint32_t mj_block_k(const mj_operand *operand)
+static inline uint32_t mj_scale_block_k(const mj_operand *operand)
 {
     return operand->has_blocks ? mj_recipes[operand->recipe].block_k : 0;
 }

@@ -62,8 +62,8 @@ static void pack_geometry(const moejit_format *f, mj_layout *l)
 {
     const bool supers = mj_has_super_scales(f);
     l->span =
-        f->scale || f->zero || l->is_narrow ? mj_alignment_of(f->group, MJ_MAX_UNIT_K) : MJ_CHUNK;
-    l->unit_k = supers || l->is_narrow || l->span > MJ_CHUNK ? MJ_MAX_UNIT_K : MJ_CHUNK;
+        f->scale || f->zero || l->is_8bit ? mj_alignment_of(f->group, MJ_MAX_UNIT_K) : MJ_CHUNK;
+    l->unit_k = supers || l->is_8bit || l->span > MJ_CHUNK ? MJ_MAX_UNIT_K : MJ_CHUNK;
     l->units = (uint32_t)mj_ceil_div(l->k, l->unit_k);
     l->scale_bytes = mj_type_bytes(f->scale);
     l->zero_bytes = mj_type_bytes(mj_zero_type(f));
@@ -85,7 +85,7 @@ static void pack_geometry(const moejit_format *f, mj_layout *l)
 }
 
 /* An 8-bit MMA takes 32 of K under one scale, and codes that are exact in its type. */
-static moejit_status check_narrow(const moejit_format *f)
+static moejit_status check_8bit_layout(const moejit_format *f)
 {
     const bool exact =
         f->element == MOEJIT_TYPE_INT4
@@ -134,7 +134,7 @@ moejit_status mj_matrix_layout(const moejit_matrix *matrix, mj_layout *layout)
                           .k = matrix->k,
                           .strips = (uint32_t)mj_ceil_div(matrix->n, MJ_STRIP),
                           .bits = moejit_type_bits(f->element),
-                          .is_narrow = matrix->layout == MOEJIT_LAYOUT_PACKED_8BIT_V1,
+                          .is_8bit = matrix->layout == MOEJIT_LAYOUT_PACKED_8BIT_V1,
                           .is_spread = f->element == MOEJIT_TYPE_E2M1 &&
                                        matrix->layout == MOEJIT_LAYOUT_PACKED_V1,
                           .group = f->group ? f->group : matrix->k};
@@ -142,7 +142,7 @@ moejit_status mj_matrix_layout(const moejit_matrix *matrix, mj_layout *layout)
     switch (matrix->layout) {
     case MOEJIT_LAYOUT_ROW_MAJOR:
     case MOEJIT_LAYOUT_COLUMN_MAJOR: return measure_in_place(matrix, layout);
-    case MOEJIT_LAYOUT_PACKED_8BIT_V1: return check_narrow(f);
+    case MOEJIT_LAYOUT_PACKED_8BIT_V1: return check_8bit_layout(f);
     case MOEJIT_LAYOUT_PACKED_V1:
         return f->element == MOEJIT_TYPE_F32
                    ? mj_fail(MOEJIT_ERR_UNSUPPORTED,

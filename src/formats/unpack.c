@@ -42,7 +42,7 @@ static void unpack_slice(const unpacking *u, const uint8_t *planes, uint32_t sli
     for (uint32_t i = 0; i < 32 * MJ_SLICE_PAIRS * 2; i++) {
         const uint32_t lane = i / 32, pair = i / 2 % MJ_SLICE_PAIRS, odd = i % 2;
         const uint32_t row = first_row + mj_pair_feature(slice, lane, pair);
-        const uint32_t position = first_column + mj_pair_column(l->is_narrow, lane, pair, odd);
+        const uint32_t position = first_column + mj_pair_column(l->is_8bit, lane, pair, odd);
         if (row >= l->n || position >= l->k)
             continue;
         uint32_t code = read_plane(l, planes, low, lane, pair, odd);

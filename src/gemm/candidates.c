@@ -91,7 +91,7 @@ static moejit_status build_steps(const mj_problem *problem, uint32_t tokens, mj_
     mj_add_prepares(&seen, candidate);
     candidate->main = candidate->step_count++;
     MJ_TRY(build_main(&seen, load_of(problem, tokens), config, &candidate->steps[candidate->main]));
-    mj_add_finish(&seen, candidate);
+    mj_add_reduction(&seen, candidate);
 
     mj_config_write(config, candidate->config);
     return MOEJIT_OK;
@@ -142,7 +142,7 @@ void mj_gemm_propose(const mj_problem *problem, uint32_t tokens, mj_proposals *p
     if (load.rows_per_expert <= skinny_default)
         add_family(problem, tokens, &mj_skinny, proposals);
     if (tiled != &mj_generic && (load.rows_per_expert >= tiled_tried || !problem->shape.packed ||
-                                 problem->shape.fusion.most_blocks || !proposals->count))
+                                 problem->shape.fusion.most_ctas || !proposals->count))
         add_family(problem, tokens, tiled, proposals);
     if (tiled == &mj_hopper)
         add_family(problem, tokens, &mj_widened, proposals);
@@ -178,6 +178,6 @@ void mj_gemm_identity(const mj_problem *problem, char *text, size_t size)
     mj_sha256_add_text(&hash, f->activation.expression);
     mj_sha256_finish(&hash, activation, sizeof activation);
     mj_append(text, size, " layer=%s gating=%u activation=%s folds=%u invariant=%u most_blocks=%u",
-              moejit_type_name(f->layer_type), f->gating, activation, f->folds, f->invariant,
-              f->most_blocks);
+              moejit_type_name(f->layer_type), f->gating, activation, f->fuses_combine,
+              f->invariant, f->most_ctas);
 }

@@ -16,10 +16,10 @@ static const struct knob {
     size_t offset;
     uint32_t bit;
 } knobs[] = {
-    KNOB(rows, "ROWS"),     KNOB(step, "STEP"),       KNOB(warps, "WARPS"),
-    KNOB(split, "SPLIT"),   KNOB(cluster, "CLUSTER"), KNOB(consumers, "CONSUMERS"),
-    KNOB(depth, "DEPTH"),   KNOB(stages, "STAGES"),   KNOB(share, "SHARE"),
-    KNOB(blocks, "BLOCKS"),
+    KNOB(rows, "ROWS"),          KNOB(step, "STEP"),       KNOB(warps, "WARPS"),
+    KNOB(split, "SPLIT_K"),      KNOB(cluster, "CLUSTER"), KNOB(consumers, "CONSUMERS"),
+    KNOB(depth, "DEPTH"),        KNOB(stages, "STAGES"),   KNOB(share, "MULTICAST"),
+    KNOB(blocks, "CTAS_PER_SM"),
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `k` is declared here

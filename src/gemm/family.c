@@ -41,7 +41,7 @@ uint32_t mj_most_cluster_split(const mj_problem *problem)
 {
     const mj_gemm_shape *s = &problem->shape;
     const mj_fusion *f = &s->fusion;
-    if (!problem->target->has_wgmma || s->desc.rows || f->invariant || f->most_blocks ||
+    if (!problem->target->has_wgmma || s->desc.rows || f->invariant || f->most_ctas ||
         mj_scale_strips(s))
         return 1;
     return (uint32_t)mj_min(mj_ceil_div(s->desc.weights.k, MJ_K_UNIT) / s->desc.split_k, 8);
@@ -50,18 +50,18 @@ uint32_t mj_most_cluster_split(const mj_problem *problem)
 uint32_t mj_span(const mj_problem *problem)
 {
     const mj_gemm_path *path = &problem->path;
-    const uint32_t chunk = mj_chunk_k(problem),
-                   weights = mj_is_narrow(problem) ? mj_block_k(&path->weights) : 0;
+    const uint32_t k_block = mj_k_block_size(problem),
+                   weights = mj_is_8bit_mma(problem) ? mj_scale_block_k(&path->weights) : 0;
     const uint64_t span =
-        problem->shape.packed ? problem->shape.layout.span : mj_or(weights, chunk);
-    return (uint32_t)mj_min(mj_min(span, chunk), mj_or(mj_block_k(&path->input), chunk));
+        problem->shape.packed ? problem->shape.layout.span : mj_or(weights, k_block);
+    return (uint32_t)mj_min(mj_min(span, k_block), mj_or(mj_scale_block_k(&path->input), k_block));
 }
 
 bool mj_can_scale_fragments(const mj_problem *problem)
 {
     const mj_gemm_path *path = &problem->path;
     const moejit_format *f = &problem->shape.desc.weights.format;
-    if (mj_is_narrow(problem))
+    if (mj_is_8bit_mma(problem))
         return problem->shape.desc.fast_accumulation && !f->scale && !path->weights.has_blocks &&
                !path->input.has_blocks;
     if (path->input.type != MOEJIT_TYPE_F16)
@@ -79,45 +79,46 @@ bool mj_has_offsets(const mj_problem *problem)
     return zero == MOEJIT_ZERO_FLOAT || zero == MOEJIT_ZERO_OFFSET;
 }
 
-uint32_t mj_strip_chunk_bytes(const mj_problem *problem)
+uint32_t mj_strip_k_block_bytes(const mj_problem *problem)
 {
     if (problem->shape.packed)
-        return problem->shape.layout.unit_bytes / mj_unit_chunks(problem);
-    return MJ_STRIP * mj_chunk_k(problem) * moejit_type_bits(problem->path.weights.type) / 8;
+        return problem->shape.layout.unit_bytes / mj_unit_k_blocks(problem);
+    return MJ_STRIP * mj_k_block_size(problem) * moejit_type_bits(problem->path.weights.type) / 8;
 }
 
-uint32_t mj_ring_chunk_bytes(const mj_problem *problem, uint32_t rows, uint32_t strips)
+uint32_t mj_pipeline_k_block_bytes(const mj_problem *problem, uint32_t rows, uint32_t strips)
 {
-    return mj_rows_chunk_bytes(problem, rows) + strips * mj_strip_chunk_bytes(problem);
+    return mj_rows_k_block_bytes(problem, rows) + strips * mj_strip_k_block_bytes(problem);
 }
 
-moejit_status mj_configure_ring(const mj_problem *problem, mj_config *c, mj_ring ring,
-                                mj_step *step)
+moejit_status mj_configure_pipeline(const mj_problem *problem, mj_config *c, mj_pipeline pipeline,
+                                    mj_step *step)
 {
-    const uint32_t unit_chunks = mj_unit_chunks(problem),
+    const uint32_t unit_k_blocks = mj_unit_k_blocks(problem),
                    limit = mj_shared_per_block(problem->target, c->blocks);
-    const uint32_t budget = limit - (uint32_t)mj_min(ring.extra, limit), extra = ring.stage_extra;
-    const uint32_t chunk_bytes =
-        mj_ring_chunk_bytes(problem, c->rows, ring.strips) + ring.chunk_extra;
+    const uint32_t budget = limit - (uint32_t)mj_min(pipeline.extra, limit),
+                   extra = pipeline.stage_extra;
+    const uint32_t k_block_bytes =
+        mj_pipeline_k_block_bytes(problem, c->rows, pipeline.strips) + pipeline.k_block_extra;
     /* Longer stages mean fewer barriers, but most rings need three to hide a load. */
-    const uint32_t fewest = ring.is_slow ? 2 : 3;
-    uint32_t depth = ring.most_depth;
-    while (depth > unit_chunks &&
-           (fewest * (depth * chunk_bytes + extra) > budget || depth / 2 >= mj_chunks(problem)))
+    const uint32_t fewest = pipeline.is_slow ? 2 : 3;
+    uint32_t depth = pipeline.most_depth;
+    while (depth > unit_k_blocks &&
+           (fewest * (depth * k_block_bytes + extra) > budget || depth / 2 >= mj_k_blocks(problem)))
         depth /= 2;
     mj_choose(&c->depth, depth);
-    MJ_TRY(mj_check_knob("depth", c->depth, unit_chunks, 8));
+    MJ_TRY(mj_check_knob("depth", c->depth, unit_k_blocks, 8));
 
-    const uint32_t stage_bytes = c->depth * chunk_bytes + extra;
-    mj_choose(&c->stages, mj_max(2, mj_min(ring.most_stages, budget / stage_bytes)));
+    const uint32_t stage_bytes = c->depth * k_block_bytes + extra;
+    mj_choose(&c->stages, mj_max(2, mj_min(pipeline.most_stages, budget / stage_bytes)));
     if (c->stages < 2 || c->stages > 16)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "stages is %u; it must be 2 to 16", c->stages);
-    step->spec.shared_bytes = c->stages * stage_bytes + ring.extra;
+    step->spec.shared_bytes = c->stages * stage_bytes + pipeline.extra;
     return MOEJIT_OK;
 }
 
-void mj_define_arithmetic(mj_spec *spec, uint32_t decoded_type, bool scale_sums)
+void mj_define_arithmetic(mj_spec *spec, uint32_t mma_type, bool promotes)
 {
-    mj_define_text(spec, "DECODED", moejit_type_name(decoded_type));
-    mj_define(spec, "SCALE_SUMS", scale_sums);
+    mj_define_text(spec, "MMA_TYPE", moejit_type_name(mma_type));
+    mj_define(spec, "PROMOTE", promotes);
 }

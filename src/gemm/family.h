@@ -90,60 +90,60 @@ bool mj_has_offsets(const mj_problem *problem);
 uint32_t mj_span(const mj_problem *problem);
 
 /* One chunk of one strip, with its scales. */
-uint32_t mj_strip_chunk_bytes(const mj_problem *problem);
+uint32_t mj_strip_k_block_bytes(const mj_problem *problem);
 
 /* What one chunk takes in a ring's stage: its rows, and its weights for `strips` strips. */
-uint32_t mj_ring_chunk_bytes(const mj_problem *problem, uint32_t rows, uint32_t strips);
+uint32_t mj_pipeline_k_block_bytes(const mj_problem *problem, uint32_t rows, uint32_t strips);
 
 /* For the families with a ring: chooses `depth` and `stages` if they are 0, checks them, and sets
  * the step's shared memory. */
-typedef struct mj_ring {
+typedef struct mj_pipeline {
     uint32_t strips;
     uint32_t stage_extra, extra; /* bytes beside the operands: in each stage, and once */
     uint32_t most_depth, most_stages;
-    uint32_t chunk_extra;
+    uint32_t k_block_extra;
     bool is_slow; /* whether a stage takes longer to multiply than the next to load */
-} mj_ring;
+} mj_pipeline;
 
-moejit_status mj_configure_ring(const mj_problem *problem, mj_config *config, mj_ring ring,
-                                mj_step *step);
+moejit_status mj_configure_pipeline(const mj_problem *problem, mj_config *config,
+                                    mj_pipeline pipeline, mj_step *step);
 
 /* Defines what the operand decodes to, and where its scales apply. */
-void mj_define_arithmetic(mj_spec *spec, uint32_t decoded_type, bool scale_sums);
+void mj_define_arithmetic(mj_spec *spec, uint32_t mma_type, bool promotes);
 
 /* Whether the MMAs are of 8-bit numbers. */
-static inline bool mj_is_narrow(const mj_problem *problem)
+static inline bool mj_is_8bit_mma(const mj_problem *problem)
 {
     return moejit_type_bits(problem->path.mma_type) == 8;
 }
 
-static inline uint32_t mj_chunk_k(const mj_problem *problem)
+static inline uint32_t mj_k_block_size(const mj_problem *problem)
 {
-    return mj_is_narrow(problem) ? 2 * MJ_CHUNK : MJ_CHUNK;
+    return mj_is_8bit_mma(problem) ? 2 * MJ_CHUNK : MJ_CHUNK;
 }
 
-static inline uint32_t mj_chunks(const mj_problem *problem)
+static inline uint32_t mj_k_blocks(const mj_problem *problem)
 {
-    return (uint32_t)mj_ceil_div(problem->k, mj_chunk_k(problem));
+    return (uint32_t)mj_ceil_div(problem->k, mj_k_block_size(problem));
 }
 
 /* A stage holds a whole number of these. */
-static inline uint32_t mj_unit_chunks(const mj_problem *problem)
+static inline uint32_t mj_unit_k_blocks(const mj_problem *problem)
 {
-    return problem->shape.packed ? problem->shape.layout.unit_k / mj_chunk_k(problem) : 1;
+    return problem->shape.packed ? problem->shape.layout.unit_k / mj_k_block_size(problem) : 1;
 }
 
 /* One chunk of the input's block scales, as gemm/operands/row_scales.cuh stages them. */
 static inline uint32_t mj_row_scales_bytes(const mj_problem *problem, uint32_t rows)
 {
-    const uint32_t block = mj_block_k(&problem->path.input);
+    const uint32_t block = mj_scale_block_k(&problem->path.input);
 
-    return block ? 4 * mj_chunk_k(problem) / block * (uint32_t)mj_round_up(rows, 16) : 0;
+    return block ? 4 * mj_k_block_size(problem) / block * (uint32_t)mj_round_up(rows, 16) : 0;
 }
 
-static inline uint32_t mj_rows_chunk_bytes(const mj_problem *problem, uint32_t rows)
+static inline uint32_t mj_rows_k_block_bytes(const mj_problem *problem, uint32_t rows)
 {
-    return rows * mj_chunk_k(problem) * mj_type_bytes(problem->path.input.type) +
+    return rows * mj_k_block_size(problem) * mj_type_bytes(problem->path.input.type) +
            mj_row_scales_bytes(problem, rows);
 }
 

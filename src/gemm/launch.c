@@ -142,7 +142,7 @@ static moejit_status encode_maps(const run *r, const mj_step *step, const mj_gem
 static moejit_status launch_main(const run *r, const mj_step *step, const mj_gemm_path *path,
                                  mj_mapped_params *p)
 {
-    const uint64_t each = mj_or(step->grid.tile_blocks, 1);
+    const uint64_t each = mj_or(step->grid.tile_ctas, 1);
     uint64_t tiles = mj_ceil_div(mj_gemm_tiles(r->shape, step, (uint64_t)p->gemm.rows),
                                  (uint64_t)p->gemm.tile_step);
     const moejit_gemm_desc *d = &r->shape->desc;

@@ -2,7 +2,7 @@
 
 static bool has_short_blocks(const mj_operand *o, uint32_t up_to)
 {
-    return o->has_blocks && mj_block_k(o) <= up_to;
+    return o->has_blocks && mj_scale_block_k(o) <= up_to;
 }
 
 /* Whether quantized input is multiplied as bf16, in which it and its 8-bit scales are exact. */

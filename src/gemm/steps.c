@@ -22,7 +22,7 @@ static void define_problem(const mj_gemm_shape *shape, const view *v, mj_spec *s
     mj_define(spec, "EXPERTS", d->experts);
     mj_define(spec, "TOP_K",
               d->input_rows == MOEJIT_ROWS_TOKEN || shape->fusion.unsorted ? d->top_k : 1);
-    mj_define(spec, "CAPPED", shape->fusion.most_blocks != 0);
+    mj_define(spec, "CAPPED", shape->fusion.most_ctas != 0);
     mj_define_text(spec, "GATING", gating_names[shape->fusion.gating]);
     mj_define(spec, "N", d->weights.n);
     mj_define(spec, "K", d->rows ? 2ul * MJ_MAX_DIMENSION : d->weights.k); /* past any padding */
@@ -68,8 +68,8 @@ static void define_epilogue(const mj_gemm_shape *shape, mj_spec *spec)
     mj_define(spec, "BIAS_IN_HALVES", f->bias_in_halves);
     mj_define(spec, "WEIGHT_FIRST", f->weight_first);
     mj_define(spec, "CLEARS", !f->skips_unrouted);
-    mj_define(spec, "FOLDS", f->folds);
-    mj_define(spec, "OUTPUT_BLOCK", mj_block_k(&shape->output));
+    mj_define(spec, "FUSES_COMBINE", f->fuses_combine);
+    mj_define(spec, "OUTPUT_BLOCK", mj_scale_block_k(&shape->output));
     mj_define_text(spec, "OUTPUT_SCALE", moejit_type_name(mj_scales_type(&shape->output)));
     mj_define_activation(spec, &f->activation);
 }
@@ -98,7 +98,7 @@ void mj_specialize_main(const mj_problem *problem, const mj_config *config, mj_s
     mj_define(spec, "SPAN", mj_span(problem));
     mj_define_text(spec, "ELEMENT", moejit_type_name(path->weights.type));
     mj_define(spec, "PACKED", shape->packed);
-    mj_define(spec, "NARROW_LAYOUT", shape->layout.is_narrow);
+    mj_define(spec, "LAYOUT_8BIT", shape->layout.is_8bit);
     mj_define(spec, "SPREAD", shape->layout.is_spread);
     if (shape->packed) {
         define_packed(shape, spec);
@@ -160,7 +160,7 @@ static void add_scatter(const moejit_gemm_desc *d, mj_candidate *candidate)
     mj_define_text(spec, "OUTPUT", moejit_type_name(d->output_type));
 }
 
-void mj_add_finish(const mj_problem *problem, mj_candidate *candidate)
+void mj_add_reduction(const mj_problem *problem, mj_candidate *candidate)
 {
     const mj_gemm_shape *shape = &problem->shape;
     if (shape->desc.scatter_add) {

@@ -7,4 +7,4 @@ void mj_specialize_main(const mj_problem *problem, const mj_config *config, mj_s
 
 /* Appends the steps that come before the main one, and those that come after. */
 void mj_add_prepares(const mj_problem *problem, mj_candidate *candidate);
-void mj_add_finish(const mj_problem *problem, mj_candidate *candidate);
+void mj_add_reduction(const mj_problem *problem, mj_candidate *candidate);

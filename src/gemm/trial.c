@@ -47,8 +47,8 @@ static moejit_status launch(const trial *t, size_t index, uint64_t tile_step)
     mj_gemm_params params;
     MJ_TRY(mj_gemm_params_init(t->workload.shape, &args, &params));
     mj_queue queue = mj_queue_of(&t->workload.context->jit, t->timer.stream);
-    queue.most_blocks =
-        t->candidate->loop != MJ_LOOP_SCALAR ? t->workload.shape->fusion.most_blocks : 0;
+    queue.most_ctas =
+        t->candidate->loop != MJ_LOOP_SCALAR ? t->workload.shape->fusion.most_ctas : 0;
     params.tile_step = (int32_t)tile_step;
     params.links = t->workload.links;
     return mj_gemm_launch(t->workload.shape, t->candidate, &args, &params, &queue);

@@ -253,8 +253,8 @@ moejit_status moejit_layer(moejit_plan *plan, const moejit_layer_args *args)
     MJ_TRY(run_chunk(r));
 
     mj_queue queue = mj_queue_of(&plan->context->jit, r.args.stream);
-    queue.chained = queue.may_chain && d->dependent_launch;
-    queue.most_blocks = d->max_multiprocessors;
+    queue.uses_pdl = queue.supports_pdl && d->dependent_launch;
+    queue.most_ctas = d->max_multiprocessors;
     r.queue = &queue;
     r.dry = false;
     while (left) {

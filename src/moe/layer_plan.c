@@ -92,10 +92,10 @@ static mj_fusion fusion_of(const mj_layer_shape *s, int mlp, int linear, const m
                    .weight_first = d->weights_input && mj_is_routed(s, mlp) && linear != MJ_DOWN,
                    .unsorted = variant->unsorted,
                    .skips_unrouted = !for_caller,
-                   .folds = variant->unsorted && linear == MJ_DOWN && !for_caller,
+                   .fuses_combine = variant->unsorted && linear == MJ_DOWN && !for_caller,
                    .invariant = d->batch_invariant,
-                   .most_blocks = d->max_multiprocessors};
-    f.logits_type = f.folds ? d->router.logits_type : MOEJIT_TYPE_NONE;
+                   .most_ctas = d->max_multiprocessors};
+    f.logits_type = f.fuses_combine ? d->router.logits_type : MOEJIT_TYPE_NONE;
     if (linear == MJ_UP && mlp != MJ_LATENT) {
         const moejit_mlp *m = mj_mlp_of(s, mlp);
         f.gating = m->up.weights.interleaved ? MJ_GATE_PAIRS : gatings[m->gating];

@@ -38,7 +38,7 @@ static void add_step(const moejit_plan *plan, const char *job, mj_candidate *can
     mj_define_text(&step->spec, "JOB", job);
     mj_define(&step->spec, "K", d->k);
     mj_define(&step->spec, "COLUMNS", THREAD_COLUMNS);
-    mj_define(&step->spec, "BLOCK_K", mj_or(mj_block_k(&shape->output), THREAD_COLUMNS));
+    mj_define(&step->spec, "BLOCK_K", mj_or(mj_scale_block_k(&shape->output), THREAD_COLUMNS));
     mj_define_text(&step->spec, "SCALE", moejit_type_name(mj_scales_type(&shape->output)));
     mj_define_matrix(&step->spec, "INPUT_MATRIX", &shape->input);
     mj_define_matrix(&step->spec, "OUTPUT_MATRIX", &shape->output);
@@ -85,7 +85,7 @@ moejit_status mj_plan_quantize(moejit_context *context, const moejit_quantize_de
 moejit_status mj_quantize_enqueue(moejit_plan *plan, mj_quantize_params params, mj_queue *queue)
 {
     const mj_quantize_shape *shape = mj_quantize_shape_of(plan);
-    const uint64_t block_k = mj_block_k(&shape->output);
+    const uint64_t block_k = mj_scale_block_k(&shape->output);
     const mj_candidate *candidate;
     MJ_TRY(mj_plan_candidate(plan, params.rows, queue->stream, &candidate));
     params.blocks = params.maxima_count;

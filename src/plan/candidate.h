@@ -11,8 +11,8 @@ typedef struct mj_grid {
     uint32_t columns;
     uint32_t
         resident; /* if not 0, only so many blocks per multiprocessor, which loop over the tiles */
-    uint32_t k_parts;     /* tiles for each of those, along K; 0 for one */
-    uint32_t tile_blocks; /* blocks that share a tile; 0 for one */
+    uint32_t k_parts;   /* tiles for each of those, along K; 0 for one */
+    uint32_t tile_ctas; /* blocks that share a tile; 0 for one */
     /* Whether it has a block for every tile of a block-padded list, however little is in use. That
      * is for clusters, whose barriers serve once, and for kernels with no registers for a loop. */
     bool spans_list;

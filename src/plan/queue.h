@@ -7,24 +7,24 @@
 typedef struct mj_queue {
     const mj_device *device;
     mj_stream stream;
-    bool may_chain;       /* whether the kernels can wait for the ones before by themselves */
-    bool chained;         /* whether the next launch is a dependent one */
-    uint32_t most_blocks; /* 0 for no bound */
+    bool supports_pdl;  /* whether the kernels can wait for the ones before by themselves */
+    bool uses_pdl;      /* whether the next launch is a dependent one */
+    uint32_t most_ctas; /* 0 for no bound */
 } mj_queue;
 
 static inline mj_queue mj_queue_of(const mj_jit *jit, mj_stream stream)
 {
     return (mj_queue){jit->device, stream,
-                      .may_chain = jit->target.sm >= 90 && jit->allows_dependent_launch};
+                      .supports_pdl = jit->target.sm >= 90 && jit->allows_dependent_launch};
 }
 
 /* With a bound on blocks, the kernel must loop over those that it stands for. */
 static inline moejit_status mj_enqueue(mj_queue *queue, const mj_step *step, uint64_t blocks,
                                        void *params)
 {
-    const mj_launch_options options = {step->cluster, queue->chained};
-    queue->chained = queue->may_chain;
+    const mj_launch_options options = {step->cluster, queue->uses_pdl};
+    queue->uses_pdl = queue->supports_pdl;
     return mj_launch_with(queue->device, step->kernel,
-                          mj_min(blocks, mj_or(queue->most_blocks, blocks)), options, params,
+                          mj_min(blocks, mj_or(queue->most_ctas, blocks)), options, params,
                           queue->stream);
 }

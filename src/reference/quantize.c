@@ -57,7 +57,7 @@ moejit_status moejit_reference_quantize(const moejit_quantize_desc *desc,
     MJ_TRY(mj_quantize_shape_init(&shape, desc));
     MJ_TRY(mj_read_struct(&a, sizeof a, args, "moejit_quantize_args"));
     MJ_TRY(mj_quantize_params_init(&shape, &a, &p));
-    const size_t k = shape.desc.k, width = mj_or(mj_block_k(&shape.output), k);
+    const size_t k = shape.desc.k, width = mj_or(mj_scale_block_k(&shape.output), k);
     const size_t height = shape.desc.recipe == MOEJIT_RECIPE_TENSOR ? a.rows : 1;
     for (size_t row = 0; row < a.rows; row += height)
         for (size_t first = 0; first < k; first += width)

@@ -4,7 +4,7 @@
 
 #include "numbers.h"
 
-inline u32 and_or(u32 mask, u32 value, u32 bits)
+inline u32 lop3_and_or(u32 mask, u32 value, u32 bits)
 {
     return (value & mask) | bits;
 }
@@ -23,7 +23,7 @@ template <Type T, int MANTISSA_BITS> struct FakePair {
 using F16 = FakePair<Type::f16, 10>;
 using Bf16 = FakePair<Type::bf16, 7>;
 
-inline u32 e4m3_pair(u32 word, int half)
+inline u32 cvt_f16x2_e4m3x2(u32 word, int half)
 {
     return F16::pack(fake_widen(word >> 16 * half, 3), fake_widen(word >> (16 * half + 8), 3));
 }
@@ -36,7 +36,7 @@ inline u32 e8m0_pair(u32 word, int half)
     return Bf16::pack(power(word >> 16 * half), power(word >> (16 * half + 8)));
 }
 
-inline u32 pack_e4m3(float low, float high)
+inline u32 cvt_e4m3x2_f32(float low, float high)
 {
     return fake_narrow(low, 3) | fake_narrow(high, 3) << 8;
 }
@@ -46,7 +46,7 @@ inline u32 whole_word(u32 value)
     return value;
 }
 
-inline u32 byte_distances(u32 a, u32 b)
+inline u32 vabsdiff4(u32 a, u32 b)
 {
     u32 out = 0;
     for (int shift = 0; shift < 32; shift += 8)
@@ -54,23 +54,23 @@ inline u32 byte_distances(u32 a, u32 b)
     return out;
 }
 
-template <class T> T &shared_memory()
+template <class T> T &dynamic_smem()
 {
     static_assert(sizeof(T) <= MJ_SHARED_BYTES);
     return *reinterpret_cast<T *>(fake_here.shared);
 }
 
-inline const char *held(const char *pointer)
+inline const char *opaque_global(const char *pointer)
 {
     return pointer;
 }
 
-template <int COUNT> Words<COUNT> load_once(const char *from)
+template <int COUNT> Words<COUNT> ld_global_no_allocate(const char *from)
 {
     return *reinterpret_cast<const Words<COUNT> *>(from);
 }
 
-template <int SIZE> void store_if(bool wanted, char *to, const u32 *words)
+template <int SIZE> void st_global_if(bool wanted, char *to, const u32 *words)
 {
     if (wanted && u64(to) % SIZE)
         __builtin_abort();
@@ -84,24 +84,24 @@ inline void require_aligned(const char *a, const char *b, u64 bytes = 16)
         __builtin_abort();
 }
 
-template <bool AHEAD = false> void copy_async(char *to, const char *from, bool valid = true)
+template <bool AHEAD = false> void cp_async(char *to, const char *from, bool valid = true)
 {
     require_aligned(to, from);
     fake_copy_later(to, valid ? from : nullptr);
 }
 
-inline void copy_async_if(bool wanted, char *to, const char *from, bool valid)
+inline void cp_async_if(bool wanted, char *to, const char *from, bool valid)
 {
     if (wanted)
-        copy_async(to, from, valid);
+        cp_async(to, from, valid);
 }
 
-inline void commit_copies()
+inline void cp_async_commit_group()
 {
     fake_commit_copies();
 }
 
-template <int PENDING> void await_copies()
+template <int PENDING> void cp_async_wait_group()
 {
     fake_land_copies(PENDING);
 }
@@ -112,7 +112,7 @@ template <class At> u32 transposed_word(int g, int t, At at)
     return at(2 * t, g) | u32(at(2 * t + 1, g)) << 16;
 }
 
-template <bool TRANSPOSED = false> Words<4> load_matrices(const char *row)
+template <bool TRANSPOSED = false> Words<4> ldmatrix(const char *row)
 {
     const Lanes<Words<4>> rows(*reinterpret_cast<const Words<4> *>(row));
     const int g = lane_id() / 4, t = lane_id() % 4;
@@ -124,7 +124,7 @@ template <bool TRANSPOSED = false> Words<4> load_matrices(const char *row)
     return out;
 }
 
-inline void store_transposed(char *row, const Words<4> &own)
+inline void stmatrix_trans(char *row, const Words<4> &own)
 {
     const Lanes<Words<4>> lanes(own);
     const auto at = [&](int r, int c) {
@@ -134,12 +134,12 @@ inline void store_transposed(char *row, const Words<4> &own)
         reinterpret_cast<Words<4> *>(row)->at[t] = transposed_word(lane_id() % 8, t, at);
 }
 
-template <int COUNT> void sync_first_threads()
+template <int COUNT> void bar_sync()
 {
     fake_sync_first(COUNT);
 }
 
-inline u32 warp_max(u32 value)
+inline u32 redux_max(u32 value)
 {
     const Lanes<u32> lanes(value);
     for (unsigned lane = 0; lane < 32; lane++)
@@ -147,23 +147,23 @@ inline u32 warp_max(u32 value)
     return value;
 }
 
-inline float fast_tanh(float x)
+inline float tanh_approx(float x)
 {
     return __builtin_tanhf(x);
 }
 
-inline void sync_cluster()
+inline void cluster_sync()
 {
     fake_sync_cluster();
 }
 
-inline void greet_cluster()
+inline void cluster_arrive_relaxed()
 {
     fake_sync_cluster();
 }
 
 // A phase ends once all arrivals and all expected bytes are in.
-struct Barrier {
+struct Mbarrier {
     unsigned parity;
     struct __attribute__((packed)) {
         unsigned arrivals : 9, pending : 9;
@@ -185,49 +185,49 @@ struct Barrier {
     }
 
     void arrive(int times = 1) { update(times, 0); }
-    Barrier &in(u32 rank) { return *static_cast<Barrier *>(fake_in_block(this, rank)); }
-    void arrive_in(u32 rank) { in(rank).arrive(); }
-    void arrive_expecting(int bytes) { update(1, bytes); }
+    Mbarrier &in(u32 rank) { return *static_cast<Mbarrier *>(fake_in_block(this, rank)); }
+    void arrive_cluster(u32 rank) { in(rank).arrive(); }
+    void arrive_expect_tx(int bytes) { update(1, bytes); }
     void wait(int phase) const { fake_wait_while(&parity, phase); }
-    void wait_for_cluster(int phase) const { wait(phase); }
+    void wait_acquire_cluster(int phase) const { wait(phase); }
 
-    void arrive_after_copies()
+    void cp_async_arrive_noinc()
     {
-        commit_copies();
-        await_copies<0>();
+        cp_async_commit_group();
+        cp_async_wait_group<0>();
         arrive();
     }
 };
 
-inline void copy_bulk(char *to, const char *from, int bytes, Barrier &landed)
+inline void cp_async_bulk(char *to, const char *from, int bytes, Mbarrier &landed)
 {
     require_aligned(to, from, bytes);
     __builtin_memcpy(to, from, bytes);
     landed.update(0, -bytes);
 }
 
-inline void send_to(u32 rank, Words<4> &own, const Words<4> &words, Barrier &landed)
+inline void st_async(u32 rank, Words<4> &own, const Words<4> &words, Mbarrier &landed)
 {
     *static_cast<Words<4> *>(fake_in_block(&own, rank)) = words;
     landed.in(rank).update(0, -16);
 }
 
-template <int RANK> struct Corner {
+template <int RANK> struct TmaCoord {
     int at[RANK];
 };
 
-template <int BLOCKS = 1, int RANK, class Map>
-void load_box(char *to, const Map &map, Corner<RANK> corner, Barrier &landed)
+template <int CTAS = 1, int RANK, class Map>
+void tma_load(char *to, const Map &map, TmaCoord<RANK> corner, Mbarrier &landed)
 {
-    for (u32 rank = 0; rank < BLOCKS; rank++) {
-        char *there = BLOCKS > 1 ? static_cast<char *>(fake_in_block(to, rank)) : to;
+    for (u32 rank = 0; rank < CTAS; rank++) {
+        char *there = CTAS > 1 ? static_cast<char *>(fake_in_block(to, rank)) : to;
         const int bytes =
             fake_move_box(reinterpret_cast<const fake_map *>(&map), corner.at, RANK, there, 0);
-        (BLOCKS > 1 ? landed.in(rank) : landed).update(0, -bytes);
+        (CTAS > 1 ? landed.in(rank) : landed).update(0, -bytes);
     }
 }
 
-template <class Map> void store_box(const Map &map, Corner<3> corner, const char *from)
+template <class Map> void tma_store(const Map &map, TmaCoord<3> corner, const char *from)
 {
     fake_move_box(reinterpret_cast<const fake_map *>(&map), corner.at, 3, const_cast<char *>(from),
                   1);
@@ -239,7 +239,7 @@ constexpr int MANTISSA_OF = T == Type::bf16   ? 7
                             : T == Type::e4m3 ? 3
                                               : 0;
 
-template <Type T, class Sum> void mma(Sum *sums, const u32 (&a)[4], u32 b0, u32 b1)
+template <Type T, class Accum> void mma_sync(Accum *accum, const u32 (&a)[4], u32 b0, u32 b1)
 {
     const u32 own[6] = {a[0], a[1], a[2], a[3], b0, b1};
     const char *lanes = fake_exchange(own, sizeof own);
@@ -248,16 +248,16 @@ template <Type T, class Sum> void mma(Sum *sums, const u32 (&a)[4], u32 b0, u32 
         u32 b[8];
         for (int word = 0; word < 8; word++)
             b[word] = fake_lane_word(lanes, 4 * column + word % 4, 4 + word / 4);
-        sums[i] += Sum(fake_row_times(lanes, lane_id() / 4 + i / 2 * 8, b, MANTISSA_OF<T>));
+        accum[i] += Accum(fake_row_times(lanes, lane_id() / 4 + i / 2 * 8, b, MANTISSA_OF<T>));
     }
 }
 
-struct SharedTile {
+struct SmemDescriptor {
     u32 address, pitch = 1024;
 
-    static SharedTile at(const char *rows) { return {u32(rows - fake_here.shared)}; }
-    SharedTile operator+(int bytes) const { return {address + bytes, pitch}; }
-    SharedTile every_other_octet() const { return {address, 2 * pitch}; }
+    static SmemDescriptor at(const char *rows) { return {u32(rows - fake_here.shared)}; }
+    SmemDescriptor operator+(int bytes) const { return {address + bytes, pitch}; }
+    SmemDescriptor every_other_octet() const { return {address, 2 * pitch}; }
 
     // The swizzle XORs bits 7 to 9 of an address into bits 4 to 6.
     Words<4> piece(int row, int half) const
@@ -268,42 +268,44 @@ struct SharedTile {
     }
 };
 
-#ifdef MJ_DECODED
-template <int WIDTH, bool ADD, class Sum> void wgmma(Sum *sums, const u32 (&a)[4], SharedTile tile)
+#ifdef MJ_MMA_TYPE
+template <int WIDTH, bool ADD, class Accum>
+void wgmma(Accum *accum, const u32 (&a)[4], SmemDescriptor tile)
 {
     const char *lanes = fake_exchange(a, sizeof a);
     for (int i = 0; i < WIDTH / 2; i++) {
         const int column = i / 4 * 8 + lane_id() % 4 * 2 + i % 2;
         const Words<4> b[2] = {tile.piece(column, 0), tile.piece(column, 1)};
-        sums[i] = (ADD ? sums[i] : 0) + Sum(fake_row_times(lanes, lane_id() / 4 + i / 2 % 2 * 8,
-                                                           reinterpret_cast<const u32 *>(b),
-                                                           MANTISSA_OF<Type::MJ_DECODED>));
+        accum[i] = (ADD ? accum[i] : 0) + Accum(fake_row_times(lanes, lane_id() / 4 + i / 2 % 2 * 8,
+                                                               reinterpret_cast<const u32 *>(b),
+                                                               MANTISSA_OF<Type::MJ_MMA_TYPE>));
     }
 }
 
-template <int WIDTH, bool ADD, class Sum> void wgmma(Sum *sums, SharedTile a, SharedTile tile)
+template <int WIDTH, bool ADD, class Accum>
+void wgmma(Accum *accum, SmemDescriptor a, SmemDescriptor tile)
 {
     u32 own[4];
     for (int i = 0; i < 4; i++) {
         const int group = int(threadIdx.x / 32 % 4) * 2 + i % 2;
         own[i] = a.piece(8 * group + lane_id() / 4, i / 2).at[lane_id() % 4];
     }
-    wgmma<WIDTH, ADD>(sums, own, tile);
+    wgmma<WIDTH, ADD>(accum, own, tile);
 }
 #endif
 
 // With everything done in order, these have nothing to do.
-inline void fence_async_proxy() {}
-inline void join_chain() {}
-inline void await_cluster() {}
-inline void prefetch(const char *) {}
-inline void prefetch_bulk(const char *, int) {}
-inline void commit_stores() {}
-template <int PENDING> void await_stores() {}
-template <class Map> void prefetch_map(const Map &) {}
+inline void fence_proxy_async() {}
+inline void pdl_wait_and_launch() {}
+inline void cluster_wait() {}
+inline void prefetch_l1(const char *) {}
+inline void cp_async_bulk_prefetch(const char *, int) {}
+inline void tma_store_commit_group() {}
+template <int PENDING> void tma_store_wait_group() {}
+template <class Map> void prefetch_tensormap(const Map &) {}
 inline void wgmma_fence() {}
-inline void wgmma_commit() {}
-template <class T> void pin(T &) {}
-template <int PENDING> void wgmma_wait() {}
-template <int COUNT> void shrink_registers() {}
-template <int COUNT> void grow_registers() {}
+inline void wgmma_commit_group() {}
+template <class T> void fence_operand(T &) {}
+template <int PENDING> void wgmma_wait_group() {}
+template <int COUNT> void setmaxnreg_dec() {}
+template <int COUNT> void setmaxnreg_inc() {}

@@ -8,7 +8,7 @@
 DEV float sigmoid(float x)
 {
     if constexpr (Type::MJ_LAYER_TYPE == Type::bf16)
-        return __fmaf_rn(0.5f, fast_tanh(0.5f * x), 0.5f);
+        return __fmaf_rn(0.5f, tanh_approx(0.5f * x), 0.5f);
     return __fdividef(1, 1 + __expf(-x));
 }
 

@@ -58,11 +58,11 @@ template <int WIDTH> class Epilogue
     static DEV int lane_of(int octet, int row) { return octet % 4 * 8 + row; }
 
     // Of the lane's features: activated, adjacent, and zero past the row's end. Returns the first.
-    DEV int outputs(float (&out)[LANE_OUTPUTS], Sums<WIDTH> &sums, int octet, int second,
+    DEV int outputs(float (&out)[LANE_OUTPUTS], Accumulator<WIDTH> &accum, int octet, int second,
                     int row) const
     {
         float values[4];
-        finish(values, sums, octet, second);
+        apply_outer_terms(values, accum, octet, second);
         int first = strip * STRIP_OUTPUTS;
         if constexpr (GATING != Gating::halves)
             first += (PACKED ? lane_id() / 4 * 4 : make_adjacent(values)) * LANE_OUTPUTS / 4;
@@ -87,15 +87,16 @@ template <int WIDTH> class Epilogue
     }
 
     // The outputs wait in the sums while the warps under one scale find it.
-    template <class Maxima> DEV void store_blocks(Sums<WIDTH> &sums, const Maxima &maxima) const
+    template <class Maxima>
+    DEV void store_blocks(Accumulator<WIDTH> &accum, const Maxima &maxima) const
     {
         int first = 0;
         for_each_row([&](int octet, int second, int row) {
             float out[LANE_OUTPUTS];
             u32 largest = 0;
-            first = outputs(out, sums, octet, second, row);
+            first = outputs(out, accum, octet, second, row);
             UNROLLED_FOR (int i = 0; i < LANE_OUTPUTS; i++)
-                largest = larger(largest, magnitude(sums.at(i, octet, second) = out[i]));
+                largest = larger(largest, magnitude(accum.at(i, octet, second) = out[i]));
             maxima.note(octet, second, largest);
         });
         maxima.sync(); // every warp has noted its rows
@@ -108,7 +109,7 @@ template <int WIDTH> class Epilogue
                                               lane_of(octet, lane_id() % 4 * 2 + second));
             float out[LANE_OUTPUTS];
             UNROLLED_FOR (int i = 0; i < LANE_OUTPUTS; i++)
-                out[i] = sums.at(i, octet, second);
+                out[i] = accum.at(i, octet, second);
             store_run<LANE_OUTPUTS>(p, tile, strip < STRIPS ? row : -1, first,
                                     OutputRounding::codes(out, inverse));
         });
@@ -143,29 +144,30 @@ template <int WIDTH> class Epilogue
     }
 
     // The lane's four features of its first or second row in an octet.
-    DEV void finish(float (&values)[4], Sums<WIDTH> &sums, int octet, int second) const
+    DEV void apply_outer_terms(float (&values)[4], Accumulator<WIDTH> &accum, int octet,
+                               int second) const
     {
         const RowFactors row =
             rows[octet / 4].factors_in(lane_of(octet, lane_id() % 4 * 2 + second));
         UNROLLED_FOR (int i = 0; i < 4; i++)
-            values[i] = row.apply(sums.at(i, octet, second), factors[i], biases[i]);
+            values[i] = row.apply(accum.at(i, octet, second), factors[i], biases[i]);
     }
 
     // Warps past the last strip call it too.
-    template <class Maxima> DEV void store(Sums<WIDTH> &sums, const Maxima &maxima)
+    template <class Maxima> DEV void store(Accumulator<WIDTH> &accum, const Maxima &maxima)
     {
         if (SCALE_WARPS == 0 && strip >= STRIPS)
             return;
         begin();
         if constexpr (SCALE_WARPS > 0)
-            return store_blocks(sums, maxima);
+            return store_blocks(accum, maxima);
         const float inverse = given_inverse(p);
         for_each_row([&](int octet, int second, int row) {
             float out[LANE_OUTPUTS];
-            const int first = outputs(out, sums, octet, second, row);
+            const int first = outputs(out, accum, octet, second, row);
             store_run<LANE_OUTPUTS>(p, tile, row, first, encode(out, inverse));
         });
-        fold(p, tile, strip);
+        fused_combine(p, tile, strip);
     }
 };
 
@@ -178,7 +180,7 @@ template <int TILE_STRIPS, int THREADS> DEV void clear_tile(const Params &p, con
         for_each_four<TILE_STRIPS, THREADS>(p, tile, [&](int row, int feature) {
             store_run<4>(p, tile, row, feature, Words<BYTES<OUTPUT>>{});
         });
-    for (int i = int(threadIdx.x / 32); FOLDS && i < smaller(TILE_STRIPS, STRIPS - tile.strip);
-         i += THREADS / 32)
-        fold(p, tile, tile.strip + i);
+    for (int i = int(threadIdx.x / 32);
+         FUSES_COMBINE && i < smaller(TILE_STRIPS, STRIPS - tile.strip); i += THREADS / 32)
+        fused_combine(p, tile, tile.strip + i);
 }

@@ -6,21 +6,22 @@
 #include "moe/combine.cuh"
 #include "moe/ids.cuh"
 
-constexpr bool FOLDS = MJ_FOLDS;
+constexpr bool FUSES_COMBINE = MJ_FUSES_COMBINE;
 
 // In the GEMM before.
 DEV void zero_counters(const Params &p)
 {
-    for (u32 i = threadIdx.x; UNSORTED && !FOLDS && blockIdx.x == 0 && i < p.links.counter_count;
+    for (u32 i = threadIdx.x;
+         UNSORTED && !FUSES_COMBINE && blockIdx.x == 0 && i < p.links.counter_count;
          i += MJ_THREADS)
         p.links.counters[i] = 0;
 }
 
 // A warp calls it once for its strip of each route, with or without an expert. The tuner has no
 // counters, and so times the GEMM alone.
-DEV void fold(const Params &p, const Tile &tile, int strip)
+DEV void fused_combine(const Params &p, const Tile &tile, int strip)
 {
-    if (!FOLDS || !p.links.counters)
+    if (!FUSES_COMBINE || !p.links.counters)
         return;
     const u32 token = u32(tile.first) / TOP_K;
     u32 before = 0;

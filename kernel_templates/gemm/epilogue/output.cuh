@@ -23,7 +23,7 @@ DEV char *output_at(const Params &p, const Tile &tile, int row, int feature)
     const OutputMatrix matrix = {p.output.data + tile.matrix() * p.output.expert_stride +
                                      u32(slice_of(tile)) * p.slice_stride,
                                  p.output.stride};
-    const OutputMatrix from_feature = {held(matrix.address(0, feature)), matrix.stride};
+    const OutputMatrix from_feature = {opaque_global(matrix.address(0, feature)), matrix.stride};
     return const_cast<char *>(from_feature.address(tile.row_in_matrix(p, row), 0));
 }
 
@@ -33,13 +33,13 @@ DEV void store_run(const Params &p, const Tile &tile, int row, int feature, cons
 {
     constexpr int SIZE = BYTES<OUTPUT>;
     if constexpr (OUTPUTS % COUNT == 0 && OutputMatrix::LOADS_WHOLE<COUNT>) {
-        store_if<COUNT * SIZE>(row >= 0 && (OUTPUTS % STRIP_OUTPUTS == 0 || feature < OUTPUTS),
-                               output_at(p, tile, row, feature), words.at);
+        st_global_if<COUNT * SIZE>(row >= 0 && (OUTPUTS % STRIP_OUTPUTS == 0 || feature < OUTPUTS),
+                                   output_at(p, tile, row, feature), words.at);
     } else {
         UNROLLED_FOR (int i = 0; i < COUNT; i++) {
             const u32 number = words.at[i * SIZE / 4] >> i * SIZE % 4 * 8;
-            store_if<SIZE>(row >= 0 && feature + i < OUTPUTS, output_at(p, tile, row, feature + i),
-                           &number);
+            st_global_if<SIZE>(row >= 0 && feature + i < OUTPUTS,
+                               output_at(p, tile, row, feature + i), &number);
         }
     }
 }

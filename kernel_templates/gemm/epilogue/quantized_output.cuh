@@ -49,7 +49,7 @@ template <int WIDTH, int WARPS> struct RowMaxima {
             at(warp, 8 * octet + 2 * lane_id() + second) = largest;
     }
 
-    static DEV void sync() { sync_first_threads<32 * WARPS>(); }
+    static DEV void sync() { bar_sync<32 * WARPS>(); }
 
     // Between two calls of sync(): finds a row's scale, stores it once, and returns its inverse.
     DEV float settle(const Params &p, int strip, int row, int destination) const

@@ -5,11 +5,11 @@
 
 constexpr int WARPS = MJ_THREADS / 32;
 
-static_assert(SCALE_SUMS && !NARROW, "a chunk must yield unscaled pairs");
+static_assert(PROMOTE && !IS_8BIT_MMA, "a chunk must yield unscaled pairs");
 
 // A lane has four of each step's 16 columns: two runs of two where the layout says so, else one
 // run.
-constexpr int RUN = PACKED && !MJ_NARROW_LAYOUT ? 2 : 4;
+constexpr int RUN = PACKED && !MJ_LAYOUT_8BIT ? 2 : 4;
 
 using Four = float[4];
 
@@ -30,14 +30,14 @@ template <class Source>
 DEV void load_weights(Four (&values)[STEPS][4], const Source &weights, const Tile &tile, int index)
 {
     if constexpr (PACKED) {
-        const auto chunk = weights.template load<1>(index, 0);
+        const auto k_block = weights.template load<1>(index, 0);
         UNROLLED_FOR (int j = 0; j < 2 * STEPS; j++) {
             const int step = j / 2, slice = j % 2;
             u32 fragment[4];
-            chunk.decode(fragment, slice, step);
+            k_block.dequantize(fragment, slice, step);
             UNROLLED_FOR (int i = 0; i < 8; i++) {
                 const int pair = i / 2, half = i % 2, feature = 2 * slice + pair % 2;
-                const Group group = chunk.group(step / SPAN_STEPS, feature);
+                const Group group = k_block.group(step / SPAN_STEPS, feature);
                 values[step][feature][RUN == 2 ? pair / 2 * 2 + half : pair / 2 + 2 * half] =
                     __fmaf_rn(group.scale, Pair::widen(fragment[pair], half), group.offset);
             }
@@ -46,7 +46,7 @@ DEV void load_weights(Four (&values)[STEPS][4], const Source &weights, const Til
         UNROLLED_FOR (int i = 0; i < 4 * STEPS; i++) {
             const int step = i / 4, row = Source::row(weights.strip, i % 4);
             const u32 scale = weights.scales.bits(row, tile.column(index) + 16 * step);
-            load_four(values[step][i % 4], weights.matrix, row, index * CHUNK + 16 * step,
+            load_four(values[step][i % 4], weights.matrix, row, index * K_BLOCK + 16 * step,
                       weights.scales.value(scale));
         }
     }
@@ -55,7 +55,7 @@ DEV void load_weights(Four (&values)[STEPS][4], const Source &weights, const Til
 // A lane sums its own quarter of K: [feature][row].
 using Quarter = float[4][8];
 
-DEV void multiply_tile(Quarter &sums, const Params &p, const Tile &tile, int strip)
+DEV void multiply_tile(Quarter &accum, const Params &p, const Tile &tile, int strip)
 {
     const Weights weights(p, tile, strip);
     const InputMatrix input = input_of(p, tile);
@@ -70,17 +70,17 @@ DEV void multiply_tile(Quarter &sums, const Params &p, const Tile &tile, int str
         load_weights(features, weights, tile, index);
         UNROLLED_FOR (int j = 0; j < 8 * STEPS; j++) {
             const int step = j / 8, row = j % 8;
-            load_four(x, input, rows[row], index * CHUNK + 16 * step,
+            load_four(x, input, rows[row], index * K_BLOCK + 16 * step,
                       scales.value(scales.bits(scale_rows[row], tile.column(index) + 16 * step)));
             UNROLLED_FOR (int i = 0; i < 16; i++)
-                sums[i / 4][row] =
-                    __fmaf_rn(features[step][i / 4][i % 4], x[i % 4], sums[i / 4][row]);
+                accum[i / 4][row] =
+                    __fmaf_rn(features[step][i / 4][i % 4], x[i % 4], accum[i / 4][row]);
         }
     }
 }
 
 // Adds up each quad's quarters, and keeps the rows that the epilogue expects of this lane.
-DEV void reduce_quarters(Sums<8> &sums, const Quarter &quarter)
+DEV void reduce_quarters(Accumulator<8> &accum, const Quarter &quarter)
 {
     UNROLLED_FOR (int i = 0; i < 32; i++) {
         const int feature = i / 8, row = i % 8;
@@ -88,13 +88,13 @@ DEV void reduce_quarters(Sums<8> &sums, const Quarter &quarter)
         total += __shfl_xor_sync(ALL_LANES, total, 1);
         total += __shfl_xor_sync(ALL_LANES, total, 2);
         if (row / 2 == lane_id() % 4)
-            sums.at(feature, 0, row % 2) = total;
+            accum.at(feature, 0, row % 2) = total;
     }
 }
 
-DEV void run_block(const Params &p, u32 block)
+DEV void run_cta(const Params &p, u32 cta)
 {
-    const Tile tile = only_tile<8, 8, WARPS>(p, block * p.tile_step);
+    const Tile tile = only_tile<8, 8, WARPS>(p, cta * p.tile_step);
     if (tile.rows == 0)
         return;
     if (tile.is_zero())
@@ -104,15 +104,15 @@ DEV void run_block(const Params &p, u32 block)
     Quarter quarter = {};
     if (strip < STRIPS)
         multiply_tile(quarter, p, tile, strip);
-    Sums<8> sums;
-    reduce_quarters(sums, quarter);
+    Accumulator<8> accum;
+    reduce_quarters(accum, quarter);
     Epilogue<8>(p, tile, strip)
-        .store(sums, RowMaxima<8, WARPS>{shared_memory<char[MJ_SHARED_BYTES]>(), warp});
+        .store(accum, RowMaxima<8, WARPS>{dynamic_smem<char[MJ_SHARED_BYTES]>(), warp});
 }
 
 extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_constant__ Params p)
 {
-    join_chain();
+    pdl_wait_and_launch();
     zero_counters(p);
-    for_each_tile(p, [&](u32 block) { run_block(p, block); });
+    for_each_tile(p, [&](u32 cta) { run_cta(p, cta); });
 }

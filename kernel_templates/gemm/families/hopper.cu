@@ -4,18 +4,18 @@
 #include "gemm/families/hopper/producer.cuh"
 #include "gemm/families/hopper/store_buffers.cuh"
 
-// Either defines Finish.
-#if MJ_FLIPPED
+// Either defines ConsumerEpilogue.
+#if !MJ_SWAP_AB
 #include "gemm/families/hopper/flipped_epilogue.cuh"
 #else
 #include "gemm/families/hopper/swap_ab_epilogue.cuh"
 #endif
 
 // wgmma needs branches that the compiler knows to be uniform.
-DEV Tile await_tile(const Ring &ring)
+DEV Tile await_tile(const Pipeline &pipeline)
 {
-    ring.full().wait(ring.parity); // the stage that begins a tile names it
-    Tile tile = ring.shared.tiles[ring.stage];
+    pipeline.full().wait(pipeline.phase); // the stage that begins a tile names it
+    Tile tile = pipeline.smem.tiles[pipeline.stage];
     tile.rows = __shfl_sync(ALL_LANES, tile.rows, 0);
     if constexpr (CUT_K) {
         tile.from = __shfl_sync(ALL_LANES, tile.from, 0);
@@ -24,63 +24,64 @@ DEV Tile await_tile(const Ring &ring)
     return tile;
 }
 
-DEV void consume(Ring ring, const Maps &maps, int warp)
+DEV void consume(Pipeline pipeline, const Maps &maps, int warp)
 {
-    Outbox outbox = {maps, ring.shared, warp};
-    for (Tile tile; (tile = await_tile(ring)).rows != NO_MORE;) {
+    TmaStoreBuffers store_buffers = {maps, pipeline.smem, warp};
+    for (Tile tile; (tile = await_tile(pipeline)).rows != EXIT_ROWS;) {
         Reader reader(maps.gemm, tile, warp);
-        Finish finish(outbox, tile);
-        Sums<ROWS> sums;
-        multiply_tile(sums, ring, reader);
-        const bool has_total = SPLIT == 1 || Parts::add(sums, ring.shared.inbox(warp),
-                                                        ring.shared.parts_landed, warp % SPLIT);
+        ConsumerEpilogue epilogue(store_buffers, tile);
+        Accumulator<ROWS> accum;
+        multiply_tile(accum, pipeline, reader);
+        const bool has_total =
+            SPLIT_K == 1 || Parts::add(accum, pipeline.smem.inbox(warp), pipeline.smem.parts_landed,
+                                       warp % SPLIT_K);
         if (has_total)
-            finish.store(sums);
+            epilogue.store(accum);
         __syncwarp(); // lets ptxas keep the ring in uniform registers
     }
-    outbox.drain();
-    if constexpr (SHARE > 1)
-        sync_cluster(); // no other block will still arrive on this one's barriers
+    store_buffers.drain();
+    if constexpr (MULTICAST > 1)
+        cluster_sync(); // no other block will still arrive on this one's barriers
 }
 
 // A warp makes barriers one at a time, so the consumers share them out.
-DEV void make_barriers(Shared &shared, int warp)
+DEV void init_barriers(SharedStorage &smem, int warp)
 {
     if (lane_id() == 0) {
         for (int stage = warp; stage < STAGES; stage += TILE_STRIPS) {
             if constexpr (RELAYS)
-                shared.gathered[stage].init(PRODUCERS);
-            shared.full[stage].init(ARRIVALS);
-            shared.empty[stage].init(SHARE * TILE_STRIPS);
+                smem.gathered[stage].init(PRODUCERS);
+            smem.full[stage].init(ARRIVALS);
+            smem.empty[stage].init(MULTICAST * TILE_STRIPS);
         }
-        if (SPLIT > 1 && warp == TILE_STRIPS - 1)
-            Parts::expect(shared.parts_landed, ceil_div(TILE_STRIPS - blockIdx.x % SPLIT, SPLIT));
-        fence_async_proxy();
+        if (SPLIT_K > 1 && warp == TILE_STRIPS - 1)
+            Parts::expect(smem.parts_landed, ceil_div(TILE_STRIPS - blockIdx.x % SPLIT_K, SPLIT_K));
+        fence_proxy_async();
     }
     __syncwarp();
 }
 
-extern "C" __global__ void __launch_bounds__(MJ_THREADS, MJ_BLOCKS)
+extern "C" __global__ void __launch_bounds__(MJ_THREADS, MJ_CTAS_PER_SM)
     MJ_KERNEL(const __grid_constant__ Maps maps)
 {
-    Shared &shared = shared_memory<Shared>();
+    SharedStorage &smem = dynamic_smem<SharedStorage>();
     const int warp = warp_id();
     if (warp >= TILE_STRIPS) {
         if (warp == TILE_STRIPS + 3)
-            prefetch_maps(maps);
+            prefetch_tensormaps(maps);
         if constexpr (MJ_CONSUMER_REGISTERS != 0)
-            shrink_registers<MJ_PRODUCER_REGISTERS>();
+            setmaxnreg_dec<MJ_PRODUCER_REGISTERS>();
         if (!maps.gemm.links.early) // else it finds its first tile while the kernel before ends
-            join_chain();
-        produce({shared}, maps, warp - TILE_STRIPS);
+            pdl_wait_and_launch();
+        produce({smem}, maps, warp - TILE_STRIPS);
     } else {
-        make_barriers(shared, warp);
-        join_chain();
-        meet();
+        init_barriers(smem, warp);
+        pdl_wait_and_launch();
+        sync_after_barrier_init();
         if constexpr (CLUSTER > 1)
-            await_cluster();
+            cluster_wait();
         if constexpr (MJ_CONSUMER_REGISTERS != 0)
-            grow_registers<MJ_CONSUMER_REGISTERS>();
-        consume({shared}, maps, warp);
+            setmaxnreg_inc<MJ_CONSUMER_REGISTERS>();
+        consume({smem}, maps, warp);
     }
 }

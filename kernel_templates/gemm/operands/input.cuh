@@ -16,7 +16,7 @@ struct RowFragments {
 // A staged chunk is TERMS panels of TILE_ROWS rows by 128 bytes, in the 128-byte swizzle.
 // Rows past the tile's hold garbage, which only reaches sums that are never stored.
 template <int TILE_ROWS, int THREADS> struct StagedRows {
-    static constexpr int PANEL_BYTES = TILE_ROWS * 128, CHUNK_BYTES = TERMS * PANEL_BYTES;
+    static constexpr int PANEL_BYTES = TILE_ROWS * 128, K_BLOCK_BYTES = TERMS * PANEL_BYTES;
     static constexpr int PASS_ROWS = THREADS / 8, PASSES = ceil_div(TILE_ROWS, PASS_ROWS);
 
     const int row = int(threadIdx.x % THREADS / 8), piece = int(threadIdx.x % 8);
@@ -28,8 +28,8 @@ template <int TILE_ROWS, int THREADS> struct StagedRows {
     {
         UNROLLED_FOR (int pass = 0; pass < PASSES; pass++) {
             const int position = tile.first + smaller(pass * PASS_ROWS + row, tile.rows - 1);
-            from[pass] =
-                held(input_of(p, tile).address(input_row(p, tile, position), 0) + 16 * piece);
+            from[pass] = opaque_global(input_of(p, tile).address(input_row(p, tile, position), 0) +
+                                       16 * piece);
         }
     }
 
@@ -37,24 +37,24 @@ template <int TILE_ROWS, int THREADS> struct StagedRows {
     template <int COUNT> DEV void copy(char *stage, const Tile &tile, int first) const
     {
         UNROLLED_FOR (int i = 0; i < COUNT * TERMS; i++) {
-            if (!tile.has_chunk<COUNT>(first, i / TERMS))
+            if (!tile.has_k_block<COUNT>(first, i / TERMS))
                 break;
             const i64 offset = i64(first) * (TERMS * 128) + i * 128;
             const bool real =
-                MJ_PREPARED || K % CHUNK == 0 || offset + 16 * piece < K * BYTES<INPUT>;
+                MJ_PREPARED || K % K_BLOCK == 0 || offset + 16 * piece < K * BYTES<INPUT>;
             UNROLLED_FOR (int pass = 0; pass < PASSES; pass++)
-                copy_async_if(pass * PASS_ROWS + row < tile.rows,
-                              stage + i * PANEL_BYTES + staged_at(pass * PASS_ROWS + row, piece),
-                              from[pass] + (real ? offset : -16 * piece), real);
+                cp_async_if(pass * PASS_ROWS + row < tile.rows,
+                            stage + i * PANEL_BYTES + staged_at(pass * PASS_ROWS + row, piece),
+                            from[pass] + (real ? offset : -16 * piece), real);
         }
     }
 
-    static DEV RowFragments fragments(const char *chunk, int octet, int half)
+    static DEV RowFragments fragments(const char *k_block, int octet, int half)
     {
         RowFragments out;
         if constexpr (TERMS == 1) {
-            const Words<4> four = load_matrices(
-                chunk + staged_at(8 * octet + lane_id() % 8, 4 * half + lane_id() / 8));
+            const Words<4> four =
+                ldmatrix(k_block + staged_at(8 * octet + lane_id() % 8, 4 * half + lane_id() / 8));
             UNROLLED_FOR (int i = 0; i < 4; i++)
                 out.terms[0][i] = four.at[i];
         } else {
@@ -62,7 +62,7 @@ template <int TILE_ROWS, int THREADS> struct StagedRows {
                 const int at = staged_at(8 * octet + lane_id() / 4, 2 * i + lane_id() / 2 % 2) +
                                lane_id() % 2 * 8;
                 const Words<2> two =
-                    *reinterpret_cast<const Words<2> *>(chunk + half * PANEL_BYTES + at);
+                    *reinterpret_cast<const Words<2> *>(k_block + half * PANEL_BYTES + at);
                 const float a = __uint_as_float(two.at[0]), b = __uint_as_float(two.at[1]);
                 const u32 rounded = out.terms[0][i] = Bf16::pack(a, b);
                 out.terms[TERMS - 1][i] =

@@ -10,18 +10,19 @@ constexpr bool HAS_OFFSET = ZERO == Zero::fraction || ZERO == Zero::offset;
 constexpr int SHARING_FEATURES = 1;
 
 // A narrow MMA's chunk is two of the layout's. The input's scales may cut its spans finer.
-constexpr int HALVES = CHUNK / MJ_CHUNK, STORED_SPANS = CHUNK / smaller(MJ_STORED_SPAN, CHUNK);
+constexpr int HALVES = K_BLOCK / MJ_CHUNK,
+              STORED_SPANS = K_BLOCK / smaller(MJ_STORED_SPAN, K_BLOCK);
 
 // An offset that is added to the sums can take the decoder's bias with it, which saves a quarter
 // of the decoding. That cancels 7 bits of the sums, which only bf16 activations can spare.
 constexpr bool KEEP_BIAS =
-    SCALE_SUMS && HAS_OFFSET && BITS <= 6 && INPUT == Type::bf16 && DECODED == Type::bf16;
+    PROMOTE && HAS_OFFSET && BITS <= 6 && INPUT == Type::bf16 && MMA_TYPE == Type::bf16;
 
 // Odd features decode to a quarter of their values, which saves two shifts of three. Their factors
 // make up for it.
-constexpr bool QUARTERS = ELEMENT == Type::int4 && DECODED == Type::bf16 && !HAS_OFFSET;
+constexpr bool QUARTERS = ELEMENT == Type::int4 && MMA_TYPE == Type::bf16 && !HAS_OFFSET;
 
-struct Chunk {
+struct KBlock {
     u32 codes[2][HALVES * BITS];
     Words<STORED_SPANS * BYTES<SCALE>> scales; // [span][feature]
     Words<STORED_SPANS * BYTES<ZERO_TYPE>> zeros;
@@ -48,7 +49,7 @@ struct Chunk {
         } else if constexpr (KIND != Zero::none) {
             const float stored = read<ZERO_TYPE>(zeros, super_zeros, span, feature);
             // Fragments round the offset, so move all that can go into the whole-number zero.
-            if constexpr (!SCALE_SUMS) {
+            if constexpr (!PROMOTE) {
                 const float zero = KIND == Zero::fraction ? stored : __fdividef(-stored, out.scale);
                 out.zero = __float_as_uint(fminf(fmaxf(zero, 0), (1 << BITS) - 1) + 0x1p23f) & 0xff;
             }
@@ -72,10 +73,10 @@ struct Chunk {
             return Pair::pack(group.scale, group.scale);
     }
 
-    template <class Codes = Element> DEV u32 unscaled(int slice, int index, u32 zero) const
+    template <class Codes = Element> DEV u32 partial_accum(int slice, int index, u32 zero) const
     {
-        if constexpr (NARROW)
-            return Codes::template quad<DECODED>(codes[slice], index, zero);
+        if constexpr (IS_8BIT_MMA)
+            return Codes::template quad<MMA_TYPE>(codes[slice], index, zero);
         else if constexpr (KEEP_BIAS)
             return Codes::template biased_pair<Pair>(codes[slice], index);
         else if constexpr (QUARTERS)
@@ -85,13 +86,13 @@ struct Chunk {
             return Codes::template pair<Pair>(codes[slice], index, zero);
     }
 
-    DEV void decode(u32 (&fragment)[4], int slice, int step) const
+    DEV void dequantize(u32 (&fragment)[4], int slice, int step) const
     {
         UNROLLED_FOR (int i = 0; i < 4; i++) {
             const int span = step / SPAN_STEPS, feature = 2 * slice + i % 2;
             const Group its = group(span, feature);
-            fragment[i] = unscaled(slice, 4 * step + i, its.zero);
-            if constexpr (!SCALE_SUMS && SCALE != Type::none)
+            fragment[i] = partial_accum(slice, 4 * step + i, its.zero);
+            if constexpr (!PROMOTE && SCALE != Type::none)
                 fragment[i] = Pair::fma(fragment[i], scale_pair(its, span, feature),
                                         HAS_OFFSET ? Pair::pack(its.offset, its.offset) : SIGNS);
         }

@@ -12,8 +12,8 @@ template <class T> DEV T read_as(const char *from)
 }
 
 struct Weights {
-    static constexpr int UNIT_CHUNKS = MJ_UNIT_K / CHUNK, UNIT_BYTES = MJ_UNIT_BYTES;
-    static constexpr int UNITS = ceil_div(CHUNKS, UNIT_CHUNKS), SLICE_BYTES = 128 * BITS;
+    static constexpr int UNIT_K_BLOCKS = MJ_UNIT_K / K_BLOCK, UNIT_BYTES = MJ_UNIT_BYTES;
+    static constexpr int UNITS = ceil_div(K_BLOCKS, UNIT_K_BLOCKS), SLICE_BYTES = 128 * BITS;
 
     struct Beside { // nothing: a unit holds its own scales
     };
@@ -21,8 +21,8 @@ struct Weights {
     const char *units;
 
     DEV Weights(const Params &p, const Tile &tile, int strip)
-        : units(held(p.weights.data + u32(tile.expert) * p.weights.expert_stride +
-                     u32(strip) * (u64(UNITS) * UNIT_BYTES)))
+        : units(opaque_global(p.weights.data + u32(tile.expert) * p.weights.expert_stride +
+                              u32(strip) * (u64(UNITS) * UNIT_BYTES)))
     {
     }
 
@@ -35,29 +35,32 @@ struct Weights {
         if constexpr (MJ_FACTORS_AT != 0)
             value = load_number<Type::f32>(p.weights.data + expert * p.weights.expert_stride +
                                            MJ_FACTORS_AT + 4 * feature);
-        if constexpr (NARROW)
-            value *= Codes::template QUAD_FACTOR<DECODED>;
+        if constexpr (IS_8BIT_MMA)
+            value *= Codes::template QUAD_FACTOR<MMA_TYPE>;
         return QUARTERS && feature % 2 ? 4 * value : value;
     }
 
-    static DEV constexpr int stage_bytes(int chunks) { return chunks / UNIT_CHUNKS * UNIT_BYTES; }
+    static DEV constexpr int stage_bytes(int k_blocks)
+    {
+        return k_blocks / UNIT_K_BLOCKS * UNIT_BYTES;
+    }
 
     template <int SLOTS, int COUNT> static DEV int staged_at(int slot, int index)
     {
-        return slot * stage_bytes(COUNT) + index / UNIT_CHUNKS * UNIT_BYTES;
+        return slot * stage_bytes(COUNT) + index / UNIT_K_BLOCKS * UNIT_BYTES;
     }
 
     // A strip's run of chunks is one range of bytes.
     DEV const char *address(int first) const
     {
-        return units + u64(u32(first) / UNIT_CHUNKS) * UNIT_BYTES;
+        return units + u64(u32(first) / UNIT_K_BLOCKS) * UNIT_BYTES;
     }
 
     template <int COUNT> static DEV int bytes(const Tile &tile, int first)
     {
-        return tile.has_chunk<COUNT>(first, COUNT - UNIT_CHUNKS)
+        return tile.has_k_block<COUNT>(first, COUNT - UNIT_K_BLOCKS)
                    ? stage_bytes(COUNT)
-                   : ceil_div(tile.end() - first, UNIT_CHUNKS) * UNIT_BYTES;
+                   : ceil_div(tile.end() - first, UNIT_K_BLOCKS) * UNIT_BYTES;
     }
 
     template <bool GLOBAL, int WORDS> static DEV void read_plane(u32 *to, const char *plane)
@@ -65,7 +68,8 @@ struct Weights {
         constexpr int VECTOR = smaller(WORDS, 4);
         UNROLLED_FOR (int word = 0; word < WORDS; word += VECTOR) {
             const char *from = plane + mj_word_at(WORDS, lane_id(), word);
-            const auto vector = GLOBAL ? load_once<VECTOR>(from) : read_as<Words<VECTOR>>(from);
+            const auto vector =
+                GLOBAL ? ld_global_no_allocate<VECTOR>(from) : read_as<Words<VECTOR>>(from);
             UNROLLED_FOR (int i = 0; i < VECTOR; i++)
                 to[word + i] = vector.at[i];
         }
@@ -85,35 +89,35 @@ struct Weights {
         }
     }
 
-    template <bool GLOBAL> static DEV Chunk read_unit(const char *unit, u32 half)
+    template <bool GLOBAL> static DEV KBlock read_unit(const char *unit, u32 half)
     {
         constexpr int LOW = mj_low_plane_bits(BITS);
-        Chunk chunk;
+        KBlock k_block;
         UNROLLED_FOR (int i = 0; i < 2 * HALVES; i++) {
             const char *planes = unit + (2 * half + i) * SLICE_BYTES;
-            u32 *codes = chunk.codes[i % 2] + i / 2 * BITS;
+            u32 *codes = k_block.codes[i % 2] + i / 2 * BITS;
             read_plane<GLOBAL, LOW>(codes, planes);
             if constexpr (BITS > LOW)
                 read_plane<GLOBAL, larger(BITS - LOW, 1)>(codes + LOW, planes + 128 * LOW);
         }
         const u32 quad = lane_id() / 4;
-        read_records(chunk.scales, unit + MJ_SCALES_AT, half);
-        read_records(chunk.zeros, unit + MJ_ZEROS_AT, half);
-        chunk.super_scales =
-            read_as<decltype(chunk.super_scales)>(unit + MJ_SUPER_SCALES_AT + 8 * quad);
-        chunk.super_zeros =
-            read_as<decltype(chunk.super_zeros)>(unit + MJ_SUPER_ZEROS_AT + 8 * quad);
-        return chunk;
+        read_records(k_block.scales, unit + MJ_SCALES_AT, half);
+        read_records(k_block.zeros, unit + MJ_ZEROS_AT, half);
+        k_block.super_scales =
+            read_as<decltype(k_block.super_scales)>(unit + MJ_SUPER_SCALES_AT + 8 * quad);
+        k_block.super_zeros =
+            read_as<decltype(k_block.super_zeros)>(unit + MJ_SUPER_ZEROS_AT + 8 * quad);
+        return k_block;
     }
 
     // Straight to registers: chunk `index` of a run of COUNT.
-    template <int COUNT> DEV Chunk load(int first, int index) const
+    template <int COUNT> DEV KBlock load(int first, int index) const
     {
-        if constexpr (COUNT % UNIT_CHUNKS == 0)
-            return read_unit<true>(address(first) + index / UNIT_CHUNKS * UNIT_BYTES,
-                                   index % UNIT_CHUNKS);
+        if constexpr (COUNT % UNIT_K_BLOCKS == 0)
+            return read_unit<true>(address(first) + index / UNIT_K_BLOCKS * UNIT_BYTES,
+                                   index % UNIT_K_BLOCKS);
         else
-            return read_unit<true>(address(first + index), u32(first + index) % UNIT_CHUNKS);
+            return read_unit<true>(address(first + index), u32(first + index) % UNIT_K_BLOCKS);
     }
 
     template <int SLOTS, int COUNT>
@@ -122,16 +126,16 @@ struct Weights {
         UNROLLED_FOR (int base = 0; base < stage_bytes(COUNT); base += 512) {
             const int at = base + 16 * lane_id();
             if (at < bytes<COUNT>(tile, first))
-                copy_async(stage + staged_at<SLOTS, COUNT>(slot, 0) + at, address(first) + at);
+                cp_async(stage + staged_at<SLOTS, COUNT>(slot, 0) + at, address(first) + at);
         }
     }
 
     DEV Beside load_beside(const Tile &, int) const { return {}; }
 
-    static DEV void attach(Chunk &, Beside) {}
+    static DEV void attach(KBlock &, Beside) {}
 
-    static DEV Chunk read(const char *staged, int index)
+    static DEV KBlock read(const char *staged, int index)
     {
-        return read_unit<false>(staged, index % UNIT_CHUNKS);
+        return read_unit<false>(staged, index % UNIT_K_BLOCKS);
     }
 };

@@ -4,12 +4,12 @@
 
 #include "gemm/operands/weights.cuh"
 
-template <int TILE_ROWS, int THREADS, bool FLIPPED = false> struct RowScales {
+template <int TILE_ROWS, int THREADS, bool ROWS_ARE_A = false> struct RowScales {
     static constexpr bool ANY = InputScales::HAS_BLOCKS;
-    static constexpr int BLOCKS = ANY ? larger(CHUNK / InputScales::BLOCK_K, 1) : 1; // in a chunk
+    static constexpr int BLOCKS = ANY ? larger(K_BLOCK / InputScales::BLOCK_K, 1) : 1; // in a chunk
 
     static constexpr int PADDED_ROWS = ceil_div(TILE_ROWS, 16) * 16;
-    static constexpr int CHUNK_BYTES = ANY ? 4 * BLOCKS * PADDED_ROWS : 0;
+    static constexpr int K_BLOCK_BYTES = ANY ? 4 * BLOCKS * PADDED_ROWS : 0;
     static constexpr int PASSES = ceil_div(BLOCKS * TILE_ROWS, THREADS);
 
     struct Loaded {
@@ -22,10 +22,10 @@ template <int TILE_ROWS, int THREADS, bool FLIPPED = false> struct RowScales {
 
     DEV int row_of(int pass) const { return (pass * THREADS + thread) / BLOCKS; }
 
-    // A lane's rows of two octets are adjacent: two of each, or one if FLIPPED.
+    // A lane's rows of two octets are adjacent: two of each, or one if ROWS_ARE_A.
     static DEV int staged_at(int block, int octet, int row)
     {
-        if constexpr (FLIPPED)
+        if constexpr (ROWS_ARE_A)
             return 4 * (block * PADDED_ROWS + octet / 2 * 16 + 2 * row + octet % 2);
         return 4 * (block * PADDED_ROWS + octet % 2 * 2 + row % 2) + 16 * (octet / 2 * 4 + row / 2);
     }
@@ -37,11 +37,11 @@ template <int TILE_ROWS, int THREADS, bool FLIPPED = false> struct RowScales {
             rows[pass] = source_row(p, tile, tile.first + smaller(row_of(pass), tile.rows - 1));
     }
 
-    DEV Loaded load(const Tile &tile, int chunk) const
+    DEV Loaded load(const Tile &tile, int k_block) const
     {
         Loaded out;
         UNROLLED_FOR (int pass = 0; ANY && pass < PASSES; pass++)
-            out.bits[pass] = scales.bits(rows[pass], tile.column(chunk) +
+            out.bits[pass] = scales.bits(rows[pass], tile.column(k_block) +
                                                          thread % BLOCKS * InputScales::BLOCK_K);
         return out;
     }
@@ -54,12 +54,12 @@ template <int TILE_ROWS, int THREADS, bool FLIPPED = false> struct RowScales {
                     InputScales::value(loaded.bits[pass]);
     }
 
-    // If FLIPPED, those of this octet and the next.
+    // If ROWS_ARE_A, those of this octet and the next.
     static DEV RowTerms read(const char *staged, int span, int octet)
     {
         if constexpr (!ANY)
             return {};
-        if constexpr (FLIPPED) {
+        if constexpr (ROWS_ARE_A) {
             const Words<2> two = *reinterpret_cast<const Words<2> *>(
                 staged + staged_at(span * BLOCKS / SPANS, octet, lane_id() / 4));
             return {{__uint_as_float(two.at[0]), __uint_as_float(two.at[1])}};

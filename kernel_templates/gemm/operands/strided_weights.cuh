@@ -14,18 +14,19 @@ constexpr int SHARING_FEATURES = WeightScales::BLOCK_ROWS < STRIP ? 1
 
 // Codes narrower than the MMA's type are widened in registers. A lane then has 16 adjacent columns
 // of a chunk, under one scale, and the prepare step puts the input in that order.
-constexpr bool WIDENED = BITS < BITS_OF<DECODED>;
+constexpr bool WIDENED = BITS < BITS_OF<MMA_TYPE>;
 
-struct Chunk {
-    u32 codes[2][CHUNK * BITS / 64];
+struct KBlock {
+    u32 codes[2][K_BLOCK * BITS / 64];
     float scales[SPANS][4];
 
     DEV Group group(int span, int feature) const { return {scales[span][feature]}; }
 
-    template <class Codes = Element> DEV void decode(u32 (&fragment)[4], int slice, int step) const
+    template <class Codes = Element>
+    DEV void dequantize(u32 (&fragment)[4], int slice, int step) const
     {
         UNROLLED_FOR (int i = 0; i < 4; i++) {
-            if constexpr (NARROW)
+            if constexpr (IS_8BIT_MMA)
                 fragment[i] = codes[slice][4 * step + i];
             else if constexpr (!WIDENED)
                 fragment[i] = Codes::template pair<Pair>(codes[slice], 4 * step + i, 0);
@@ -45,8 +46,8 @@ struct Chunk {
 struct Weights {
     static constexpr bool TRANSPOSED =
         WeightMatrix::BY_COLUMN && BITS == 16 && WeightMatrix::ALIGNMENT == 16 && OUTPUTS % 8 == 0;
-    static constexpr int CHUNK_BYTES = STRIP * CHUNK * BITS / 8;
-    static constexpr int LINE_BYTES = TRANSPOSED ? 2 * STRIP : CHUNK * BITS / 8;
+    static constexpr int K_BLOCK_BYTES = STRIP * K_BLOCK * BITS / 8;
+    static constexpr int LINE_BYTES = TRANSPOSED ? 2 * STRIP : K_BLOCK * BITS / 8;
     static constexpr int PIECES = LINE_BYTES / 16, PIECE = 128 / BITS; // of 16 bytes
 
     // Lane 4g + t has the scales of its four features for quarter t of the chunk.
@@ -97,11 +98,11 @@ struct Weights {
         return WeightScales::outer(p.weight_scales, expert, feature);
     }
 
-    static DEV constexpr int stage_bytes(int chunks) { return chunks * CHUNK_BYTES; }
+    static DEV constexpr int stage_bytes(int k_blocks) { return k_blocks * K_BLOCK_BYTES; }
 
     template <int SLOTS, int COUNT> static DEV int staged_at(int slot, int index)
     {
-        return (index * SLOTS + slot) * CHUNK_BYTES;
+        return (index * SLOTS + slot) * K_BLOCK_BYTES;
     }
 
     static DEV int piece_at(int line, int piece)
@@ -116,18 +117,18 @@ struct Weights {
     }
 
     // Columns past K read as zero. Features past N hold garbage, in sums that are never stored.
-    DEV void copy_chunk(char *staged, int k) const
+    DEV void copy_k_block(char *staged, int k) const
     {
         if constexpr (TRANSPOSED || (WeightMatrix::LOADS_WHOLE<PIECE> && K % PIECE == 0)) {
             const int piece = lane_id() % PIECES, first_line = lane_id() / PIECES;
             const int feature = TRANSPOSED ? PIECE * piece : first_line,
                       column = k + (TRANSPOSED ? first_line : PIECE * piece);
-            const char *from = held(matrix.address(row_of(strip, feature), column));
-            UNROLLED_FOR (int line = 0; line < CHUNK_BYTES / LINE_BYTES; line += 32 / PIECES) {
-                const bool real = K % CHUNK == 0 || column + (TRANSPOSED ? line : 0) < K;
+            const char *from = opaque_global(matrix.address(row_of(strip, feature), column));
+            UNROLLED_FOR (int line = 0; line < K_BLOCK_BYTES / LINE_BYTES; line += 32 / PIECES) {
+                const bool real = K % K_BLOCK == 0 || column + (TRANSPOSED ? line : 0) < K;
                 if (exists(strip, feature + (TRANSPOSED ? 0 : line)))
-                    copy_async<true>(staged + piece_at(first_line + line, piece),
-                                     real ? from : matrix.data, real);
+                    cp_async<true>(staged + piece_at(first_line + line, piece),
+                                   real ? from : matrix.data, real);
                 from += (lines_to(line + 32 / PIECES) - lines_to(line)) * i64(matrix.stride);
             }
         } else {
@@ -142,14 +143,14 @@ struct Weights {
     DEV void copy(char *stage, int slot, const Tile &tile, int first) const
     {
         UNROLLED_FOR (int i = 0; i < COUNT; i++)
-            if (tile.has_chunk<COUNT>(first, i))
-                copy_chunk(stage + staged_at<SLOTS, COUNT>(slot, i), (first + i) * CHUNK);
+            if (tile.has_k_block<COUNT>(first, i))
+                copy_k_block(stage + staged_at<SLOTS, COUNT>(slot, i), (first + i) * K_BLOCK);
     }
 
-    DEV Beside load_beside(const Tile &tile, int chunk) const
+    DEV Beside load_beside(const Tile &tile, int k_block) const
     {
-        const int k =
-            tile.column(chunk) + (WeightScales::BLOCK_K < CHUNK ? lane_id() % 4 * CHUNK / 4 : 0);
+        const int k = tile.column(k_block) +
+                      (WeightScales::BLOCK_K < K_BLOCK ? lane_id() % 4 * K_BLOCK / 4 : 0);
         Beside out;
         UNROLLED_FOR (int i = 0; i < 4; i += SHARING_FEATURES)
             out.bits[i / SHARING_FEATURES] = scales.bits(
@@ -168,19 +169,19 @@ struct Weights {
             const int i = base + int(threadIdx.x % THREADS),
                       feature = i % LINES * (SLOTS * STRIP / LINES);
             const int strip = smaller(tile.strip + feature / STRIP, STRIPS - 1);
-            prefetch(scales.address(row_of(strip, feature % STRIP),
-                                    tile.column(tile.begin()) + i / LINES * SECTOR_K));
+            prefetch_l1(scales.address(row_of(strip, feature % STRIP),
+                                       tile.column(tile.begin()) + i / LINES * SECTOR_K));
         }
     }
 
-    static DEV void attach(Chunk &chunk, const Beside &beside)
+    static DEV void attach(KBlock &k_block, const Beside &beside)
     {
-        constexpr bool BY_SPAN = !WIDENED && WeightScales::BLOCK_K < CHUNK;
+        constexpr bool BY_SPAN = !WIDENED && WeightScales::BLOCK_K < K_BLOCK;
         UNROLLED_FOR (int i = 0; i < 4 * SPANS; i++) {
             const int span = i / 4, feature = i % 4;
-            float &scale = chunk.scales[span][feature];
+            float &scale = k_block.scales[span][feature];
             if (feature % SHARING_FEATURES) {
-                scale = chunk.scales[span][feature - 1];
+                scale = k_block.scales[span][feature - 1];
                 continue;
             }
             scale = WeightScales::value(beside.bits[feature / SHARING_FEATURES]);
@@ -189,29 +190,29 @@ struct Weights {
         }
     }
 
-    static DEV Chunk read(const char *staged, int)
+    static DEV KBlock read(const char *staged, int)
     {
-        Chunk chunk;
+        KBlock k_block;
         if constexpr (WIDENED) {
             constexpr int WORDS = LINE_BYTES / 16;
             UNROLLED_FOR (int i = 0; i < 4; i++) {
                 const auto own = reinterpret_cast<const Words<WORDS> *>(
                     staged + feature(i) * LINE_BYTES)[lane_id() % 4];
                 UNROLLED_FOR (int w = 0; w < WORDS; w++) // 4-bit pairs then match 8-bit ones
-                    chunk.codes[i / 2][i % 2 * WORDS + w] =
+                    k_block.codes[i / 2][i % 2 * WORDS + w] =
                         BITS == 4 ? __byte_perm(own.at[w], 0, 0x3120) : own.at[w];
             }
         } else {
             const int row = lane_id() % 8, half = lane_id() / 8 % 2, later = lane_id() / 16;
             UNROLLED_FOR (int i = 0; i < 2 * STEPS; i++) {
                 const int slice = i % 2, step = i / 2, feature = feature_of(2 * slice + half, 0);
-                const Words<4> four = load_matrices<TRANSPOSED>(
+                const Words<4> four = ldmatrix<TRANSPOSED>(
                     staged + (TRANSPOSED ? piece_at(16 * step + 8 * later + row, feature / 8)
                                          : piece_at(feature + row, 2 * step + later)));
                 UNROLLED_FOR (int j = 0; j < 4; j++)
-                    chunk.codes[slice][4 * step + j] = four.at[j];
+                    k_block.codes[slice][4 * step + j] = four.at[j];
             }
         }
-        return chunk;
+        return k_block;
     }
 };

@@ -1,7 +1,7 @@
 // Where weights come from: packed, or strided as the host keeps them. Either source defines:
 //
-//     Chunk                          a lane's share of one chunk of a strip
-//       decode(fragment, ...)        the A operand of one MMA, already scaled unless SCALE_SUMS
+//     KBlock                         a lane's share of one chunk of a strip
+//       dequantize(fragment, ...)    the A operand of one MMA, already scaled unless PROMOTE
 //       group(span, feature)         its scale and offset
 //     Weights                        one strip of one expert
 //       row(strip, i), factor(...)   which features a lane sums, and what those sums lack
@@ -22,7 +22,7 @@
 
 constexpr bool PACKED = MJ_PACKED;
 constexpr Type ELEMENT = Type::MJ_ELEMENT;
-using Element = Decoder<ELEMENT>;
+using Element = Dequantizer<ELEMENT>;
 constexpr int BITS = Element::BITS;
 
 #if MJ_PACKED
@@ -47,13 +47,13 @@ template <int SLOTS, int COUNT> struct WeightReader {
     }
 
     // Without CODES, only the chunk's scales.
-    template <bool CODES = true> DEV Chunk read(const char *stage, int index) const
+    template <bool CODES = true> DEV KBlock read(const char *stage, int index) const
     {
-        Chunk chunk;
+        KBlock k_block;
         if constexpr (CODES)
-            chunk = Weights::read(stage + Weights::staged_at<SLOTS, COUNT>(slot, index), index);
-        Weights::attach(chunk, ahead[index]);
-        return chunk;
+            k_block = Weights::read(stage + Weights::staged_at<SLOTS, COUNT>(slot, index), index);
+        Weights::attach(k_block, ahead[index]);
+        return k_block;
     }
 
     // Follows read(), for the same chunk of the next stage.
@@ -66,27 +66,27 @@ template <int SLOTS, int COUNT> struct WeightReader {
 // What a span's sums are multiplied by, and what is added, for each of a lane's two rows.
 struct RowTerms {
     float scales[2] = {1, 1};
-    float sums[2] = {}; // of the activations, for formats with an offset
+    float input_sums[2] = {}; // of the activations, for formats with an offset
 };
 
 // A scale that all of a slice's features share joins the rows' scales.
-DEV RowTerms with_slice_scale(RowTerms rows, const Chunk &chunk, int slice, int span)
+DEV RowTerms with_slice_scale(RowTerms rows, const KBlock &k_block, int slice, int span)
 {
     UNROLLED_FOR (int i = 0; SHARING_FEATURES > 1 && i < 2; i++)
-        rows.scales[i] *= chunk.group(span, 2 * slice).scale;
+        rows.scales[i] *= k_block.group(span, 2 * slice).scale;
     return rows;
 }
 
-// With SCALE_SUMS, adds one MMA's sums over a span to the totals.
-DEV void accumulate(float *totals, const MmaSum *sums, const Chunk &chunk, int slice, int span,
-                    const RowTerms &rows)
+// With PROMOTE, adds one MMA's sums over a span to the totals.
+DEV void promote_partial(float *accum, const MmaAccum *partial_accum, const KBlock &k_block,
+                         int slice, int span, const RowTerms &rows)
 {
     UNROLLED_FOR (int i = 0; i < 4; i++) {
-        const Group its = chunk.group(span, 2 * slice + i / 2);
+        const Group its = k_block.group(span, 2 * slice + i / 2);
         const float scale =
             SHARING_FEATURES > 1 ? rows.scales[i % 2] : its.scale * rows.scales[i % 2];
-        totals[i] = __fmaf_rn(scale, float(sums[i]), totals[i]);
+        accum[i] = __fmaf_rn(scale, float(partial_accum[i]), accum[i]);
         if constexpr (HAS_OFFSET)
-            totals[i] = __fmaf_rn(its.offset, rows.sums[i % 2], totals[i]);
+            accum[i] = __fmaf_rn(its.offset, rows.input_sums[i % 2], accum[i]);
     }
 }

@@ -20,20 +20,20 @@ struct Work {
     int start, offset; // `offset` is the block's own, from `start`
 };
 
-DEV Work find_rows(const Params &p, u32 block)
+DEV Work find_rows(const Params &p, u32 cta)
 {
     constexpr u32 ACROSS = ceil_div(PADDED_K, TILE_COLUMNS);
-    return {only_tile<TILE_ROWS, TILE_ROWS, STRIPS>(p, block / ACROSS),
+    return {only_tile<TILE_ROWS, TILE_ROWS, STRIPS>(p, cta / ACROSS),
             {0, K},
             0,
-            int(block % ACROSS) * TILE_COLUMNS};
+            int(cta % ACROSS) * TILE_COLUMNS};
 }
 
 // A block's columns are one unit of the workspace, which lies in one group or in none.
-DEV Work find_columns(const Params &p, u32 block)
+DEV Work find_columns(const Params &p, u32 cta)
 {
     const u32 down = ceil_div(p.batch_rows, TILE_ROWS);
-    const int first = int(block % down) * TILE_ROWS, column = int(block / down) * MJ_K_UNIT;
+    const int first = int(cta % down) * TILE_ROWS, column = int(cta / down) * MJ_K_UNIT;
     int begun = 0;
     for (int group = lane_id(); group < EXPERTS; group += 32)
         begun += prepared_start(group_columns(p, group), group) <= column;
@@ -85,10 +85,9 @@ DEV Words<4 * BYTES<OUTPUT>> make_unit(const Params &p, const Work &work, const 
         return narrow<OUTPUT>(values);
 }
 
-DEV void run_block(const Params &p, u32 block)
+DEV void run_cta(const Params &p, u32 cta)
 {
-    const Work work =
-        GROUPING == Grouping::k_offsets ? find_columns(p, block) : find_rows(p, block);
+    const Work work = GROUPING == Grouping::k_offsets ? find_columns(p, cta) : find_rows(p, cta);
     const Tile &tile = work.tile;
     if (tile.rows == 0 || tile.is_zero())
         return;
@@ -111,6 +110,6 @@ DEV void run_block(const Params &p, u32 block)
 
 extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_constant__ Params p)
 {
-    join_chain();
-    for_each_tile(p, [&](u32 block) { run_block(p, block); });
+    pdl_wait_and_launch();
+    for_each_tile(p, [&](u32 cta) { run_cta(p, cta); });
 }

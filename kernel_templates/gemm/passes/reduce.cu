@@ -4,9 +4,9 @@
 
 constexpr int TILE_STRIPS = MJ_STRIPS_IN_TILE;
 
-DEV void run_block(const Params &p, u32 block)
+DEV void run_cta(const Params &p, u32 cta)
 {
-    const Tile tile = only_tile<8, 8, TILE_STRIPS>(p, block);
+    const Tile tile = only_tile<8, 8, TILE_STRIPS>(p, cta);
     for_each_four<TILE_STRIPS, MJ_THREADS>(p, tile, [&](int row, int feature) {
         const char *partials = p.input.data + u32(row) * p.input.stride + 4 * feature;
         float sums[4] = {};
@@ -22,6 +22,6 @@ DEV void run_block(const Params &p, u32 block)
 
 extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_constant__ Params p)
 {
-    join_chain();
-    for_each_tile(p, [&](u32 block) { run_block(p, block); });
+    pdl_wait_and_launch();
+    for_each_tile(p, [&](u32 cta) { run_cta(p, cta); });
 }

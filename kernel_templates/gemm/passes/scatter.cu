@@ -74,8 +74,8 @@ DEV void add_rows(const Params &p, const int (&heads)[WARPS], int destination, i
 extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_constant__ Params p)
 {
     constexpr int QUADS = ceil_div(N, 4);
-    auto &heads = shared_memory<int[32][WARPS]>();
-    join_chain();
+    auto &heads = dynamic_smem<int[32][WARPS]>();
+    pdl_wait_and_launch();
     const int first = int(blockIdx.x) * p.block_rows, warp = warp_id(),
               share = ceil_div(p.rows, WARPS);
     heads[lane_id()][warp] = link_rows(p, warp * share, smaller((warp + 1) * share, p.rows), first);

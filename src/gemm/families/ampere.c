@@ -29,8 +29,8 @@ static void propose(const mj_problem *problem, mj_load load, mj_configs *configs
 /* Whether each of so many blocks has room for its ring, at the least. */
 static bool has_room(const mj_problem *problem, const mj_config *c, uint32_t rows, uint32_t blocks)
 {
-    const uint32_t depth = (uint32_t)mj_or(c->depth, mj_unit_chunks(problem));
-    const uint32_t stage_bytes = depth * mj_ring_chunk_bytes(problem, rows, c->warps);
+    const uint32_t depth = (uint32_t)mj_or(c->depth, mj_unit_k_blocks(problem));
+    const uint32_t stage_bytes = depth * mj_pipeline_k_block_bytes(problem, rows, c->warps);
     return mj_or(c->stages, 2) * stage_bytes <= mj_shared_per_block(problem->target, blocks);
 }
 
@@ -69,8 +69,8 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
     MJ_TRY(mj_check_knob("rows", c->rows, c->step, 128));
     mj_choose(&c->blocks, usual_blocks(problem, c));
     MJ_TRY(mj_check_knob("blocks", c->blocks, 1, 16));
-    MJ_TRY(mj_configure_ring(
-        problem, c, (mj_ring){c->warps, .most_depth = MOST_DEPTH, .most_stages = MOST_STAGES},
+    MJ_TRY(mj_configure_pipeline(
+        problem, c, (mj_pipeline){c->warps, .most_depth = MOST_DEPTH, .most_stages = MOST_STAGES},
         step));
 
     step->spec.threads = 32 * c->warps;

@@ -28,7 +28,7 @@ static const char *declines(const mj_problem *problem)
 /* Three consumers fit second sums of 96 rows only if nobody holds anything else. */
 static bool is_lean(const mj_problem *problem, const mj_config *c)
 {
-    return c->consumers == 3 && mj_hopper_is_direct(problem) && mj_hopper_maps_input(problem) &&
+    return c->consumers == 3 && mj_hopper_is_ss(problem) && mj_hopper_maps_input(problem) &&
            !problem->path.input.has_blocks && !problem->path.weights.has_blocks;
 }
 
@@ -55,11 +55,11 @@ static uint32_t consumer_registers(const mj_problem *problem, const mj_config *c
 
 int mj_hopper_spare_registers(const mj_problem *problem, const mj_config *c)
 {
-    const uint32_t others = is_lean(problem, c)                               ? 16
-                            : mj_is_flipped(c)                                ? 24
-                            : mj_hopper_is_direct(problem)                    ? 28
-                            : mj_is_narrow(problem) || !problem->shape.packed ? 64
-                                                                              : 56;
+    const uint32_t others = is_lean(problem, c)                                 ? 16
+                            : mj_is_flipped(c)                                  ? 24
+                            : mj_hopper_is_ss(problem)                          ? 28
+                            : mj_is_8bit_mma(problem) || !problem->shape.packed ? 64
+                                                                                : 56;
     return (int)consumer_registers(problem, c) - (int)(c->rows + others);
 }
 
@@ -67,8 +67,8 @@ bool mj_hopper_fits(const mj_problem *problem, const mj_config *c)
 {
     if (mj_is_flipped(c)) /* whose shortest run has 64 features */
         return c->rows <= 2 * MJ_SLICE_ROWS && mj_hopper_spare_registers(problem, c) >= 64 / 2;
-    const uint32_t second_sums = mj_can_scale_fragments(problem) ? 0 : c->rows / 2;
-    return mj_hopper_spare_registers(problem, c) >= (int)second_sums;
+    const uint32_t partial_accum = mj_can_scale_fragments(problem) ? 0 : c->rows / 2;
+    return mj_hopper_spare_registers(problem, c) >= (int)partial_accum;
 }
 
 /* Integer wgmma has fewer widths. */
@@ -96,11 +96,11 @@ static moejit_status choose_slices(mj_load load, mj_config *c)
 static moejit_status choose_rows(const mj_problem *problem, mj_load load, mj_config *c)
 {
     const double rows = load.rows_per_expert;
-    const bool scale_sums = !mj_can_scale_fragments(problem);
+    const bool promotes = !mj_can_scale_fragments(problem);
     mj_choose(&c->rows, rows <= 16                             ? 32
                         : rows <= 32                           ? 48
-                        : scale_sums && !mj_is_narrow(problem) ? 64
-                        : rows <= 64 || scale_sums             ? 96
+                        : promotes && !mj_is_8bit_mma(problem) ? 64
+                        : rows <= 64 || promotes               ? 96
                                                                : 160);
     MJ_TRY(mj_check_knob("rows", c->rows, finest_step(problem, c->rows), MOST_ROWS));
     mj_choose(&c->step, mj_hopper_step(problem, c->rows));
@@ -129,9 +129,9 @@ static moejit_status choose_cluster(const mj_problem *problem, mj_config *c)
 {
     mj_choose(&c->split, 1);
     mj_choose(&c->share, 1);
-    const bool may_share =
-        !problem->shape.packed && c->split == 1 && !problem->shape.fusion.most_blocks;
-    MJ_TRY(mj_check_knob("share", c->share, 1, may_share ? 2 : 1));
+    const bool may_multicast =
+        !problem->shape.packed && c->split == 1 && !problem->shape.fusion.most_ctas;
+    MJ_TRY(mj_check_knob("share", c->share, 1, may_multicast ? 2 : 1));
     return mj_check_knob("split", c->split, 1, mj_most_cluster_split(problem));
 }
 
@@ -147,14 +147,14 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
                            .columns = mj_columns(problem, 4 * c->consumers),
                            .resident = c->split > 1 ? 0 : c->blocks,
                            .k_parts = c->split,
-                           .tile_blocks = c->share,
+                           .tile_ctas = c->share,
                            .spans_list = c->split > 1};
     mj_define(&step->spec, "PRODUCER_REGISTERS", producer_registers(problem, c));
     mj_define(&step->spec, "CONSUMER_REGISTERS",
               hands_over(c) ? consumer_registers(problem, c) : 0);
-    mj_define(&step->spec, "DIRECT", mj_hopper_is_direct(problem));
-    mj_define(&step->spec, "HALVES_LAST_ROUND", mj_halves_last_round(c));
-    mj_define(&step->spec, "FLIPPED", mj_is_flipped(c));
+    mj_define(&step->spec, "WGMMA_SS", mj_hopper_is_ss(problem));
+    mj_define(&step->spec, "HALVES_LAST_WAVE", mj_halves_last_wave(c));
+    mj_define(&step->spec, "SWAP_AB", !mj_is_flipped(c));
     mj_define(&step->spec, "SPARE_REGISTERS", (uint64_t)mj_hopper_spare_registers(problem, c));
     mj_define_arithmetic(&step->spec, problem->path.mma_type, !mj_can_scale_fragments(problem));
     return MOEJIT_OK;
@@ -168,7 +168,7 @@ static const char *widened_declines(const mj_problem *problem)
 static const char *flipped_declines(const mj_problem *problem)
 {
     const mj_gemm_path *path = &problem->path;
-    if (!mj_hopper_is_direct(problem) || !mj_is_narrow(problem) || !path->input.has_blocks)
+    if (!mj_hopper_is_ss(problem) || !mj_is_8bit_mma(problem) || !path->input.has_blocks)
         return "it is for 8-bit weights in place, and input with block scales";
     if (path->weights.has_blocks && mj_recipes[path->weights.recipe].block_rows < MJ_STRIP)
         return "each block of the weights' scales must span 32 features";

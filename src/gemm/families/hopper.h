@@ -4,7 +4,7 @@
 #include "gemm/family.h"
 
 /* Whether wgmma reads the weights from shared memory itself. */
-static inline bool mj_hopper_is_direct(const mj_problem *problem)
+static inline bool mj_hopper_is_ss(const mj_problem *problem)
 {
     const mj_gemm_path *path = &problem->path;
     return !problem->shape.packed && path->weights.type == path->mma_type &&
@@ -29,7 +29,7 @@ static inline bool mj_is_flipped(const mj_config *config)
 
 /* Whether blocks that would be idle in the last round take half the rows of others' tiles. Short
  * tiles cost about as much whatever their height. */
-static inline bool mj_halves_last_round(const mj_config *c)
+static inline bool mj_halves_last_wave(const mj_config *c)
 {
     return c->split == 1 && c->rows > 48 && c->rows > c->step;
 }
@@ -37,7 +37,7 @@ static inline bool mj_halves_last_round(const mj_config *c)
 /* Whether every 8-bit MMA's sums must be scaled apart. More warps then hide more latency. */
 static inline bool mj_has_short_spans(const mj_problem *problem)
 {
-    return mj_is_narrow(problem) && mj_span(problem) == 32;
+    return mj_is_8bit_mma(problem) && mj_span(problem) == 32;
 }
 
 static inline bool mj_has_even_groups(const mj_problem *problem)

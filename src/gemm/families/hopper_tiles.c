@@ -22,7 +22,7 @@ static void propose_packed(const mj_problem *problem, mj_load load, mj_configs *
     if (problem->shape.layout.bits == 16 &&
         load.rows_per_expert > 64) /* whose default has one consumer */
         mj_propose(configs, (mj_config){.rows = 160, .consumers = 2});
-    if (mj_is_narrow(problem) &&
+    if (mj_is_8bit_mma(problem) &&
         load.rows_per_expert > 32) { /* whose second sums leave less room */
         mj_propose(configs, (mj_config){.rows = 80, .consumers = 2});
     }
@@ -57,14 +57,14 @@ typedef struct ranked {
  * shows unless another warp or another run hides it. */
 static double multiply_clocks(const mj_problem *problem, const mj_config *c, double width)
 {
-    const bool direct = mj_hopper_is_direct(problem), alone = c->consumers * c->blocks == 1;
+    const bool is_ss = mj_hopper_is_ss(problem), alone = c->consumers * c->blocks == 1;
     const double mma = 8 * c->consumers *
-                       fmax(width / 2, direct  ? 16 + width / 4
+                       fmax(width / 2, is_ss   ? 16 + width / 4
                                        : alone ? 100
                                                : 64);
     if (mj_can_scale_fragments(problem))
         return mma;
-    const double runs = 2.0 * mj_chunk_k(problem) / mj_span(problem);
+    const double runs = 2.0 * mj_k_block_size(problem) / mj_span(problem);
     const double scaling = runs * width * (problem->path.input.has_blocks ? 0.8 : 0.5);
     const double in_flight =
         fmin(runs, floor(mj_hopper_spare_registers(problem, c) / (0.6 * width)));
@@ -78,7 +78,7 @@ static double multiply_clocks(const mj_problem *problem, const mj_config *c, dou
  */
 static double flipped_clocks(const mj_problem *problem, const mj_config *c, double width)
 {
-    const double runs = width / MJ_SLICE_ROWS * mj_chunk_k(problem) / mj_span(problem);
+    const double runs = width / MJ_SLICE_ROWS * mj_k_block_size(problem) / mj_span(problem);
     const double own = 4 * width, scaling = 90 * runs;
     const bool overlaps = c->rows == MJ_SLICE_ROWS && runs > 1;
     return fmax(c->consumers * fmax(own, scaling), overlaps ? 0 : own + 1.6 * scaling);
@@ -87,11 +87,11 @@ static double flipped_clocks(const mj_problem *problem, const mj_config *c, doub
 static double tile_clocks(const mj_problem *problem, const mj_config *c, double width)
 {
     const double mma = (mj_is_flipped(c) ? flipped_clocks : multiply_clocks)(problem, c, width);
-    const double weights = 4.0 * c->consumers * mj_strip_chunk_bytes(problem);
+    const double weights = 4.0 * c->consumers * mj_strip_k_block_bytes(problem);
     const double load = (weights / (c->share > 1 ? 1.2 : 1) + 128 * width) / L2_BYTES_A_CLOCK;
     const double ends =
         300 + 3 * width * c->consumers + (c->split > 1 ? SPLIT_CLOCKS + 12 * width : 0);
-    return ceil((double)mj_chunks(problem) / c->split) *
+    return ceil((double)mj_k_blocks(problem) / c->split) *
                hypot(fmax(mma, load), fmin(mma, load) / 3) +
            ends / c->blocks;
 }
@@ -102,8 +102,8 @@ static double waves_of(const mj_config *c, double count)
     const double exact =
         count / (c->split > 2 && c->blocks == 1 ? IN_LARGER_CLUSTERS : MULTIPROCESSORS);
     const double waves = ceil(exact);
-    return mj_halves_last_round(c) && exact > c->blocks && waves - exact >= 0.5 ? waves - 1.0 / 3
-                                                                                : waves;
+    return mj_halves_last_wave(c) && exact > c->blocks && waves - exact >= 0.5 ? waves - 1.0 / 3
+                                                                               : waves;
 }
 
 static double estimate(const mj_problem *problem, mj_load load, const mj_config *c)
@@ -134,7 +134,7 @@ static double estimate(const mj_problem *problem, mj_load load, const mj_config 
                         (c->split > 1 && c->blocks == 1 ? (waves - 1) * RELAUNCH_CLOCKS : 0) +
                         (c->share > 1 ? SHARE_CLOCKS : 0);
     const double dram = (double)load.active_experts * problem->shape.layout.strips *
-                        mj_chunks(problem) * mj_strip_chunk_bytes(problem) / DRAM_BYTES_A_CLOCK;
+                        mj_k_blocks(problem) * mj_strip_k_block_bytes(problem) / DRAM_BYTES_A_CLOCK;
     return hypot(fmax(busy, dram * (0.95 + 0.05 * weight_reads / (double)samples)),
                  fmin(busy, dram) / 3);
 }
@@ -188,10 +188,10 @@ static bool is_possible(const mj_problem *problem, mj_load load, const mj_config
         (mj_can_scale_fragments(problem) || problem->path.input.has_blocks))
         return false;
     if (way->share > 1 &&
-        (load.rows_per_expert < 256 || shape->fusion.most_blocks || mj_has_short_spans(problem)))
+        (load.rows_per_expert < 256 || shape->fusion.most_ctas || mj_has_short_spans(problem)))
         return false;
     if (way->split > 1 &&
-        way->split > mj_min(mj_most_cluster_split(problem), mj_chunks(problem) / 2))
+        way->split > mj_min(mj_most_cluster_split(problem), mj_k_blocks(problem) / 2))
         return false;
     return 4 * way->consumers >= mj_scale_strips(shape);
 }

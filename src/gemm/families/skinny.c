@@ -12,28 +12,28 @@ static const char *declines(const mj_problem *problem)
 /* A warp stages each chunk's rows, and its weights unless they are packed. */
 static uint32_t slot_bytes(const mj_problem *problem, uint32_t rows)
 {
-    return mj_rows_chunk_bytes(problem, rows) +
-           (problem->shape.packed ? 0 : mj_strip_chunk_bytes(problem));
+    return mj_rows_k_block_bytes(problem, rows) +
+           (problem->shape.packed ? 0 : mj_strip_k_block_bytes(problem));
 }
 
 /* About 2 KiB of weights in flight in each warp. */
 static uint32_t usual_depth(const mj_problem *problem)
 {
     const uint32_t bits =
-        moejit_type_bits(problem->path.weights.type) * mj_chunk_k(problem) / MJ_CHUNK;
-    return (uint32_t)mj_max(1, mj_min(mj_chunks(problem), bits <= 2 ? 4 : bits <= 6 ? 2 : 1));
+        moejit_type_bits(problem->path.weights.type) * mj_k_block_size(problem) / MJ_CHUNK;
+    return (uint32_t)mj_max(1, mj_min(mj_k_blocks(problem), bits <= 2 ? 4 : bits <= 6 ? 2 : 1));
 }
 
 /* Three rounds a warp or more, or fewer if that is what it takes to fill the GPU. */
 static uint32_t usual_split(const mj_problem *problem, mj_load load)
 {
-    const uint64_t rounds = mj_ceil_div(mj_chunks(problem), usual_depth(problem));
+    const uint64_t iterations = mj_ceil_div(mj_k_blocks(problem), usual_depth(problem));
     const uint64_t strips = (uint64_t)problem->shape.layout.strips * load.active_experts *
                             (uint64_t)(load.rows_per_expert / 32 + 1);
     uint32_t split = 1;
-    while (split < 8 && 2ul * split * 3 <= rounds)
+    while (split < 8 && 2ul * split * 3 <= iterations)
         split *= 2;
-    while (split < 16 && 2ul * split <= rounds && 2ul * split * strips <= 3 * ENOUGH_WARPS / 2)
+    while (split < 16 && 2ul * split <= iterations && 2ul * split * strips <= 3 * ENOUGH_WARPS / 2)
         split *= 2;
     return split;
 }
@@ -41,15 +41,16 @@ static uint32_t usual_split(const mj_problem *problem, mj_load load)
 static uint32_t resident_warps(const mj_problem *problem, const mj_config *c)
 {
     /* A lane holds a 32nd of a chunk's codes, and an 8th of its scales. */
-    const uint32_t code_bytes = MJ_STRIP * mj_chunk_k(problem) * problem->shape.layout.bits / 8;
+    const uint32_t code_bytes =
+        MJ_STRIP * mj_k_block_size(problem) * problem->shape.layout.bits / 8;
     const bool packed = problem->shape.packed,
                blocks = problem->path.weights.has_blocks || problem->path.input.has_blocks;
-    const uint32_t chunk_registers =
-        packed ? (code_bytes / 32 + (mj_strip_chunk_bytes(problem) - code_bytes) / 8) / 4 : 0;
-    const uint32_t registers = 50 + c->depth * chunk_registers + (c->rows - 8) * 2 +
+    const uint32_t k_block_registers =
+        packed ? (code_bytes / 32 + (mj_strip_k_block_bytes(problem) - code_bytes) / 8) / 4 : 0;
+    const uint32_t registers = 50 + c->depth * k_block_registers + (c->rows - 8) * 2 +
                                (problem->shape.desc.input_type == MOEJIT_TYPE_F32 ? 12 : 0) +
                                (mj_has_offsets(problem) ? 8 : 0) + (packed ? 0 : 12) +
-                               (blocks ? 8 : 0) + (mj_is_narrow(problem) ? 12 : 0);
+                               (blocks ? 8 : 0) + (mj_is_8bit_mma(problem) ? 12 : 0);
     const uint32_t by_registers = registers <= 64    ? 32
                                   : registers <= 80  ? 24
                                   : registers <= 128 ? 16
@@ -67,22 +68,23 @@ static void propose_clusters(const mj_problem *problem, mj_load load, mj_configs
     if (load.rows_per_expert > (problem->shape.packed ? 4 : 16))
         return;
     for (uint32_t cluster = 2; cluster <= mj_most_cluster_split(problem); cluster *= 2) {
-        const uint64_t blocks = tiles * cluster, chunks = mj_ceil_div(mj_chunks(problem), cluster);
-        if (blocks < 64 || blocks > 400 || chunks < 4)
+        const uint64_t blocks = tiles * cluster,
+                       k_blocks = mj_ceil_div(mj_k_blocks(problem), cluster);
+        if (blocks < 64 || blocks > 400 || k_blocks < 4)
             continue;
-        const uint64_t most = mj_min(16, RESIDENT_WARPS / blocks), depth = chunks > most ? 2 : 1;
-        const uint64_t rounds = mj_ceil_div(chunks, depth);
-        mj_propose(configs,
-                   (mj_config){.split = (uint32_t)mj_ceil_div(rounds, mj_ceil_div(rounds, most)),
-                               .cluster = cluster,
-                               .depth = (uint32_t)depth});
+        const uint64_t most = mj_min(16, RESIDENT_WARPS / blocks), depth = k_blocks > most ? 2 : 1;
+        const uint64_t iterations = mj_ceil_div(k_blocks, depth);
+        mj_propose(configs, (mj_config){.split = (uint32_t)mj_ceil_div(
+                                            iterations, mj_ceil_div(iterations, most)),
+                                        .cluster = cluster,
+                                        .depth = (uint32_t)depth});
     }
 }
 
 static void propose(const mj_problem *problem, mj_load load, mj_configs *configs)
 {
     const uint32_t depth = usual_depth(problem), split = usual_split(problem, load);
-    const bool has_rounds_left = split * depth < mj_chunks(problem);
+    const bool has_iterations_left = split * depth < mj_k_blocks(problem);
     mj_propose(configs, (mj_config){0});
     if (load.rows_per_expert >= 8 && problem->shape.packed)
         mj_propose(configs, (mj_config){.rows = 16, .split = (uint32_t)mj_ceil_div(split, 2)});
@@ -90,13 +92,13 @@ static void propose(const mj_problem *problem, mj_load load, mj_configs *configs
         mj_propose(configs, (mj_config){.split = split / 2});
     if (split == 16) /* so that two blocks share a multiprocessor */
         mj_propose(configs, (mj_config){.split = 12});
-    if (split < 16 && has_rounds_left)
+    if (split < 16 && has_iterations_left)
         mj_propose(configs, (mj_config){.split = split * 2});
     if (depth > 1)
         mj_propose(configs, (mj_config){.depth = depth / 2});
     if (depth > 1 && split < 16)
         mj_propose(configs, (mj_config){.split = split * 2, .depth = depth / 2});
-    if (depth == 1 && has_rounds_left)
+    if (depth == 1 && has_iterations_left)
         mj_propose(configs, (mj_config){.depth = 2});
     propose_clusters(problem, load, configs);
 }
@@ -131,7 +133,7 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
     /* The MMA's own sums lose low bits over a long K, which f32 can't afford. */
     const moejit_gemm_desc *d = &problem->shape.desc;
     mj_define_arithmetic(&step->spec, problem->path.mma_type,
-                         mj_is_narrow(problem)
+                         mj_is_8bit_mma(problem)
                              ? !mj_can_scale_fragments(problem)
                              : d->weights.format.scale || (d->input_type == MOEJIT_TYPE_F32));
     return MOEJIT_OK;

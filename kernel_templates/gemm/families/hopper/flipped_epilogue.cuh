@@ -4,7 +4,7 @@
 #include "gemm/families/hopper/flipped_mma.cuh"
 #include "gemm/families/hopper/store_buffers.cuh"
 
-class Finish
+class ConsumerEpilogue
 {
     static constexpr int TILE_SLICES = ROWS / SLICE_ROWS;
 
@@ -16,7 +16,7 @@ class Finish
     static constexpr int BLOCK_STRIPS = SCALE_WARPS ? smaller(SCALE_WARPS, 4) : 4,
                          BLOCKS = 4 / BLOCK_STRIPS, BLOCK_UNITS = UNITS / BLOCKS;
 
-    Outbox &outbox;
+    TmaStoreBuffers &store_buffers;
     const Params &p;
     const Tile &tile;
     const int slot, strip; // the consumer's first, in the tile and in all
@@ -24,7 +24,7 @@ class Finish
 
     DEV int tile_row(int lane) const
     {
-        return lane / 16 * SLICE_ROWS + outbox.warp % 4 * 16 + lane % 16;
+        return lane / 16 * SLICE_ROWS + store_buffers.warp % 4 * 16 + lane % 16;
     }
 
     // Which lane has the terms of this one's first or second row.
@@ -34,9 +34,9 @@ class Finish
     }
 
     // The lane's two outputs of a unit take the place of its first sums.
-    static DEV float *outputs_of(Sums<ROWS> &sums, int slice, int second, int unit)
+    static DEV float *outputs_of(Accumulator<ROWS> &accum, int slice, int second, int unit)
     {
-        return sums_of(sums, slice, unit * UNIT_OCTETS) + 2 * second;
+        return accum_of(accum, slice, unit * UNIT_OCTETS) + 2 * second;
     }
 
     // Where those lie in their unit.
@@ -46,7 +46,7 @@ class Finish
         return GATING == Gating::pairs ? t % 2 * 4 + t / 2 * 2 : 2 * t;
     }
 
-    DEV void activate_row(Sums<ROWS> &sums, int slice, int second) const
+    DEV void activate_row(Accumulator<ROWS> &accum, int slice, int second) const
     {
         const RowFactors row = own.factors_in(lane_of(slice, second));
         const int destination =
@@ -58,7 +58,7 @@ class Finish
                 const int octet = unit * UNIT_OCTETS + i / 2;
                 const int feature =
                     Weights::row_of(strip + octet / 4, octet % 4 * 8 + lane_id() % 4 * 2 + i % 2);
-                values[i] = row.apply(sums_of(sums, slice, octet)[2 * second + i % 2],
+                values[i] = row.apply(accum_of(accum, slice, octet)[2 * second + i % 2],
                                       Weights::factor(p, tile.expert, feature) * input_factor,
                                       bias_of(p, tile, feature));
             }
@@ -68,28 +68,29 @@ class Finish
             if constexpr (GATING == Gating::pairs)
                 make_pair_adjacent<4, 1>(out);
             UNROLLED_FOR (int i = 0; i < 2; i++)
-                outputs_of(sums, slice, second, unit)[i] =
+                outputs_of(accum, slice, second, unit)[i] =
                     SCALE_WARPS == 0 || OUTPUTS % (8 * UNITS) == 0 || first < OUTPUTS ? out[i] : 0;
         }
     }
 
-    DEV void note_maxima(Sums<ROWS> &sums, int slice, int second) const
+    DEV void note_maxima(Accumulator<ROWS> &accum, int slice, int second) const
     {
         const int t = lane_id() % 4;
         UNROLLED_FOR (int block = 0; block < BLOCKS; block++) {
             u32 largest = 0;
             UNROLLED_FOR (int i = 0; i < 2 * BLOCK_UNITS; i++)
-                largest = larger(
-                    largest,
-                    magnitude(outputs_of(sums, slice, second, block * BLOCK_UNITS + i / 2)[i % 2]));
+                largest =
+                    larger(largest, magnitude(outputs_of(accum, slice, second,
+                                                         block * BLOCK_UNITS + i / 2)[i % 2]));
             largest = largest_of_lanes<4>(largest);
             if (t / BLOCK_STRIPS == block)
-                outbox.shared.maxima(slot).at(slot + t, tile_row(lane_of(slice, second))) = largest;
+                store_buffers.smem.maxima(slot).at(slot + t, tile_row(lane_of(slice, second))) =
+                    largest;
         }
     }
 
     // `inverses` are those of the scales of the lane's own row.
-    DEV void send(Sums<ROWS> &sums, int slice, const float (&inverses)[BLOCKS]) const
+    DEV void send(Accumulator<ROWS> &accum, int slice, const float (&inverses)[BLOCKS]) const
     {
         float inverse[2][BLOCKS];
         UNROLLED_FOR (int i = 0; i < 2 * BLOCKS; i++)
@@ -99,19 +100,20 @@ class Finish
         UNROLLED_FOR (int first = 0; first < UNITS; first += BOX_UNITS) {
             if (strip * STRIP_OUTPUTS + 8 * first >= OUTPUTS)
                 break;
-            char *box = outbox.open();
+            char *box = store_buffers.open();
             UNROLLED_FOR (int i = 0; i < 2 * BOX_UNITS; i++) {
                 const int second = i % 2, unit = first + i / 2;
                 const int byte = (i / 2 * 8 + first_in_unit()) * BYTES<OUTPUT>;
-                const float *two = outputs_of(sums, slice, second, unit);
+                const float *two = outputs_of(accum, slice, second, unit);
                 const auto words = encode({two[0], two[1]}, inverse[second][unit / BLOCK_UNITS]);
-                put(box + Outbox::piece_at(8 * second + lane_id() / 4, byte / 16) + byte % 16,
+                put(box + TmaStoreBuffers::piece_at(8 * second + lane_id() / 4, byte / 16) +
+                        byte % 16,
                     words);
             }
-            outbox.send(box, tile, tile_row(16 * slice), strip * STRIP_OUTPUTS + 8 * first,
-                        [&](int octet, int row) {
-                            return own.destination_in(16 * slice + 8 * octet + row);
-                        });
+            store_buffers.send(box, tile, tile_row(16 * slice), strip * STRIP_OUTPUTS + 8 * first,
+                               [&](int octet, int row) {
+                                   return own.destination_in(16 * slice + 8 * octet + row);
+                               });
         }
     }
 
@@ -126,32 +128,32 @@ class Finish
     DEV bool has_rows(int slice) const { return tile_row(16 * slice) < tile.rows; }
 
   public:
-    DEV Finish(Outbox &its, const Tile &its_tile)
-        : outbox(its), p(its.maps.gemm), tile(its_tile), slot(its.warp / 4 * 4),
+    DEV ConsumerEpilogue(TmaStoreBuffers &its, const Tile &its_tile)
+        : store_buffers(its), p(its.maps.gemm), tile(its_tile), slot(its.warp / 4 * 4),
           strip(tile.strip + slot), own(OutputRow::load(p, tile, strip, tile_row(lane_id())))
     {
     }
 
     // Consumers past the last strip call it too.
-    DEV void store(Sums<ROWS> &sums) const
+    DEV void store(Accumulator<ROWS> &accum) const
     {
         UNROLLED_FOR (int i = 0; i < 2 * TILE_SLICES; i++) {
             if (!has_rows(i / 2))
                 break;
-            activate_row(sums, i / 2, i % 2);
+            activate_row(accum, i / 2, i % 2);
             if constexpr (SCALE_WARPS > 0)
-                note_maxima(sums, i / 2, i % 2);
+                note_maxima(accum, i / 2, i % 2);
         }
         float inverses[BLOCKS] = {given_inverse(p)};
         if constexpr (SCALE_WARPS > 0) {
             Maxima::sync(); // every warp has noted its rows
             UNROLLED_FOR (int i = 0; i < 4; i += BLOCK_STRIPS)
-                inverses[i / BLOCK_STRIPS] = outbox.shared.maxima(slot + i).settle(
+                inverses[i / BLOCK_STRIPS] = store_buffers.smem.maxima(slot + i).settle(
                     p, strip + i, tile_row(lane_id()), own.destination);
             Maxima::sync(); // and has read them
         }
         UNROLLED_FOR (int slice = 0; slice < TILE_SLICES; slice++)
             if (has_rows(slice))
-                send(sums, slice, inverses);
+                send(accum, slice, inverses);
     }
 };

@@ -1,5 +1,6 @@
 // One chunk's MMAs, with the rows as their A operand. A warp has 16 rows of each slice of 64, and
-// all of its consumer's features. So a lane needs the scales of two rows a slice, where runs.cuh
+// all of its consumer's features. So a lane needs the scales of two rows a slice, where
+// swap_ab_mma.cuh
 // needs those of a quarter of the tile.
 #pragma once
 
@@ -8,12 +9,12 @@
 
 constexpr int SLICE_ROWS = 64, OCTETS = FEATURES / 8;
 
-static_assert(DIRECT && SCALE_SUMS && ROW_STEP % SLICE_ROWS == 0);
+static_assert(WGMMA_SS && PROMOTE && ROW_STEP % SLICE_ROWS == 0);
 
 // Lane 4g + t has features 2t and 2t + 1 of an octet, for row g and then row g + 8 of its warp.
-DEV float *sums_of(Sums<ROWS> &sums, int slice, int octet)
+DEV float *accum_of(Accumulator<ROWS> &accum, int slice, int octet)
 {
-    return sums.of(octet % 2, (slice * OCTETS + octet) / 2);
+    return accum.of(octet % 2, (slice * OCTETS + octet) / 2);
 }
 
 // wgmma reads both operands itself, so a warp only needs to know which scales are its own.
@@ -34,78 +35,80 @@ struct Reader {
 };
 
 struct Operands {
-    Place chunk;
-    SharedTile weights, rows;
+    Place k_block;
+    SmemDescriptor weights, rows;
 };
 
 // Nothing needs decoding.
-struct Decoded {
+struct Dequantized {
 };
 
-DEV Decoded decode_first_slice(const Operands &)
+DEV Dequantized dequantize_first_slice(const Operands &)
 {
     return {};
 }
 
 // A run is one span of one slice, for all the features or a part of them.
-template <int WIDTH> struct Runs {
-    static constexpr int RUN_FEATURES = MJ_SPARE_REGISTERS >= 64 ? 128 : 64,
-                         PARTS = FEATURES / RUN_FEATURES;
+template <int WIDTH> struct WgmmaGroups {
+    static constexpr int WGMMA_N = MJ_SPARE_REGISTERS >= 64 ? 128 : 64, PARTS = FEATURES / WGMMA_N;
     static constexpr int IN_SPAN = WIDTH / SLICE_ROWS * PARTS, COUNT = SPANS * IN_SPAN;
-    static constexpr int IN_FLIGHT = smaller(MJ_SPARE_REGISTERS / (RUN_FEATURES / 2), COUNT);
+    static constexpr int IN_FLIGHT = smaller(MJ_SPARE_REGISTERS / (WGMMA_N / 2), COUNT);
 
     const Operands &of;
     const char *staged_scales;
-    MmaSum unscaled[IN_FLIGHT][RUN_FEATURES / 2];
-    float of_features[SPANS][Scaling::GROUPS];
+    MmaAccum partial_accum[IN_FLIGHT][WGMMA_N / 2];
+    float of_features[SPANS][Scaling::SCALE_GROUPS];
     RowTerms of_rows[COUNT / PARTS];
 
-    DEV Runs(const Operands &operands, const char *scales) : of(operands), staged_scales(scales) {}
-
-    static DEV void decode(int) {}
-
-    DEV void start(int run)
+    DEV WgmmaGroups(const Operands &operands, const char *scales)
+        : of(operands), staged_scales(scales)
     {
-        if (run >= COUNT)
-            return;
-        const int bytes = run / IN_SPAN * SPAN_STEPS * 32;
-        const SharedTile rows = of.rows + (run % IN_SPAN / PARTS * SLICE_ROWS * 128 + bytes),
-                         weights = of.weights + (run % PARTS * RUN_FEATURES * 128 + bytes);
-        wgmma_fence();
-        wgmma<RUN_FEATURES, false>(unscaled[run % IN_FLIGHT], rows, weights);
-        UNROLLED_FOR (int i = 1; i < SPAN_STEPS; i++)
-            wgmma<RUN_FEATURES, true>(unscaled[run % IN_FLIGHT], rows + 32 * i, weights + 32 * i);
-        wgmma_commit();
     }
 
-    DEV void read_terms(int run)
+    static DEV void dequantize(int) {}
+
+    DEV void start(int group)
     {
-        const int span = run / IN_SPAN, slice = run % IN_SPAN / PARTS;
-        if (run % IN_SPAN == 0)
-            Scaling::read_groups(of_features[span], staged_scales, of.chunk.consumer, span);
-        if (run % PARTS == 0)
-            of_rows[run / PARTS] =
-                Scaling::OfRows::read(staged_scales, span, 8 * slice + 2 * of.chunk.warp);
+        if (group >= COUNT)
+            return;
+        const int bytes = group / IN_SPAN * SPAN_STEPS * 32;
+        const SmemDescriptor rows = of.rows + (group % IN_SPAN / PARTS * SLICE_ROWS * 128 + bytes),
+                             weights = of.weights + (group % PARTS * WGMMA_N * 128 + bytes);
+        wgmma_fence();
+        wgmma<WGMMA_N, false>(partial_accum[group % IN_FLIGHT], rows, weights);
+        UNROLLED_FOR (int i = 1; i < SPAN_STEPS; i++)
+            wgmma<WGMMA_N, true>(partial_accum[group % IN_FLIGHT], rows + 32 * i, weights + 32 * i);
+        wgmma_commit_group();
+    }
+
+    DEV void read_terms(int group)
+    {
+        const int span = group / IN_SPAN, slice = group % IN_SPAN / PARTS;
+        if (group % IN_SPAN == 0)
+            Scaling::read_scale_groups(of_features[span], staged_scales, of.k_block.consumer, span);
+        if (group % PARTS == 0)
+            of_rows[group / PARTS] =
+                Scaling::OfRows::read(staged_scales, span, 8 * slice + 2 * of.k_block.warp);
     }
 
     // With several runs in flight there is no wait to hide the reads in, so they go a run ahead.
-    DEV void hold_terms(int run)
+    DEV void hold_terms(int group)
     {
-        if (run == 0 || IN_FLIGHT == 1)
-            read_terms(run);
-        if (run + 1 < COUNT && IN_FLIGHT > 1)
-            read_terms(run + 1);
+        if (group == 0 || IN_FLIGHT == 1)
+            read_terms(group);
+        if (group + 1 < COUNT && IN_FLIGHT > 1)
+            read_terms(group + 1);
     }
 
-    DEV void scale(Sums<ROWS> &sums, int run)
+    DEV void promote(Accumulator<ROWS> &accum, int group)
     {
-        UNROLLED_FOR (int i = 0; i < RUN_FEATURES / 2; i++) {
-            const int octet = run % PARTS * RUN_FEATURES / 8 + i / 4;
-            float &total = sums_of(sums, run % IN_SPAN / PARTS, octet)[i % 4];
-            total = __fmaf_rn(of_rows[run / PARTS].scales[i / 2 % 2] *
-                                  of_features[run / IN_SPAN][Scaling::group_of(octet)],
-                              float(unscaled[run % IN_FLIGHT][i]), total);
-            pin(total); // it is done before later MMAs reuse the registers
+        UNROLLED_FOR (int i = 0; i < WGMMA_N / 2; i++) {
+            const int octet = group % PARTS * WGMMA_N / 8 + i / 4;
+            float &total = accum_of(accum, group % IN_SPAN / PARTS, octet)[i % 4];
+            total = __fmaf_rn(of_rows[group / PARTS].scales[i / 2 % 2] *
+                                  of_features[group / IN_SPAN][Scaling::scale_group_of(octet)],
+                              float(partial_accum[group % IN_FLIGHT][i]), total);
+            fence_operand(total); // it is done before later MMAs reuse the registers
         }
     }
 };

@@ -13,13 +13,15 @@ template <int TILE_ROWS, int THREADS, int CONSUMERS> struct FlippedScales {
     static constexpr int HALVES = Weights::HALVES;
     static constexpr int CUTS = FEATURES / HALVES | (HALVES > 1 ? Weights::HALF_ROWS : 0) |
                                 (WeightScales::HAS_BLOCKS ? WeightScales::BLOCK_ROWS : 0);
-    static constexpr int GROUP_ROWS = CUTS & -CUTS, GROUPS = FEATURES / GROUP_ROWS;
-    static constexpr int MOST_GROUPS = 8, COUNT = CONSUMERS * SPANS * GROUPS; // a thread has one
+    static constexpr int GROUP_ROWS = CUTS & -CUTS, SCALE_GROUPS = FEATURES / GROUP_ROWS;
+    static constexpr int MOST_SCALE_GROUPS = 8,
+                         COUNT = CONSUMERS * SPANS * SCALE_GROUPS; // a thread has one
 
     static constexpr bool ANY = true;
-    static constexpr int CHUNK_BYTES = OfRows::CHUNK_BYTES + 4 * CONSUMERS * SPANS * MOST_GROUPS;
+    static constexpr int K_BLOCK_BYTES =
+        OfRows::K_BLOCK_BYTES + 4 * CONSUMERS * SPANS * MOST_SCALE_GROUPS;
 
-    static_assert(GROUPS <= MOST_GROUPS && COUNT <= THREADS);
+    static_assert(SCALE_GROUPS <= MOST_SCALE_GROUPS && COUNT <= THREADS);
 
     struct Loaded {
         typename OfRows::Loaded of_rows;
@@ -30,7 +32,7 @@ template <int TILE_ROWS, int THREADS, int CONSUMERS> struct FlippedScales {
     const WeightScales scales;
     const int index = int(threadIdx.x % 128 % COUNT), first_row;
 
-    static DEV constexpr int group_of(int octet)
+    static DEV constexpr int scale_group_of(int octet)
     {
         return octet / HALVES * 8 / GROUP_ROWS * HALVES + octet % HALVES;
     }
@@ -43,30 +45,32 @@ template <int TILE_ROWS, int THREADS, int CONSUMERS> struct FlippedScales {
 
     DEV FlippedScales(const Params &p, const Tile &tile)
         : rows(p, tile), scales(scales_of<WeightScales, false>(p, tile.expert)),
-          first_row(first_row_of(tile.strip + index / (SPANS * GROUPS) * 4, index % GROUPS))
+          first_row(
+              first_row_of(tile.strip + index / (SPANS * SCALE_GROUPS) * 4, index % SCALE_GROUPS))
     {
     }
 
-    DEV Loaded load(const Tile &tile, int chunk) const
+    DEV Loaded load(const Tile &tile, int k_block) const
     {
-        return {
-            rows.load(tile, chunk),
-            scales.bits(first_row, tile.column(chunk) + index / GROUPS % SPANS * (CHUNK / SPANS))};
+        return {rows.load(tile, k_block),
+                scales.bits(first_row, tile.column(k_block) +
+                                           index / SCALE_GROUPS % SPANS * (K_BLOCK / SPANS))};
     }
 
     DEV void store(char *staged, const Loaded &loaded) const
     {
         rows.store(staged, loaded.of_rows);
         if (WeightScales::HAS_BLOCKS && threadIdx.x % 128 < COUNT)
-            reinterpret_cast<float *>(staged + OfRows::CHUNK_BYTES)[index] =
+            reinterpret_cast<float *>(staged + OfRows::K_BLOCK_BYTES)[index] =
                 WeightScales::value(loaded.of_group);
     }
 
-    static DEV void read_groups(float (&to)[GROUPS], const char *staged, int consumer, int span)
+    static DEV void read_scale_groups(float (&to)[SCALE_GROUPS], const char *staged, int consumer,
+                                      int span)
     {
-        const Words<GROUPS> words = reinterpret_cast<const Words<GROUPS> *>(
-            staged + OfRows::CHUNK_BYTES)[consumer * SPANS + span];
-        UNROLLED_FOR (int i = 0; i < GROUPS; i++)
+        const Words<SCALE_GROUPS> words = reinterpret_cast<const Words<SCALE_GROUPS> *>(
+            staged + OfRows::K_BLOCK_BYTES)[consumer * SPANS + span];
+        UNROLLED_FOR (int i = 0; i < SCALE_GROUPS; i++)
             to[i] = WeightScales::HAS_BLOCKS ? __uint_as_float(words.at[i]) : 1;
     }
 };

@@ -27,16 +27,16 @@ class GatheredRows
     DEV void copy(char *stage, const Tile &tile, int first)
     {
         const int column = 128 * first + 16 * piece;
-        const char *start = held(input.data + column);
+        const char *start = opaque_global(input.data + column);
         UNROLLED_FOR (int pass = 0; pass < PASSES; pass++) {
-            pin(sources[pass]); // or the compiler would keep the addresses after all
+            fence_operand(sources[pass]); // or the compiler would keep the addresses after all
             const char *from = start + u32(sources[pass]) * input.stride;
             char *to = stage + Rows::staged_at(own + pass % 2 * 4, piece) + pass / 2 * WARPS * 1024;
-            UNROLLED_FOR (int i = 0; i < STAGE_CHUNKS; i++) {
+            UNROLLED_FOR (int i = 0; i < STAGE_K_BLOCKS; i++) {
                 const bool real =
-                    MJ_PREPARED || K % CHUNK == 0 || column + 128 * i < K * BYTES<INPUT>;
-                copy_async_if(sources[pass] >= 0 && tile.has_chunk<STAGE_CHUNKS>(first, i),
-                              to + i * Rows::CHUNK_BYTES, from + (real ? 128 * i : -column), real);
+                    MJ_PREPARED || K % K_BLOCK == 0 || column + 128 * i < K * BYTES<INPUT>;
+                cp_async_if(sources[pass] >= 0 && tile.has_k_block<STAGE_K_BLOCKS>(first, i),
+                            to + i * Rows::K_BLOCK_BYTES, from + (real ? 128 * i : -column), real);
             }
         }
     }

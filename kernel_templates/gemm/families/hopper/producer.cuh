@@ -3,71 +3,74 @@
 
 #include "gemm/families/hopper/gather.cuh"
 
-DEV int chunks_in_stage(const Tile &tile, int first)
+DEV int k_blocks_in_stage(const Tile &tile, int first)
 {
-    return tile.has_chunk<STAGE_CHUNKS>(first, STAGE_CHUNKS - 1) ? STAGE_CHUNKS
-                                                                 : tile.end() - first;
+    return tile.has_k_block<STAGE_K_BLOCKS>(first, STAGE_K_BLOCKS - 1) ? STAGE_K_BLOCKS
+                                                                       : tile.end() - first;
 }
 
 // Tensor maps count elements, or bytes of 4-bit ones. Rows of a tile past its end are garbage.
 template <class Source>
-DEV void load_boxes(Ring &ring, const Maps &maps, const Tile &tile, int chunk, int index)
+DEV void tma_load_k_block(Pipeline &pipeline, const Maps &maps, const Tile &tile, int k_block,
+                          int index)
 {
     if constexpr (!PACKED) {
         constexpr int BOX_STRIPS = WEIGHT_BOX / STRIP;
         const int matrix = GROUPING == Grouping::k_offsets ? 0 : tile.expert;
-        UNROLLED_FOR (int i = 0; i < TILE_STRIPS; i += SHARE * BOX_STRIPS) {
-            const int slot = i + int(blockIdx.x % SHARE) * BOX_STRIPS;
+        UNROLLED_FOR (int i = 0; i < TILE_STRIPS; i += MULTICAST * BOX_STRIPS) {
+            const int slot = i + int(blockIdx.x % MULTICAST) * BOX_STRIPS;
             const int feature = (tile.strip + slot) * STRIP,
-                      k = chunk * CHUNK / (BITS == 4 ? 2 : 1);
-            char *to = ring.shared.weights[ring.stage] +
-                       Weights::staged_at<TILE_STRIPS, STAGE_CHUNKS>(slot, index);
+                      k = k_block * K_BLOCK / (BITS == 4 ? 2 : 1);
+            char *to = pipeline.smem.weights[pipeline.stage] +
+                       Weights::staged_at<TILE_STRIPS, STAGE_K_BLOCKS>(slot, index);
             if constexpr (GATING == Gating::halves) // 8 rows of each in turn
-                load_box<SHARE>(to, maps.weights,
-                                Corner<5>{k, 0, 0, 2 * (tile.strip + slot), matrix}, ring.full());
+                tma_load<MULTICAST>(to, maps.weights,
+                                    TmaCoord<5>{k, 0, 0, 2 * (tile.strip + slot), matrix},
+                                    pipeline.full());
             else
-                load_box<SHARE>(to, maps.weights,
-                                Source::TRANSPOSED ? Corner<3>{feature, k, matrix}
-                                                   : Corner<3>{k, feature, matrix},
-                                ring.full());
+                tma_load<MULTICAST>(to, maps.weights,
+                                    Source::TRANSPOSED ? TmaCoord<3>{feature, k, matrix}
+                                                       : TmaCoord<3>{k, feature, matrix},
+                                    pipeline.full());
         }
     }
     const int first = int(tile.row_in_matrix(maps.gemm, tile.first));
     const int matrix = GROUPING == Grouping::k_offsets ? 0 : int(tile.matrix());
     UNROLLED_FOR (int row = 0; INPUT_BOX && row < ROWS; row += INPUT_BOX)
         if (row < tile.rows)
-            load_box(ring.shared.rows[ring.stage] + index * Rows::CHUNK_BYTES + 128 * row,
-                     maps.input, Corner<3>{chunk * CHUNK, first + row, matrix}, ring.full());
+            tma_load(pipeline.smem.rows[pipeline.stage] + index * Rows::K_BLOCK_BYTES + 128 * row,
+                     maps.input, TmaCoord<3>{k_block * K_BLOCK, first + row, matrix},
+                     pipeline.full());
 }
 
 // All that the copy engine moves. The first thread's arrival also publishes the tile that it wrote.
 template <class Source>
-DEV void copy_bulk_stage(Ring &ring, const Maps &maps, const Tile &tile, int first)
+DEV void copy_bulk_stage(Pipeline &pipeline, const Maps &maps, const Tile &tile, int first)
 {
     const int thread = int(threadIdx.x % (RELAYS ? 32 : 128)),
-              chunks = chunks_in_stage(tile, first);
+              k_blocks = k_blocks_in_stage(tile, first);
     int bytes =
-        INPUT_BOX ? chunks * ceil_div(tile.rows, larger(INPUT_BOX, 1)) * INPUT_BOX * 128 : 0;
+        INPUT_BOX ? k_blocks * ceil_div(tile.rows, larger(INPUT_BOX, 1)) * INPUT_BOX * 128 : 0;
     if constexpr (PACKED) {
         const int strips = smaller(TILE_STRIPS, STRIPS - tile.strip);
-        const int each = Source::template bytes<STAGE_CHUNKS>(tile, first);
+        const int each = Source::template bytes<STAGE_K_BLOCKS>(tile, first);
         bytes += strips * each;
         if (thread < strips)
-            copy_bulk(ring.shared.weights[ring.stage] +
-                          Weights::staged_at<TILE_STRIPS, STAGE_CHUNKS>(thread, 0),
-                      Source(maps.gemm, tile, tile.strip + thread).address(first), each,
-                      ring.full());
+            cp_async_bulk(pipeline.smem.weights[pipeline.stage] +
+                              Weights::staged_at<TILE_STRIPS, STAGE_K_BLOCKS>(thread, 0),
+                          Source(maps.gemm, tile, tile.strip + thread).address(first), each,
+                          pipeline.full());
     } else {
-        bytes += TILE_STRIPS * Weights::stage_bytes(chunks);
+        bytes += TILE_STRIPS * Weights::stage_bytes(k_blocks);
     }
     if (thread != 0)
         return;
     if (first == tile.begin())
-        ring.shared.tiles[ring.stage] = tile;
-    ring.full().arrive_expecting(bytes);
-    UNROLLED_FOR (int i = 0; i < STAGE_CHUNKS; i++)
-        if (i < chunks)
-            load_boxes<Source>(ring, maps, tile, first + i, i);
+        pipeline.smem.tiles[pipeline.stage] = tile;
+    pipeline.full().arrive_expect_tx(bytes);
+    UNROLLED_FOR (int i = 0; i < STAGE_K_BLOCKS; i++)
+        if (i < k_blocks)
+            tma_load_k_block<Source>(pipeline, maps, tile, first + i, i);
 }
 
 // Consumers only ask for the routes once a tile's first stage is there. Gathering reads them
@@ -75,7 +78,7 @@ DEV void copy_bulk_stage(Ring &ring, const Maps &maps, const Tile &tile, int fir
 DEV void prefetch_routes(const Params &p, const Tile &tile)
 {
     if (const int row = 8 * int(threadIdx.x % 128); HAS_ROUTES && !RELAYS && row < tile.rows + 7)
-        prefetch(
+        prefetch_l1(
             reinterpret_cast<const char *>(p.routes + tile.first + smaller(row, tile.rows - 1)));
 }
 
@@ -86,57 +89,57 @@ template <class Source> DEV void prefetch_weights(const Params &p, const Tile &t
     if constexpr (!PACKED)
         Source::template prefetch_scales<TILE_STRIPS, PRODUCERS>(p, tile);
     else if (strip < smaller(tile.strip + TILE_STRIPS, STRIPS))
-        prefetch_bulk(Source(p, tile, strip).address(tile.begin()),
-                      Source::template bytes<STAGE_CHUNKS>(tile, tile.begin()));
+        cp_async_bulk_prefetch(Source(p, tile, strip).address(tile.begin()),
+                               Source::template bytes<STAGE_K_BLOCKS>(tile, tile.begin()));
 }
 
-DEV void produce_tile(Ring &ring, const Maps &maps, const Tile &tile)
+DEV void produce_tile(Pipeline &pipeline, const Maps &maps, const Tile &tile)
 {
     GatheredRows rows(maps.gemm, tile);
     const Scaling scaling(maps.gemm, tile);
-    Scaling::Loaded scales[STAGE_CHUNKS];
-    UNROLLED_FOR (int i = 0; i < STAGE_CHUNKS; i++)
+    Scaling::Loaded scales[STAGE_K_BLOCKS];
+    UNROLLED_FOR (int i = 0; i < STAGE_K_BLOCKS; i++)
         scales[i] = scaling.load(tile, tile.begin() + i);
 
     ROLLED_FOR (int first = tile.begin(); first < tile.end();
-                first += STAGE_CHUNKS, ring.advance()) {
-        ring.empty().wait(ring.parity ^ 1); // no consumer still reads this stage
+                first += STAGE_K_BLOCKS, pipeline.advance()) {
+        pipeline.empty().wait(pipeline.phase ^ 1); // no consumer still reads this stage
         if constexpr (RELAYS) {
-            rows.copy(ring.shared.rows[ring.stage], tile, first);
-            ring.gathered().arrive_after_copies();
+            rows.copy(pipeline.smem.rows[pipeline.stage], tile, first);
+            pipeline.gathered().cp_async_arrive_noinc();
         } else {
-            copy_bulk_stage<Weights>(ring, maps, tile, first);
+            copy_bulk_stage<Weights>(pipeline, maps, tile, first);
         }
         if constexpr (Scaling::ANY) {
-            UNROLLED_FOR (int i = 0; i < STAGE_CHUNKS; i++)
-                scaling.store(ring.shared.scales(ring.stage, i), scales[i]);
-            ring.full().arrive();
-            UNROLLED_FOR (int i = 0; i < STAGE_CHUNKS; i++)
-                scales[i] = scaling.load(tile, first + STAGE_CHUNKS + i);
+            UNROLLED_FOR (int i = 0; i < STAGE_K_BLOCKS; i++)
+                scaling.store(pipeline.smem.scales(pipeline.stage, i), scales[i]);
+            pipeline.full().arrive();
+            UNROLLED_FOR (int i = 0; i < STAGE_K_BLOCKS; i++)
+                scales[i] = scaling.load(tile, first + STAGE_K_BLOCKS + i);
         }
         __syncwarp(); // a lane that fell a lap behind would wait for the wrong phase
     }
 }
 
-// wgmma may read what copy_async wrote only after a proxy fence.
-DEV void relay_stage(Ring &ring)
+// wgmma may read what cp_async wrote only after a proxy fence.
+DEV void relay_stage(Pipeline &pipeline)
 {
-    ring.gathered().wait(ring.parity);
-    fence_async_proxy();
+    pipeline.gathered().wait(pipeline.phase);
+    fence_proxy_async();
     __syncwarp();
     if (lane_id() == 0)
-        ring.full().arrive();
-    ring.advance();
+        pipeline.full().arrive();
+    pipeline.advance();
 }
 
 // The warp that gathers nothing starts each stage's weights, and then relays the stage before.
-DEV void relay_tile(Ring &ring, const Maps &maps, const Tile &tile)
+DEV void relay_tile(Pipeline &pipeline, const Maps &maps, const Tile &tile)
 {
-    Ring behind = ring;
+    Pipeline behind = pipeline;
     ROLLED_FOR (int first = tile.begin(); first < tile.end();
-                first += STAGE_CHUNKS, ring.advance()) {
-        ring.empty().wait(ring.parity ^ 1);
-        copy_bulk_stage<Weights>(ring, maps, tile, first);
+                first += STAGE_K_BLOCKS, pipeline.advance()) {
+        pipeline.empty().wait(pipeline.phase ^ 1);
+        copy_bulk_stage<Weights>(pipeline, maps, tile, first);
         __syncwarp();
         if (first > tile.begin())
             relay_stage(behind);
@@ -144,65 +147,66 @@ DEV void relay_tile(Ring &ring, const Maps &maps, const Tile &tile)
     relay_stage(behind);
 }
 
-DEV void prefetch_maps(const Maps &maps)
+DEV void prefetch_tensormaps(const Maps &maps)
 {
     if (WEIGHT_BOX && lane_id() == 0)
-        prefetch_map(maps.weights);
+        prefetch_tensormap(maps.weights);
     if (INPUT_BOX && lane_id() == 0)
-        prefetch_map(maps.input);
+        prefetch_tensormap(maps.input);
     if (MJ_OUTPUT_MAPPED && lane_id() == 0)
-        prefetch_map(maps.output);
+        prefetch_tensormap(maps.output);
 }
 
-DEV void dismiss_consumers(Ring &ring)
+DEV void dismiss_consumers(Pipeline &pipeline)
 {
-    ring.empty().wait(ring.parity ^ 1);
+    pipeline.empty().wait(pipeline.phase ^ 1);
     if (threadIdx.x % 128 == 0) {
-        ring.shared.tiles[ring.stage].rows = NO_MORE;
-        ring.full().arrive(ARRIVALS);
+        pipeline.smem.tiles[pipeline.stage].rows = EXIT_ROWS;
+        pipeline.full().arrive(ARRIVALS);
     }
-    commit_copies();
-    await_copies<0>();
+    cp_async_commit_group();
+    cp_async_wait_group<0>();
 }
 
 // Warps that have no part only meet the others.
-DEV void produce(Ring ring, const Maps &maps, int warp)
+DEV void produce(Pipeline pipeline, const Maps &maps, int warp)
 {
     const bool relays = RELAYS && warp == 3, copies = warp < PRODUCERS / 32;
-    const Scheduler<SHARE * ROWS, SHARE * ROW_STEP, TILE_STRIPS> scheduler{maps.gemm};
-    const u32 first = blockIdx.x / SHARE, workers = gridDim.x / SHARE;
-    const u32 halved = MJ_HALVES_LAST_ROUND ? scheduler.first_to_halve(workers) : 0;
+    const Scheduler<MULTICAST * ROWS, MULTICAST * ROW_STEP, TILE_STRIPS> scheduler{maps.gemm};
+    const u32 first = blockIdx.x / MULTICAST, workers = gridDim.x / MULTICAST;
+    const u32 halved = MJ_HALVES_LAST_WAVE ? scheduler.first_to_halve(workers) : 0;
     ROLLED_FOR (u32 index = first;; index += workers) {
-        const bool is_half = MJ_HALVES_LAST_ROUND && index >= halved;
+        const bool is_half = MJ_HALVES_LAST_WAVE && index >= halved;
         Tile whole = scheduler.tile(is_half ? halved + (index - halved) / 2 : index);
         if (is_half)
-            whole = part_of_rows<2, SHARE * ROW_STEP>(whole, (index - halved) % 2);
-        const Tile tile =
-            SHARE > 1 ? part_of_rows<SHARE, ROW_STEP>(whole, blockIdx.x % SHARE) : whole;
+            whole = part_of_rows<2, MULTICAST * ROW_STEP>(whole, (index - halved) % 2);
+        const Tile tile = MULTICAST > 1
+                              ? part_of_rows<MULTICAST, ROW_STEP>(whole, blockIdx.x % MULTICAST)
+                              : whole;
         const bool multiplies = whole.rows > 0 && !whole.is_zero();
         if (multiplies && copies) {
             prefetch_routes(maps.gemm, tile);
             prefetch_weights<Weights>(maps.gemm, tile);
         }
         if (index == first) {
-            join_chain();
-            meet();
-            if constexpr (SHARE > 1)
-                await_cluster(); // its copies count on the other blocks' barriers
+            pdl_wait_and_launch();
+            sync_after_barrier_init();
+            if constexpr (MULTICAST > 1)
+                cluster_wait(); // its copies count on the other blocks' barriers
         }
         if (!(copies || relays) || (whole.rows == 0 && !whole.is_padding()))
             break;
         if (multiplies && relays)
-            relay_tile(ring, maps, tile);
+            relay_tile(pipeline, maps, tile);
         else if (multiplies)
-            produce_tile(ring, maps, tile);
+            produce_tile(pipeline, maps, tile);
         else if (whole.rows > 0 && copies)
             clear_tile<TILE_STRIPS, PRODUCERS>(maps.gemm, tile);
-        if (SPLIT > 1) // such a cluster has one tile
+        if (SPLIT_K > 1) // such a cluster has one tile
             break;
     }
     if (copies)
-        dismiss_consumers(ring);
-    if constexpr (SPLIT > 1)
-        await_cluster();
+        dismiss_consumers(pipeline);
+    if constexpr (SPLIT_K > 1)
+        cluster_wait();
 }

@@ -4,11 +4,11 @@
 
 #include "gemm/families/hopper/pipeline.cuh"
 
-struct Outbox {
+struct TmaStoreBuffers {
     static constexpr int PIECES = OUTPUT_LINE / 16, PIECE = 16 / BYTES<OUTPUT>; // of 16 bytes
 
     const Maps &maps;
-    Shared &shared;
+    SharedStorage &smem;
     const int warp;
     int slot = 0;
 
@@ -21,9 +21,9 @@ struct Outbox {
     // Returns a box to fill.
     DEV char *open()
     {
-        char *box = shared.output(warp, slot);
-        slot = slot + 1 == OUTPUT_SLOTS ? 0 : slot + 1;
-        await_stores<OUTPUT_SLOTS - 1>();
+        char *box = smem.output(warp, slot);
+        slot = slot + 1 == STORE_BUFFERS ? 0 : slot + 1;
+        tma_store_wait_group<STORE_BUFFERS - 1>();
         __syncwarp(); // nothing still reads this slot
         return box;
     }
@@ -36,16 +36,16 @@ struct Outbox {
     {
         const bool whole = MJ_OUTPUT_MAPPED && row + OUTPUT_BOX <= tile.rows;
         if (whole)
-            fence_async_proxy();
+            fence_proxy_async();
         __syncwarp(); // the box is complete
         if (!whole)
             scatter(box, tile, first, destination);
         else if (lane_id() == 0)
-            store_box(
+            tma_store(
                 maps.output,
                 {first, int(tile.row_in_matrix(maps.gemm, tile.first + row)), int(tile.matrix())},
                 box);
-        commit_stores();
+        tma_store_commit_group();
     }
 
     template <class Destination>
@@ -57,8 +57,8 @@ struct Outbox {
             const int row = destination(base / 8, base % 8 + own);
             const Words<4> words =
                 *reinterpret_cast<const Words<4> *>(box + piece_at(base + own, piece));
-            store_if<16>(row >= 0 && (OUTPUTS % (PIECES * PIECE) == 0 || output < OUTPUTS),
-                         output_at(maps.gemm, tile, row, output), words.at);
+            st_global_if<16>(row >= 0 && (OUTPUTS % (PIECES * PIECE) == 0 || output < OUTPUTS),
+                             output_at(maps.gemm, tile, row, output), words.at);
         }
     }
 
@@ -66,6 +66,6 @@ struct Outbox {
     static DEV void drain()
     {
         if constexpr (OUTPUT_BOX > 0)
-            await_stores<0>();
+            tma_store_wait_group<0>();
     }
 };
