@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 BLOCK = "model.layers.0.mlp"
+ROUTERS = {"gpt_oss": "router"}
 SIZES = {"BF16": 2, "F16": 2, "F32": 4, "I32": 4}
 VALUES = {"nbits": 4, "group_size": 16}  # the word at byte 64 * i is i
 
@@ -23,20 +24,24 @@ def compressed(**weights):
 def write(name, tensors, quantization=None, side=("", ""), encoding="utf-8", **settings):
     config = {"model_type": "qwen3_moe", "num_hidden_layers": 1, "num_experts": 1}
     config |= {"num_experts_per_tok": 1, "hidden_size": 32, "intermediate_size": 32}
+    config |= {"moe_intermediate_size": 32}
     config |= {"quantization_config": quantization} | settings
+    tensors = {
+        f"{BLOCK}.{ROUTERS.get(config['model_type'], 'gate')}.weight": ("BF16", 1, 32)
+    } | tensors
     header = {}
     for key, (dtype, *shape) in tensors.items():
         size = math.prod(shape) * SIZES.get(dtype, 1)
         start = 64 * VALUES.get(key.rpartition(".")[2], 0)
         header[key] = {"dtype": dtype, "shape": shape, "data_offsets": [start, start + size]}
-    index = {"weight_map": {"w": "shard.safetensors"}} if any(side) else ""
+    index = {"weight_map": dict.fromkeys(tensors, "shard.safetensors")} if any(side) else ""
     files = [part and json.dumps(part, separators=",:") for part in (config, *side, index, header)]
     rest = [text.encode() for text in files[1:]]
     Path(sys.argv[1], name).write_bytes(b"\f".join([files[0].encode(encoding), *rest]))
 
 
 plain, scales = ("BF16", 32, 32), ("F16", 2, 32)
-fp4 = {"weight": ("U8", 32, 16), "weight_scale": ("F8_E4M3", 32, 2), "weight_scale_2": ("F32",)}
+fp4 = {"weight": ("U8", 32, 16), "weight_scale": ("F8_E4M3", 32, 2)}
 fp8 = {"weight": ("F8_E4M3", 32, 32)}
 gptq = module(qweight=("I32", 4, 32), scales=scales, qzeros=("I32", 2, 4), g_idx=("I32", 32))
 options = {"bits": 4, "group_size": 16, "sym": False}
@@ -48,7 +53,8 @@ write(
     | module(f"{BLOCK}.shared_expert", weight=plain)
     | module(BLOCK, ("gate", "shared_expert_gate"), weight=("F32", 1, 32)),
     encoding="utf-8-sig",
-    model_type="deepseek_v3",
+    model_type="qwen2_moe",
+    shared_expert_intermediate_size=32,
     hidden_act="gelu",
     dtype="float16",
     norm_topk_prob="True",
@@ -60,9 +66,11 @@ stacked = {"gate_up_proj": ("F16", 1, 32, 64), "down_proj": ("F16", 1, 32, 32)}
 write("stacked", {f"{BLOCK}.experts.{key}": tensor for key, tensor in stacked.items()})
 stacked = {"gate_up_proj_blocks": ("U8", 1, 64, 1, 16), "gate_up_proj_scales": ("U8", 1, 64, 1)}
 stacked |= {"gate_up_proj_bias": ("BF16", 1, 64), "down_proj": ("BF16", 1, 32, 32)}
+stacked |= {"down_proj_bias": ("BF16", 1, 32)}
 write(
     "gpt-oss",
-    {f"{BLOCK}.experts.{key}": tensor for key, tensor in stacked.items()},
+    {f"{BLOCK}.experts.{key}": tensor for key, tensor in stacked.items()}
+    | {f"{BLOCK}.router.bias": ("BF16", 1)},
     {"quant_method": "mxfp4"},
     model_type="gpt_oss",
     swiglu_limit=7.0,
@@ -72,7 +80,11 @@ write(
     module(weight_packed=("I32", 32, 4), weight_scale=("BF16", 32, 2), weight_g_idx=("I32", 32)),
     compressed(num_bits=4, group_size=16, strategy="group", actorder="group", symmetric=True),
 )
-write("compressed-fp4", module(**fp4), compressed(num_bits=4, group_size=16, type="float"))
+write(
+    "compressed-fp4",
+    module(**fp4, weight_global_scale=("F32", 1)),
+    compressed(num_bits=4, group_size=16, type="float"),
+)
 write(
     "compressed-fp8",
     module(**fp8, weight_scale=("F32", 2, 2)),
@@ -80,6 +92,22 @@ write(
 )
 write("gptq", gptq, {"quant_method": "gptq", "dynamic": {"-:x": {}, "+:.*_proj": options}})
 write("gptq-side", gptq, side=(options | {"desc_act": True, "format": "gptq_v2"}, ""))
+extra = {"mlp.gate": {"bits": 16}, r".*experts\.\d": options}
+write(
+    "auto-round",
+    gptq,
+    {"quant_method": "auto-round", "packing_format": "auto_round", "extra_config": extra},
+)
+write(
+    "fp8-divided",
+    module(**fp8, weight_scale_inv=("F32", 32)),
+    {"quant_method": "fp8", "weight_scale_semantics": "inverse", "dynamic": {"-:x": {}}},
+)
+write(
+    "fp4-experts",
+    module(weight=("I8", 32, 16), scale=("F8_E8M0", 32, 1)),
+    {"quant_method": "fp8", "expert_dtype": "fp4"},
+)
 write(
     "awq",
     module(qweight=("I32", 32, 4), scales=scales, qzeros=("I32", 2, 4)),
@@ -91,6 +119,6 @@ write(
     {"quant_method": "fp8", "weight_block_size": [32, 32], "scale_fmt": "ue8m0"},
 )
 layers = {"quantized_layers": {BLOCK: {"quant_algo": "NVFP4"}}, "quant_algo": "FP8"}
-write("modelopt", module(**fp4), side=("", {"quantization": layers}))
+write("modelopt", module(**fp4, weight_scale_2=("F32",)), side=("", {"quantization": layers}))
 hqq = {"W_q": ("U8", 32, 16), "scale": ("F16", 64, 1), "zero": ("F16", 64, 1)}
 write("hqq", module(**hqq, nbits=("I32",), group_size=("I32",)), {"quant_method": "hqq"})

@@ -20,6 +20,7 @@ def write(kind, **extras):
     sizes |= {"embedding_length": hidden, "expert_weights_norm": 1, "expert_group_count": 1}
     shapes = {f"ffn_{p}_exps.weight": (kind, [hidden, width, 2]) for p in ("gate", "up")}
     shapes |= {"ffn_down_exps.weight": (kind if extras else 1, [width, hidden, 2])}
+    shapes |= {"ffn_gate_inp.weight": (0, [hidden, 2])}
     tensors = {}
     for name, (own, dims) in (shapes | extras).items():
         weights, size = BLOCKS[own]

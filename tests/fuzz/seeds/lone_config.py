@@ -16,7 +16,19 @@ group = {"targets": ["Linear", "re:.*w2"], "weights": {"num_bits": 4, "group_siz
 write("mixtral", "compressed-tensors", {"config_groups": {"a": group}, "ignore": ["re:.*1.*w1"]})
 write("qwen2_moe", "gptq", {"bits": 4, "dynamic": {"-:.*shared": {}}}, mlp_only_layers=[1])
 write("qwen3_next", "awq", {"modules_to_not_convert": ["up*"]}, shared_expert_intermediate_size=64)
-write("deepseek_v3", "fp8", {"weight_block_size": [128, 128]}, first_k_dense_replace=1)
+write(
+    "deepseek_v3",
+    "fp8",
+    {"weight_block_size": [128, 128]},
+    first_k_dense_replace=1,
+    n_group=2,
+    topk_group=1,
+)
 write("llama4", "modelopt", {"quantized_layers": {"experts": {}}, "quant_algo": "NVFP4"})
 write("gpt_oss", "mxfp4", {}, decoder_sparse_step=2, n_shared_experts=1)
 write("olmoe", "hqq", {"quant_config": {"weight_quant_params": {"nbits": 4, "group_size": 64}}})
+write(
+    "qwen3_moe",
+    "auto-round",
+    {"block_name_to_quantize": "model.layers", "extra_config": {".*up": {"bits": 16}}},
+)

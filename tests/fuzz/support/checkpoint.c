@@ -50,11 +50,13 @@ static void read_layer(const moejit_checkpoint *checkpoint, moejit_part_of_layer
     const moejit_status status = moejit_checkpoint_layer(checkpoint, &part, &desc);
     if (!(part.ranks ? fuzz_ok : fuzz_accepts)(status))
         return;
-    FUZZ_CHECK(moejit_checkpoint_router(checkpoint, part.layer, &router) == MOEJIT_OK);
+    if (!fuzz_accepts(moejit_checkpoint_router(checkpoint, part.layer, &router)))
+        return;
     touch(&router.weight);
     touch(&router.bias);
     touch(&router.correction);
     touch(&router.shared_gate);
+    touch(&router.latent_norm);
     moejit_load_args args = {sizeof args, part, .first_expert = desc.experts - 1};
     load_mlp(checkpoint, args, &desc.routed);
     load_mlp(checkpoint, (moejit_load_args){sizeof args, part, MOEJIT_SHARED}, &desc.shared);
