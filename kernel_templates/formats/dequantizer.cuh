@@ -12,7 +12,8 @@
 
 #include "formats/numbers.cuh"
 
-template <Type T> struct Dequantizer;
+// SPREAD is the layout's `is_spread`, which only E2M1 ever sets.
+template <Type T, bool SPREAD = false> struct Dequantizer;
 
 constexpr u32 EACH_BYTE = 0x01010101, BYTE_SIGNS = 0x80808080;
 

@@ -5,7 +5,7 @@
 
 // With its bits at the low end of a wider float's exponent, a small float keeps its value but for
 // the difference in bias, subnormals included.
-template <bool SPREAD> struct E2m1Dequantizer {
+template <bool SPREAD> struct Dequantizer<Type::e2m1, SPREAD> {
     static constexpr int BITS = 4;
 
     // Undoes mj_place_code(): the sign goes to bit 15, the magnitude to bits 8 to 6.
@@ -36,7 +36,4 @@ template <bool SPREAD> struct E2m1Dequantizer {
         return index % 2 ? lop3_and_or(0x1c1c1c1c, word >> 2, word & BYTE_SIGNS)
                          : lop3_and_or(0x1c1c1c1c, word << 2, word << 4 & BYTE_SIGNS);
     }
-};
-
-template <> struct Dequantizer<Type::e2m1> : E2m1Dequantizer<MJ_SPREAD> {
 };

@@ -6,7 +6,7 @@
 
 // COUNT features from `feature` on, which is one of them or a 16-byte run. row_of(route) is
 // negative for a route with no expert.
-template <Type T, int COUNT, class RowOf>
+template <Type T, Type LOGITS, int TOP_K, int COUNT, class RowOf>
 DEV void combine(const mj_terms &terms, u32 token, int feature, RowOf row_of)
 {
     using Rows = Strided<T, false, COUNT * BYTES<T>>;
@@ -19,7 +19,7 @@ DEV void combine(const mj_terms &terms, u32 token, int feature, RowOf row_of)
     };
     float sums[larger(COUNT, 2)] = {};
 #pragma unroll 8
-    for (u32 route = token * MJ_TOP_K; route < (token + 1) * MJ_TOP_K; route++) {
+    for (u32 route = token * TOP_K; route < (token + 1) * TOP_K; route++) {
         decltype(load(terms.routed, 0)) term = {};
         if (const int row = row_of(route); row >= 0)
             term = load(terms.routed, row);
@@ -30,7 +30,7 @@ DEV void combine(const mj_terms &terms, u32 token, int feature, RowOf row_of)
         const auto term = load(terms.shared, token);
         const char *logit = terms.shared_logits.data + token * terms.shared_logits.stride;
         const float gate =
-            terms.shared_logits.data ? 1 / (1 + expf(-load_number<Type::MJ_LOGITS>(logit))) : 1;
+            terms.shared_logits.data ? 1 / (1 + expf(-load_number<LOGITS>(logit))) : 1;
         UNROLLED_FOR (int i = 0; i < COUNT; i++)
             sums[i] = __fmaf_rn(gate, widen<T>(term.at, i), sums[i]);
     }

@@ -36,7 +36,8 @@ DEV void fused_combine(const Params &p, const Tile &tile, int strip)
     }
     __syncwarp();
     if (const int feature = strip * STRIP + lane_id(); feature < N)
-        combine<Type::MJ_LAYER_TYPE, 1>(p.links.terms, token, feature, [&](u32 route) {
-            return expert_of<EXPERTS, TOP_K>(p.ids, route) < EXPERTS ? int(route) : -1;
-        });
+        combine<Type::MJ_LAYER_TYPE, Type::MJ_LOGITS, TOP_K, 1>(
+            p.links.terms, token, feature, [&](u32 route) {
+                return expert_of<EXPERTS, TOP_K>(p.ids, route) < EXPERTS ? int(route) : -1;
+            });
 }

@@ -22,7 +22,7 @@
 
 constexpr bool PACKED = MJ_PACKED;
 constexpr Type ELEMENT = Type::MJ_ELEMENT;
-using Element = Dequantizer<ELEMENT>;
+using Element = Dequantizer<ELEMENT, MJ_SPREAD>;
 constexpr int BITS = Element::BITS;
 
 #if MJ_PACKED
