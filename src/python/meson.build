@@ -4,7 +4,35 @@ if not (get_option('checkpoint') and get_option('tools'))
 endif
 fs = import('fs')
 package_root = import('python').find_installation().get_install_dir(pure: true)
-install_subdir('moejit', install_dir: package_root, install_tag: 'wheel', exclude_directories: ['__pycache__', 'torch/__pycache__'])
+
+# These modules mirror the public headers. A developer's build, which has the tests, also refreshes
+# the copies beside the package's sources, where editors look for them. Git ignores those copies.
+mirror_names = ['enums.py', 'structs.py', '_signatures.py']
+mirrors = custom_target(
+  'python-mirrors',
+  output: mirror_names,
+  depfile: 'mirrors.d',
+  command: [
+    python,
+    '-B',
+    files('../../tools/write_mirrors.py'),
+    '--cc=' + ' '.join(cc.cmd_array()),
+    '--depfile=@DEPFILE@',
+    '@OUTDIR@',
+    get_option('tests') ? [meson.current_source_dir() / 'moejit'] : [],
+  ],
+  depend_files: files('../../tools/headers.py'),
+  install: true,
+  install_dir: package_root / 'moejit',
+  install_tag: 'wheel',
+)
+install_subdir(
+  'moejit',
+  install_dir: package_root,
+  install_tag: 'wheel',
+  exclude_files: mirror_names,
+  exclude_directories: ['__pycache__', 'torch/__pycache__', 'transformers/__pycache__'],
+)
 
 # meson-python moves libdir into the wheel. A wheel has no symbolic links, so these copies of the
 # libraries are unversioned. Opening the second gives the symbols of both.
@@ -18,6 +46,7 @@ core = shared_library(
 shared_library(
   'moejit-python',
   'callbacks.c',
+  mirrors, # Building the library thus also refreshes the modules that describe it.
   include_directories: private_includes,
   objects: libcheckpoint.extract_all_objects(recursive: true),
   link_with: core,

@@ -13,26 +13,27 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+sys.path.insert(0, str(ROOT / "tools"))
+
+from headers import INCLUDE_DIR, INCLUDES, Api, Function, read_api
+
 BUILD = Path(os.environ.get("BUILD", ROOT / "build"))
 LISTED = Path(__file__).with_name("abi.txt")
-HEADERS = sorted((ROOT / "include/moejit").glob("*.h"))
-INCLUDES = "".join(f"#include <moejit/{header.name}>\n" for header in HEADERS)
 LIBRARIES = ["src/libmoejit.so", "src/checkpoint/libmoejit-checkpoint.so"]
-CC = ["cc", f"-I{ROOT}/include", "-xc", "-"]
 
 
 def output(*command: str | Path, given: str = "") -> str:
     return subprocess.check_output(command, input=given, text=True)
 
 
-def unnamed(parameters: str) -> str:
-    """A parameter's name is no part of the ABI."""
-    return re.sub(r"(?<=\w) \w+(?=[,[]|$)|(?<=\*)\w+(?=[,[]|$)", "", parameters)
+def signature(function: Function) -> str:
+    """The parameters' names are left out, because they are no part of the ABI."""
+    parameters = ", ".join(parameter.full_type for parameter in function.parameters)
+    return f"{function.result} ({parameters or 'void'})"
 
 
-def exports(text: str) -> Iterator[str]:
-    declared = re.findall(r'"default"\)\)\) ([^(]*?) ?(moejit_\w+)\((.*?)\);', text)
-    signatures = {name: f" {result} ({unnamed(rest)})" for result, name, rest in declared}
+def exports(api: Api) -> Iterator[str]:
+    signatures = {name: f" {signature(function)}" for name, function in api.functions.items()}
     for library in LIBRARIES:
         soname = re.findall(r"SONAME.*\[(.*)\]", output("readelf", "-d", BUILD / library))[0]
         for name in re.findall(
@@ -40,36 +41,28 @@ def exports(text: str) -> Iterator[str]:
         ):
             yield f"{soname} {name}{signatures.pop(name, '')}"
     yield from (f"NOT EXPORTED {name}" for name in signatures)
-    for result, name, rest in re.findall(r"typedef ([^;(]*?) ?\(\*(moejit_\w+)\)\((.*?)\);", text):
-        yield f"callback {name} {result} ({unnamed(rest)})"
+    for name, callback in api.callbacks.items():
+        yield f"callback {name} {signature(callback)}"
 
 
-def questions(text: str) -> Iterator[tuple[str, str]]:
-    """Lines that lack a number, each with the C expression for it."""
-    for name, body in re.findall(r"struct (moejit_\w+) \{(.*?)\}", text):
+def numbered_lines(api: Api) -> Iterator[tuple[str, str]]:
+    """The lines of abi.txt that end in a number, each with the C expression that gives it."""
+    for name, fields in api.structs.items():
         yield f"struct {name} size", f"sizeof({name})"
-        for declaration in body.split(";")[:-1]:
-            match = re.fullmatch(r" ?((?:const )?\w+) (.*)", declaration)
-            assert match, declaration
-            for stars, field, length in re.findall(r"(\*(?:const |\*)*)?(\w+)(\[.*?\])?", match[2]):
-                kind = f"{match[1]} {stars}".strip() + length
-                yield f"field {name}.{field} {kind} at", f"offsetof({name}, {field})"
-    constants = re.findall(r"[{,] (MOEJIT_\w+)(?= =|,| \})", text)
-    constants += re.findall(
-        r"#define (MOEJIT_\w+) (?!__attr)\S", "".join(h.read_text() for h in HEADERS)
-    )
-    for name in constants:
-        if name != "MOEJIT_API":
-            yield f"constant {name}", name
+        for field in fields:
+            line = f"field {name}.{field.name} {field.full_type} at"
+            yield line, f"offsetof({name}, {field.name})"
+    for constants in (*api.enums.values(), api.macros):
+        yield from ((f"constant {name}", name) for name in constants)
 
 
 def describe() -> list[str]:
-    text = " ".join(output(*CC, "-E", "-P", given=INCLUDES).split()).replace("( ", "(")
-    prints = [f'printf("{line} %lld\\n", (long long){value});' for line, value in questions(text)]
+    api = read_api()
+    prints = [f'printf("{line} %lld\\n", (long long){x});' for line, x in numbered_lines(api)]
     with tempfile.TemporaryDirectory() as folder:
         source = INCLUDES + "#include <stdio.h>\nint main(void) {" + "\n".join(prints) + "}"
-        output(*CC, "-o", f"{folder}/abi", given=source)
-        return [*exports(text), *output(f"{folder}/abi").splitlines()]
+        output("cc", f"-I{INCLUDE_DIR}", "-xc", "-", "-o", f"{folder}/abi", given=source)
+        return [*exports(api), *output(f"{folder}/abi").splitlines()]
 
 
 def main() -> int:

@@ -1,4 +1,4 @@
-"""The ctypes declarations against the C headers, and the package without PyTorch."""
+"""Has a C++ compiler check the generated ctypes declarations, and tests the package's own files."""
 
 import ctypes
 import enum
@@ -25,6 +25,7 @@ SCALARS = {
     ctypes.c_uint64: "uint64_t",
     ctypes.c_float: "float",
     ctypes.c_double: "double",
+    ctypes.c_char: "char",
     ctypes.c_char_p: "text",
     enums.Status: "moejit_status",
     None: "void",
@@ -75,8 +76,8 @@ def struct_claims():
     for cls in Struct.__subclasses__():
         if not hasattr(cls, "_fields_") or cls is not getattr(structs, cls.__name__, None):
             continue
-        name, may_grow = c_name(cls), hasattr(cls, "struct_size")
-        yield f"static_assert(sizeof({name}) {'>=' if may_grow else '=='} {ctypes.sizeof(cls)});"
+        name = c_name(cls)
+        yield f"static_assert(sizeof({name}) == {ctypes.sizeof(cls)});"
         for field, kind in cls._fields_:
             offset, field = getattr(cls, field).offset, field.rstrip("_")
             yield f"static_assert(offsetof({name}, {field}) == {offset});"
@@ -99,9 +100,7 @@ def constant_claims():
         elif isinstance(value, enum.EnumMeta) and len(value):
             body = re.search(rf"enum {c_name(value)} {{(.*?)}}", HEADERS, re.DOTALL)[1]
             declared = re.findall(r"^ *(MOEJIT_\w+) =", body, re.MULTILINE)
-            # A status that Python lacked would hide its message.
-            assert value is not enums.Status or len(declared) == len(value)
-            for member, constant in zip(value, declared, strict=False):
+            for member, constant in zip(value, declared, strict=True):
                 assert constant.endswith("_" + member.name.removeprefix("BLOCK_"))
                 yield f"static_assert({constant} == {member.value});"
 
@@ -113,6 +112,14 @@ def test_declarations_match_the_headers(claims):
     command = ["c++", "-std=c++17", "-fsyntax-only", "-I", ROOT / "include", "-xc++", "-"]
     done = subprocess.run(command, input=PRELUDE + "\n".join(lines), text=True, capture_output=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_every_declaration_has_a_mirror():
+    functions = re.findall(r"^MOEJIT_API [^(]*moejit_(\w+)\(", HEADERS, re.MULTILINE)
+    assert sorted(_library.SIGNATURES) == sorted(functions)
+    classes = [kind for kind in (vars(structs) | vars(enums)).values() if isinstance(kind, type)]
+    declared = re.findall(r"(?:struct|enum) (moejit_\w+) \{", HEADERS)
+    assert declared and set(declared) <= set(map(c_name, classes))
 
 
 def test_a_misspelt_field_is_refused():
