@@ -7,12 +7,6 @@
 #include <stdio.h>
 #include <string.h>
 
-/* In rows per expert: skinny is the default up to the first, and is tried up to the second. */
-static const double skinny_default = 4, skinny_tried = 16, tiled_tried = 4;
-
-/* With so few of its widest tiles, skinny is tried at any height: the others can't fill a GPU. */
-static const double few_tiles = 64;
-
 static mj_load load_of(const mj_problem *problem, uint32_t tokens)
 {
     const moejit_gemm_desc *d = &problem->shape.desc;
@@ -44,13 +38,14 @@ static bool takes(const mj_problem *problem, const mj_family *family)
     return !(problem->disabled & mj_family_bit(family)) && !family->declines(&seen);
 }
 
-/* Of the families that tile K in one order whatever their config, the best that takes the problem.
- */
+/* The family of the highest tier that accepts the problem. The generic family accepts them all. */
 static const mj_family *tiled_family(const mj_problem *problem)
 {
-    return takes(problem, &mj_hopper)   ? &mj_hopper
-           : takes(problem, &mj_ampere) ? &mj_ampere
-                                        : &mj_generic;
+    const mj_family *best = &mj_generic;
+    for (const mj_family *const *family = mj_families; *family; family++)
+        if ((*family)->tier > best->tier && takes(problem, *family))
+            best = *family;
+    return best;
 }
 
 static const char *declines(const mj_problem *seen, const mj_family *family)
@@ -136,20 +131,11 @@ void mj_gemm_propose(const mj_problem *problem, uint32_t tokens, mj_proposals *p
 {
     const mj_load load = load_of(problem, tokens);
     const mj_family *tiled = tiled_family(problem);
-    const double skinny_tiles =
-        load.rows_per_expert / 32 * load.active_experts * problem->shape.layout.strips;
     proposals->count = 0;
-    if (load.rows_per_expert <= skinny_default)
-        add_family(problem, tokens, &mj_skinny, proposals);
-    if (tiled != &mj_generic && (load.rows_per_expert >= tiled_tried || !problem->shape.packed ||
-                                 problem->shape.fusion.most_ctas || !proposals->count))
-        add_family(problem, tokens, tiled, proposals);
-    if (tiled == &mj_hopper)
-        add_family(problem, tokens, &mj_widened, proposals);
-    if (load.rows_per_expert <= skinny_tried || skinny_tiles <= few_tiles || !proposals->count)
-        add_family(problem, tokens, &mj_skinny, proposals);
-    if (!proposals->count)
-        add_family(problem, tokens, &mj_generic, proposals);
+    for (mj_rank rank = 0; rank < (proposals->count ? MJ_RANK_FALLBACK : MJ_RANK_NONE); rank++)
+        for (const mj_family *const *family = mj_families; *family; family++)
+            if ((*family)->rank && (*family)->rank(problem, load, tiled) == rank)
+                add_family(problem, tokens, *family, proposals);
 }
 
 void mj_gemm_identity(const mj_problem *problem, char *text, size_t size)

@@ -7,9 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const mj_family *const families[] = {&mj_skinny,  &mj_hopper,  &mj_ampere,
-                                            &mj_generic, &mj_widened, &mj_flipped};
-
 #define KNOB(name, define) {#name, define, offsetof(mj_config, name), MJ_KNOB(name)}
 static const struct knob {
     const char *name, *define;
@@ -35,12 +32,12 @@ static uint32_t value_of(const mj_config *config, const struct knob *knob)
 
 static moejit_status find_family(const char *name, const mj_family **family)
 {
-    char known[64] = "";
-    for (size_t i = 0; i < MJ_COUNT(families); i++) {
-        *family = families[i];
-        if (mj_is_same_word(name, families[i]->name))
+    char known[128] = "";
+    for (size_t i = 0; mj_families[i]; i++) {
+        *family = mj_families[i];
+        if (mj_is_same_word(name, mj_families[i]->name))
             return MOEJIT_OK;
-        mj_append(known, sizeof known, " %s", families[i]->name);
+        mj_append(known, sizeof known, " %s", mj_families[i]->name);
     }
     return mj_fail(MOEJIT_ERR_INVALID, "there is no kernel family \"%s\"; known:%s", name, known);
 }
@@ -95,7 +92,7 @@ void mj_config_define(const mj_config *config, mj_spec *spec)
 uint32_t mj_family_bit(const mj_family *family)
 {
     uint32_t index = 0;
-    while (families[index] != family)
+    while (mj_families[index] != family)
         index++;
     return 1u << index;
 }

@@ -1,6 +1,20 @@
 /* What the families share. */
 #include "gemm/family.h"
 
+#define ADDRESS_OF(name) &mj_##name,
+const mj_family *const mj_families[] = {MJ_FAMILIES(ADDRESS_OF) NULL};
+
+mj_rank mj_tiled_rank(const mj_family *family, const mj_problem *problem, mj_load load,
+                      const mj_family *tiled)
+{
+    if (family != tiled)
+        return MJ_RANK_NONE;
+    /* With packed weights and under 4 rows per expert, it is not worth timing against skinny. */
+    const bool competes =
+        load.rows_per_expert >= 4 || !problem->shape.packed || problem->shape.fusion.most_ctas;
+    return competes ? MJ_RANK_TILED : MJ_RANK_FALLBACK;
+}
+
 moejit_status mj_check_knob(const char *name, uint32_t value, uint32_t multiple, uint32_t most)
 {
     if (value && value % multiple == 0 && value <= most)
@@ -41,7 +55,7 @@ uint32_t mj_most_cluster_split(const mj_problem *problem)
 {
     const mj_gemm_shape *s = &problem->shape;
     const mj_fusion *f = &s->fusion;
-    if (!problem->target->has_wgmma || s->desc.rows || f->invariant || f->most_ctas ||
+    if (!problem->target->has_clusters || s->desc.rows || f->invariant || f->most_ctas ||
         mj_scale_strips(s))
         return 1;
     return (uint32_t)mj_min(mj_ceil_div(s->desc.weights.k, MJ_K_UNIT) / s->desc.split_k, 8);

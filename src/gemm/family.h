@@ -52,10 +52,29 @@ static inline void mj_propose(mj_configs *configs, mj_config config)
         configs->at[configs->count++] = config;
 }
 
+/* Where a family's configs stand among a bucket's candidates, from first to last. The first
+ * candidate is the default, which runs when nothing is tuned. */
+typedef enum mj_rank {
+    MJ_RANK_SPECIALIST,  /* expected to beat the tiled family on this load */
+    MJ_RANK_TILED,       /* the problem's tiled family */
+    MJ_RANK_VARIANT,     /* another way to run the tiled family's main loop */
+    MJ_RANK_OUTSIDER,    /* worth timing, but unlikely to win */
+    MJ_RANK_FALLBACK,    /* tried only if no config of an earlier rank fits */
+    MJ_RANK_LAST_RESORT, /* likewise, after the fallbacks */
+    MJ_RANK_NONE,        /* not tried */
+} mj_rank;
+
 typedef struct mj_family {
     const char *name, *file;
     uint32_t knobs; /* of MJ_KNOB() */
     mj_loop loop;
+    /* Non-zero for a tiled family: one that sums K in the same order whatever its config. Of those
+     * that accept a problem, the one with the highest tier is the problem's tiled family, and the
+     * only family that may run it under batch invariance. */
+    uint32_t tier;
+    /* Ranks the family for one bucket, given the problem's tiled family. It is NULL for a variant
+     * whose configs another family proposes. */
+    mj_rank (*rank)(const mj_problem *problem, mj_load load, const struct mj_family *tiled);
     /* Why it can't take the problem; NULL if it can. */
     const char *(*declines)(const mj_problem *problem);
     /* Adds the configs worth timing, its best guess first. Those that don't fit are dropped later.
@@ -67,7 +86,24 @@ typedef struct mj_family {
                                mj_step *step);
 } mj_family;
 
-extern const mj_family mj_skinny, mj_hopper, mj_flipped, mj_widened, mj_ampere, mj_generic;
+/* Every family. Stored winners depend on the order, so a new family goes at the end. */
+#define MJ_FAMILIES(X)                                                                             \
+    X(skinny)                                                                                      \
+    X(hopper)                                                                                      \
+    X(ampere)                                                                                      \
+    X(generic)                                                                                     \
+    X(widened)                                                                                     \
+    X(flipped)
+
+#define MJ_DECLARE_FAMILY(name) extern const mj_family mj_##name;
+MJ_FAMILIES(MJ_DECLARE_FAMILY)
+
+/* The same list as an array, which ends with NULL. */
+extern const mj_family *const mj_families[];
+
+/* The usual rank of `family`, a tiled family of MMAs. */
+mj_rank mj_tiled_rank(const mj_family *family, const mj_problem *problem, mj_load load,
+                      const mj_family *tiled);
 
 /* Checks that a knob is a multiple of `multiple` from there up to `most`. */
 moejit_status mj_check_knob(const char *name, uint32_t value, uint32_t multiple, uint32_t most);

@@ -86,9 +86,12 @@ static bool runs_cubin(uint32_t gpu, uint32_t sm, const char *suffix)
 
 static void name_target(mj_target *target, bool ptx, const char *suffix)
 {
-    target->has_wgmma = target->sm == 90 && !ptx;
+    /* A cubin for sm_90 is always compiled as sm_90a, which unlocks that GPU's own instructions. */
+    const bool is_arch_specific = target->sm == 90 && !ptx;
+    target->has_wgmma = target->sm == 90 && is_arch_specific;
+    target->has_clusters = target->sm == 90 && !ptx;
     snprintf(target->gpu_name, sizeof target->gpu_name, "%s_%u%s", ptx ? "compute" : "sm",
-             target->sm, target->has_wgmma ? "a" : "");
+             target->sm, is_arch_specific ? "a" : "");
     target->name[0] = '\0';
     mj_append(target->name, sizeof target->name, "%s%s", target->gpu_name,
               target->sm >= 100 ? suffix : "");

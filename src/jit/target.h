@@ -8,7 +8,10 @@ typedef struct mj_target {
     char gpu_name[16];     /* the same as a device gives it, so "sm_100" for "sm_100f" */
     uint32_t sm;           /* 90 */
     uint32_t shared_limit; /* bytes per block */
-    bool has_wgmma;
+    bool has_wgmma;        /* Hopper's warpgroup MMA, which only sm_90a has */
+    /* Whether kernels may be launched as clusters of CTAs. Later GPUs have clusters too, but
+     * moejit uses them only on sm_90a. */
+    bool has_clusters;
 } mj_target;
 
 /* `arch`, `device` or both are given. */

@@ -17,6 +17,11 @@ static const char *declines(const mj_problem *problem)
                                           : mj_mma_declines(problem);
 }
 
+static mj_rank rank(const mj_problem *problem, mj_load load, const mj_family *tiled)
+{
+    return mj_tiled_rank(&mj_ampere, problem, load, tiled);
+}
+
 static void propose(const mj_problem *problem, mj_load load, mj_configs *configs)
 {
     (void)problem;
@@ -86,6 +91,8 @@ const mj_family mj_ampere = {
     .knobs = MJ_KNOB(rows) | MJ_KNOB(step) | MJ_KNOB(warps) | MJ_KNOB(depth) | MJ_KNOB(stages) |
              MJ_KNOB(blocks),
     .loop = MJ_LOOP_MMA,
+    .tier = 2,
+    .rank = rank,
     .declines = declines,
     .propose = propose,
     .configure = configure,

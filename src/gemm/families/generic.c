@@ -6,6 +6,14 @@ static const char *declines(const mj_problem *problem)
     return NULL;
 }
 
+static mj_rank rank(const mj_problem *problem, mj_load load, const mj_family *tiled)
+{
+    (void)problem;
+    (void)load;
+    (void)tiled;
+    return MJ_RANK_LAST_RESORT;
+}
+
 static void propose(const mj_problem *problem, mj_load load, mj_configs *configs)
 {
     (void)problem;
@@ -31,7 +39,8 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
 const mj_family mj_generic = {
     .name = "generic",
     .file = "gemm/families/generic.cu",
-
+    .tier = 1,
+    .rank = rank,
     .declines = declines,
     .propose = propose,
     .configure = configure,

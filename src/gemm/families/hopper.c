@@ -178,6 +178,18 @@ static const char *flipped_declines(const mj_problem *problem)
     return declines(problem);
 }
 
+static mj_rank rank(const mj_problem *problem, mj_load load, const mj_family *tiled)
+{
+    return mj_tiled_rank(&mj_hopper, problem, load, tiled);
+}
+
+static mj_rank widened_rank(const mj_problem *problem, mj_load load, const mj_family *tiled)
+{
+    (void)problem;
+    (void)load;
+    return tiled == &mj_hopper ? MJ_RANK_VARIANT : MJ_RANK_NONE;
+}
+
 #define KNOBS                                                                                      \
     (MJ_KNOB(rows) | MJ_KNOB(step) | MJ_KNOB(split) | MJ_KNOB(share) | MJ_KNOB(consumers) |        \
      MJ_KNOB(depth) | MJ_KNOB(stages) | MJ_KNOB(blocks))
@@ -188,6 +200,7 @@ const mj_family mj_widened = {
     .file = "gemm/families/hopper.cu",
     .knobs = KNOBS,
     .loop = MJ_LOOP_WIDE_MMA,
+    .rank = widened_rank,
     .declines = widened_declines,
     .propose = mj_widened_propose,
     .configure = configure,
@@ -209,6 +222,8 @@ const mj_family mj_hopper = {
     .file = "gemm/families/hopper.cu",
     .knobs = KNOBS,
     .loop = MJ_LOOP_MMA,
+    .tier = 3,
+    .rank = rank,
     .declines = declines,
     .propose = mj_hopper_propose,
     .configure = configure,

@@ -9,6 +9,18 @@ static const char *declines(const mj_problem *problem)
                                             : mj_mma_declines(problem);
 }
 
+static mj_rank rank(const mj_problem *problem, mj_load load, const mj_family *tiled)
+{
+    (void)tiled;
+    if (load.rows_per_expert <= 4)
+        return MJ_RANK_SPECIALIST;
+    /* A problem of at most 64 of this family's largest tiles (32 rows by one strip) is too small
+     * for the tiled families to fill a GPU, however many rows an expert has. */
+    const double tiles =
+        load.rows_per_expert / 32 * load.active_experts * problem->shape.layout.strips;
+    return load.rows_per_expert <= 16 || tiles <= 64 ? MJ_RANK_OUTSIDER : MJ_RANK_FALLBACK;
+}
+
 /* A warp stages each chunk's rows, and its weights unless they are packed. */
 static uint32_t slot_bytes(const mj_problem *problem, uint32_t rows)
 {
@@ -145,6 +157,7 @@ const mj_family mj_skinny = {
     .knobs = MJ_KNOB(rows) | MJ_KNOB(warps) | MJ_KNOB(split) | MJ_KNOB(cluster) | MJ_KNOB(depth) |
              MJ_KNOB(blocks),
     .loop = MJ_LOOP_MMA,
+    .rank = rank,
     .declines = declines,
     .propose = propose,
     .configure = configure,
