@@ -53,7 +53,7 @@ typedef struct moejit_source {
     uint32_t hqq_axis0;  /* HQQ: 1 if quantized along axis 0, which is refused */
     moejit_tensor codes, scales, zeros;
     moejit_tensor group_index;  /* act-order: i32 [k] */
-    moejit_tensor global_scale; /* NVFP4 */
+    moejit_tensor global_scale; /* one f32: NVFP4's, or the optional `.scale` of a GGUF tensor */
     /* The part to pack; by default all of it. `columns` starts at a group. */
     moejit_range rows, columns;
 } moejit_source;

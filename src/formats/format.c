@@ -13,8 +13,9 @@ static moejit_status check_types(const moejit_format *f)
         f->scale != MOEJIT_TYPE_E4M3 && f->scale != MOEJIT_TYPE_E8M0)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "scales of type %s (%u) are not supported",
                        moejit_type_name(f->scale), f->scale);
-    if (is_wide && (f->scale || f->flags))
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "%s weights take no scales or flags",
+    if (is_wide && (f->scale || f->flags & MOEJIT_FORMAT_ACT_ORDER))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                       "%s weights take no scales or act-order, only a factor for each row",
                        moejit_type_name(f->element));
     if (f->zero && !mj_is_integer_code(f->element))
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "%s weights take no zero points",

@@ -36,7 +36,7 @@ static const struct origin {
     [MOEJIT_ORIGIN_MXFP4] = {"MXFP4", mj_import_mxfp4, SCALES},
     [MOEJIT_ORIGIN_NVFP4_MODELOPT] = {"NVFP4", mj_import_nvfp4, SCALES | GLOBAL_SCALE},
     [MOEJIT_ORIGIN_NVFP4_COMPRESSED_TENSORS] = {"NVFP4", mj_import_nvfp4, SCALES | GLOBAL_SCALE},
-    [MOEJIT_ORIGIN_GGUF] = {"GGUF", mj_import_gguf, GGML_TYPE},
+    [MOEJIT_ORIGIN_GGUF] = {"GGUF", mj_import_gguf, GGML_TYPE | GLOBAL_SCALE},
     [MOEJIT_ORIGIN_FP8_DIVIDED] = {"FP8", mj_import_divided_fp8, GROUP | BLOCK_ROWS | SCALES},
 };
 
@@ -71,6 +71,8 @@ moejit_status mj_import_source(mj_import *import)
     if (s->origin >= MJ_COUNT(origins) || !origins[s->origin].run)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "origin %u is not a moejit_origin", s->origin);
     const struct origin *origin = &origins[s->origin];
+    if (s->origin == MOEJIT_ORIGIN_GGUF) /* no other fault matters if the type is unsupported */
+        MJ_TRY(mj_check_ggml_type(s));
     MJ_TRY(refuse_extras(s, origin));
     if (!s->n || !s->k || s->n > MJ_MAX_DIMENSION || s->k > MJ_MAX_DIMENSION)
         return mj_fail(MOEJIT_ERR_INVALID, "n is %u and k is %u; each must be 1 to %d", s->n, s->k,
@@ -165,6 +167,15 @@ moejit_status mj_set_float_scales(mj_import *import, bool transposed)
                                    (transposed ? n : 1) * bits),
                   scales->type);
     return MOEJIT_OK;
+}
+
+moejit_status mj_set_global_scale(mj_import *import, mj_factor_kind kind)
+{
+    const moejit_tensor *scale = &import->source.global_scale;
+    import->format.flags |= MOEJIT_FORMAT_FACTOR;
+    import->part.factor = mj_strided_field(scale->data, 32, 0, 0);
+    import->part.factor_kind = kind;
+    return mj_expect(scale, "global_scale", MJ_TYPE_SET(F32), 1, 1);
 }
 
 moejit_status mj_set_float_zeros(mj_import *import)

@@ -30,6 +30,9 @@ moejit_status mj_import_mxfp4(mj_import *import);
 moejit_status mj_import_nvfp4(mj_import *import);
 moejit_status mj_import_gguf(mj_import *import);
 
+/* Refuses, by name, a GGUF type that mj_import_gguf() can't read. It must pass before that runs. */
+moejit_status mj_check_ggml_type(const moejit_source *source);
+
 #define MJ_TYPE_SET(name) (1u << MOEJIT_TYPE_##name)
 #define MJ_FLOATS (MJ_TYPE_SET(BF16) | MJ_TYPE_SET(F16) | MJ_TYPE_SET(F32))
 #define MJ_WORDS (MJ_TYPE_SET(I32) | MJ_TYPE_SET(U32))
@@ -52,6 +55,9 @@ void mj_set_scales(mj_import *import, mj_field field, uint32_t type);
 
 /* Checks a float tensor [n, groups], or its transpose, and sets the scales from it. */
 moejit_status mj_set_float_scales(mj_import *import, bool transposed);
+
+/* Checks that the source's `global_scale` is one f32, and makes it the factor of every row. */
+moejit_status mj_set_global_scale(mj_import *import, mj_factor_kind kind);
 
 /* Checks a tensor [n, groups] of the scales' type, and sets the zero points from it. */
 moejit_status mj_set_float_zeros(mj_import *import);

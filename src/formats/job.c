@@ -18,6 +18,18 @@ moejit_status mj_packing_finish(mj_packing *packing)
     return MOEJIT_OK;
 }
 
+/* Each GGUF tensor's scale is optional. If only one of gate and up has one, the other's is 1. */
+static void add_unit_factor(moejit_format *format, mj_part *part)
+{
+    if (format->flags & MOEJIT_FORMAT_FACTOR)
+        return;
+    format->flags |= MOEJIT_FORMAT_FACTOR;
+    /* A field of no bits reads as its `flip`. Its data need only be memory that the packer can
+     * read, which the codes are, on the host or on the device. */
+    part->factor = (mj_field){.data = part->codes[0].data, .flip = mj_float_bits(1)};
+    part->factor_kind = MJ_FACTOR_F32;
+}
+
 moejit_status mj_packing_from_sources(const moejit_source *parts, uint32_t count,
                                       mj_packing *packing)
 {
@@ -34,6 +46,11 @@ moejit_status mj_packing_from_sources(const moejit_source *parts, uint32_t count
         MJ_TRY(mj_read_struct(&import.source, sizeof import.source, part, "moejit_source"));
         MJ_TRY(mj_import_source(&import));
         MJ_TRY(mj_slice_import(&import));
+        if (i && (matrix->format.flags | import.format.flags) & MOEJIT_FORMAT_FACTOR &&
+            import.source.origin == MOEJIT_ORIGIN_GGUF && parts->origin == MOEJIT_ORIGIN_GGUF) {
+            add_unit_factor(&matrix->format, &packing->job.parts[0]);
+            add_unit_factor(&import.format, &import.part);
+        }
         const uint32_t k = import.source.columns.count;
         if (i &&
             (k != matrix->k || memcmp(&import.format, &matrix->format, sizeof import.format) != 0))

@@ -93,9 +93,11 @@ void mj_random_plain(const moejit_format *format, const mj_layout *layout, uint6
     for (size_t i = 0; i < sizes.super_zeros / 2; i++)
         mj_store_number(plain->super_zeros, MOEJIT_TYPE_F16, i,
                         signed_near(size * codes / 64, seed));
+    /* 16-bit codes, and all scales but E4M3 ones, already bring the weights to their size. */
+    const bool is_sized =
+        layout->bits == 16 || (format->scale && format->scale != MOEJIT_TYPE_E4M3);
     for (size_t i = 0; i < sizes.factors / 4; i++)
-        plain->factors[i] = (float)signed_near(
-            !format->scale || format->scale == MOEJIT_TYPE_E4M3 ? size : 1, seed);
+        plain->factors[i] = (float)signed_near(is_sized ? 1 : size, seed);
     for (size_t column = 0; column < sizes.group_index / 4; column++) { /* a shuffle, inside out */
         const size_t other = mj_random(seed) % (column + 1);
         plain->group_index[column] = plain->group_index[other];

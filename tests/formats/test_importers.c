@@ -1,4 +1,5 @@
 /* What the vectors don't cover: layouts small enough to work out by hand, and refusals. */
+#include "formats/ggml_types.h"
 #include "reference/decode.h"
 #include "support/testing.h"
 
@@ -46,6 +47,14 @@ static const struct by_hand {
      {SOURCE(NVFP4_MODELOPT, 1, 2, .codes = TENSOR(U8, "\xa2", 1, 1), .scales = TENSOR(E4M3, "\x40", 1, 1), .global_scale = TENSOR(F32, scales + 1, 1)),
       SOURCE(NVFP4_COMPRESSED_TENSORS, 1, 2, .codes = TENSOR(U8, "\x71", 1, 1), .scales = TENSOR(E4M3, "\x38", 1, 1), .global_scale = TENSOR(F32, twos, 1))},
      "nvfp4", {20, -20, 0.25, 3}},
+    {"a GGUF scale on gate alone",
+     {SOURCE(GGUF, 1, 2, .ggml_type = 1, .codes = TENSOR(U8, halves, 1, 4), .global_scale = TENSOR(F32, scales + 1, 1)),
+      SOURCE(GGUF, 1, 2, .ggml_type = 1, .codes = TENSOR(U8, halves + 2, 1, 4))},
+     "f16-row", {10, 20, 3, 4}},
+    {"a GGUF scale on up alone",
+     {SOURCE(GGUF, 1, 2, .ggml_type = 1, .codes = TENSOR(U8, halves, 1, 4)),
+      SOURCE(GGUF, 1, 2, .ggml_type = 1, .codes = TENSOR(U8, halves + 2, 1, 4), .global_scale = TENSOR(F32, scales + 1, 1))},
+     "f16-row", {1, 2, 30, 40}},
 };
 
 #define CODES .codes = TENSOR(I32, zeros, 8, 8)
@@ -67,6 +76,9 @@ static const struct refusal {
     {"an option of another maker", {SOURCE(COMPRESSED_TENSORS, 8, 64, 4, 32, .swizzled = 1, CODES, SCALES)}, MOEJIT_ERR_UNSUPPORTED, "no `swizzled`"},
     {"a tensor of another maker", {SOURCE(MXFP4, 8, 64, .zeros = TENSOR(U8, zeros, 8))}, MOEJIT_ERR_UNSUPPORTED, "no `zeros`"},
     {"a GGUF type that is known", {SOURCE(GGUF, 8, 256, .ggml_type = 10)}, MOEJIT_ERR_UNSUPPORTED, "Q2_K"},
+    {"a GGUF type comes before other faults", {SOURCE(GGUF, 0, 0, .ggml_type = 43, SCALES)}, MOEJIT_ERR_UNSUPPORTED, "F8_E4M3 (43)"},
+    {"a GGUF scale for each row", {SOURCE(GGUF, 2, 1, .ggml_type = 1, .codes = TENSOR(U8, zeros, 2, 2), .global_scale = TENSOR(F32, twos, 2))},
+     MOEJIT_ERR_INVALID, "global_scale is f32 [2]"},
     {"half a GGUF block", {SOURCE(GGUF, 8, 128, .ggml_type = 12)}, MOEJIT_ERR_INVALID, "Q4_K blocks hold 256"},
     {"parts that differ", {SOURCE(COMPRESSED_TENSORS, 8, 64, 4, 32, CODES, SCALES), SOURCE(UNQUANTIZED, 8, 64, .codes = TENSOR(F16, zeros, 8, 64))},
      MOEJIT_ERR_UNSUPPORTED, "one is int4-g32 with k = 64 and one f16"},
@@ -106,8 +118,48 @@ static void is_refused_by_name(void **state)
                    c->mentions);
 }
 
+static void dequantize_source(const moejit_source *source, float *weights)
+{
+    moejit_matrix matrix;
+    assert_ok(moejit_describe(source, 1, &matrix));
+    const uint64_t bytes = moejit_matrix_bytes(&matrix);
+    void *packed = must_alloc(bytes);
+    assert_ok(moejit_pack(&(moejit_pack_args){sizeof(moejit_pack_args), 1, source, packed, bytes}));
+    assert_ok(moejit_dequantize(&matrix, packed, bytes, weights));
+    free(packed);
+}
+
+static void a_gguf_scale_multiplies_every_type(void **state)
+{
+    (void)state;
+    enum { N = 2, K = 256 };
+    uint8_t blocks[N * K * 2];
+    for (size_t i = 0; i < sizeof blocks; i++)
+        blocks[i] = (uint8_t)(0x30 + i * 7 % 23); /* finite and normal as any kind of scale */
+    int supported = 0;
+    for (uint32_t id = 0; id < 64; id++) {
+        const mj_ggml_type type = mj_ggml_type_of(id);
+        if (!type.format)
+            continue;
+        supported++;
+        moejit_source source =
+            SOURCE(GGUF, N, K, .ggml_type = id,
+                   .codes = TENSOR(U8, blocks, N, K / type.weights * type.bytes));
+        float plain[N * K], scaled[N * K];
+        dequantize_source(&source, plain);
+        source.global_scale = (moejit_tensor)TENSOR(F32, twos, 1);
+        dequantize_source(&source, scaled);
+        assert_true(plain[0] != 0 || plain[1] != 0);
+        for (size_t i = 0; i < MJ_COUNT(plain); i++)
+            assert_true(scaled[i] == 2 * plain[i]);
+    }
+    assert_true(supported >= 11);
+}
+
 int main(void)
 {
-    return run_table(decodes_as_worked_out, by_hand, NULL, NULL) +
+    const struct CMUnitTest tests[] = {cmocka_unit_test(a_gguf_scale_multiplies_every_type)};
+    return cmocka_run_group_tests(tests, NULL, NULL) +
+           run_table(decodes_as_worked_out, by_hand, NULL, NULL) +
            run_table(is_refused_by_name, refusals, NULL, NULL);
 }

@@ -135,6 +135,8 @@ static const gemm_case extremes[] = {
      .input_at = positive_input},
     {"one-sided sums, f16", "int1-g64-f32-fzp", 1, 1, 2, 32, 8192, F16,
      .edit_weights = centered_zero_points, .input_at = positive_input},
+    {"a factor over super-scales", "int4-g32-u8-offset-row", SHAPE},
+    {"a factor over 16-bit weights", "f16-row", SHAPE, F16},
     {"fine zero points", "int8-g64-f32-fzp", SHAPE, .edit_weights = fine_zero_points},
 };
 

@@ -28,13 +28,8 @@ moejit_status mj_import_mxfp4(mj_import *import)
 
 moejit_status mj_import_nvfp4(mj_import *import)
 {
-    const moejit_source *s = &import->source;
     MJ_TRY(import_fp4(import, 16, MOEJIT_TYPE_E4M3, MJ_TYPE_SET(E4M3)));
-    MJ_TRY(mj_expect(&s->global_scale, "global_scale", MJ_TYPE_SET(F32), 1, 1));
-    import->format.flags = MOEJIT_FORMAT_FACTOR;
-    import->part.factor = mj_strided_field(s->global_scale.data, 32, 0, 0);
     /* ModelOpt multiplies by its global scale; compressed-tensors divides. */
-    import->part.factor_kind =
-        s->origin == MOEJIT_ORIGIN_NVFP4_MODELOPT ? MJ_FACTOR_F32 : MJ_FACTOR_RECIPROCAL;
-    return MOEJIT_OK;
+    const bool multiplies = import->source.origin == MOEJIT_ORIGIN_NVFP4_MODELOPT;
+    return mj_set_global_scale(import, multiplies ? MJ_FACTOR_F32 : MJ_FACTOR_RECIPROCAL);
 }
