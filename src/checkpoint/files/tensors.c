@@ -20,9 +20,11 @@ struct mj_name_block {
     char text[1 << 18];
 };
 
+/* An empty table, as of a config.json alone, still has an address to compare with its end. */
 static mj_stored *first_of(const mj_tensors *tensors)
 {
-    return (mj_stored *)tensors->stored.data;
+    static mj_stored none;
+    return tensors->stored.data ? (mj_stored *)tensors->stored.data : &none;
 }
 
 static size_t count_of(const mj_tensors *tensors)
