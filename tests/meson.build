@@ -56,6 +56,7 @@ foreach path : [
   'jit/test_compile',
   'moe/test_layer_plans',
   'reference/test_reference',
+  'util/test_escape',
   'util/test_hash',
 ]
   name = path.split('test_')[1]

@@ -1,32 +1,45 @@
+/* Escapes and sets error messages, and copies the API's structs that begin with struct_size. */
 #include "util/error.h"
 
 #include "util/numbers.h"
 
+#include <iconv.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
-/* The length of the UTF-8 character at `c`; 0 if it is malformed or a control character. */
-static size_t printable_length(const unsigned char *c)
+/* Decodes the UTF-8 character at `text`. Returns its length in bytes, or 0 if it is malformed. */
+static size_t decode(const char *text, wchar_t *character)
 {
-    if (c[0] < 0x80)
-        return c[0] >= ' ' && c[0] != 0x7f;
-    if (c[0] < 0xc2 || c[0] > 0xf4 || (c[0] == 0xc2 && c[1] < 0xa0)) /* C1 controls, such as CSI */
+    *character = (unsigned char)*text;
+    /* ASCII needs no converter, so "out of host memory" allocates nothing. */
+    if (*character < 0x80)
+        return 1;
+    iconv_t converter = iconv_open("WCHAR_T", "UTF-8");
+    if (converter == (iconv_t)-1) /* NOLINT(performance-no-int-to-ptr) */
         return 0;
-    const size_t length = c[0] < 0xe0 ? 2 : c[0] < 0xf0 ? 3 : 4;
-    for (size_t i = 1; i < length; i++)
-        if ((c[i] & 0xc0) != 0x80)
-            return 0;
-    return length;
+    char *from = (char *)text, *to = (char *)character;
+    iconv(converter, &from, &(size_t){strnlen(text, 4)}, &to, &(size_t){sizeof *character});
+    iconv_close(converter);
+    return *character <= 0x10ffff ? (size_t)(from - text) : 0;
 }
 
+/* These include the C1 controls, such as CSI, which terminals obey as they do ESC. */
+static bool is_control(wchar_t character)
+{
+    return character < ' ' || (character >= 0x7f && character < 0xa0);
+}
+
+/* `kept` lists the control characters that may stay, and NULL keeps them all. */
 static mj_printable escape(const char *text, const char *kept)
 {
     mj_printable safe;
     char *to = safe.text;
     while (*text && to + sizeof "\\x00" <= safe.text + sizeof safe.text) {
-        const size_t length =
-            strchr(kept, *text) ? 1 : printable_length((const unsigned char *)text);
+        wchar_t character;
+        size_t length = decode(text, &character);
+        if (kept && is_control(character) && !strchr(kept, *text))
+            length = 0;
         to = length ? mempcpy(to, text, length)
                     : to + snprintf(to, sizeof "\\x00", "\\x%02x", (unsigned char)*text);
         text += mj_or(length, 1);
@@ -43,6 +56,11 @@ mj_printable mj_escaped(const char *text)
 mj_printable mj_escaped_lines(const char *text)
 {
     return escape(text, "\n\t");
+}
+
+mj_printable mj_as_utf8(const char *text)
+{
+    return escape(text, NULL);
 }
 
 void mj_set_error(moejit_status status, const char *format, ...)

@@ -61,7 +61,8 @@ class Contents(CacheTest):
         self.winners[0].write_bytes(self.winners[0].read_bytes().replace(b"rows=", b"rows=1"))
         odd = Path(os.fsdecode(bytes(empty.parent) + b"/\xff.kernel"))
         odd.write_bytes(stored.entry(version=3))
-        damaged = [empty, halved, flipped, misplaced, self.winners[0], odd.with_name("?.kernel")]
+        spelled = odd.with_name(r"\xff.kernel")
+        damaged = [empty, halved, flipped, misplaced, self.winners[0], spelled]
         reasons = {row["path"]: row["reason"] for row in self.report("verify", status=1)["damaged"]}
         self.assertCountEqual(reasons, map(str, damaged))
         self.assertIn("version 3", reasons[str(damaged[-1])])
@@ -81,7 +82,8 @@ class Contents(CacheTest):
         foreign.write_text("mine")
         for path in (self.kernels[1], foreign, *self.winners):
             os.utime(path, (1, 1))
-        self.assertEqual(self.report("prune")["removed"], [])  # reading them is no use of them
+        # Reading files to prune them must not count as using them.
+        self.assertEqual(self.report("prune")["removed"], [])
         self.assertEqual(self.report("prune", "--older-than", 9)["removed"], [str(self.kernels[1])])
         (stale,) = self.report("prune", "--stale")["removed"]
         self.assertIn(stored.HASH, stale)

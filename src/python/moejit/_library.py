@@ -37,7 +37,7 @@ def nvrtc_wheels() -> list[Path]:
 
 def _check(status: int, *_: object) -> Any:
     if status:
-        raise Error(lib.moejit_last_error().decode(errors="replace"), Status(status))
+        raise Error(lib.moejit_last_error().decode(), Status(status))
 
 
 def _open() -> ctypes.CDLL:

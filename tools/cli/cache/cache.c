@@ -3,7 +3,6 @@
 
 #include "plan/context.h"
 
-#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -34,13 +33,7 @@ json_t *cache_report_list(cache_run *run, const char *name)
 
 json_t *cache_json_text(const char *text)
 {
-    char ascii[PATH_MAX] = "";
-    json_t *string = json_string(text);
-    if (string)
-        return string;
-    for (size_t i = 0; text[i] && i + 1 < sizeof ascii; i++)
-        ascii[i] = (char)(isascii(text[i]) ? text[i] : '?');
-    return json_string(ascii);
+    return json_string(mj_as_utf8(text).text);
 }
 
 static const struct action {
@@ -87,7 +80,7 @@ static void parse_flags(const struct action *a, cache_run *r, int argc, char **a
         if (mj_is_listed(optional[i].name, a->flags))
             flags[count++] = optional[i];
     const bool has_file = strstr(a->usage, "FILE");
-    argv[1] = argv[0]; /* the name that errors give */
+    argv[1] = argv[0]; /* Usage errors then point to `moejit cache --help`. */
     cli_parse(&(cli_command){a->usage, a->about, flags, has_file ? &r->file : NULL}, argc - 1,
               argv + 1);
     if (has_file && !r->file)
@@ -106,7 +99,7 @@ moejit_status cli_cache(int argc, char **argv)
     if (r.folder && a->run != cache_import && access(r.folder, F_OK))
         return mj_io_error("open the cache", r.folder);
 
-    moejit_context *context; /* of any target, since no action depends on one */
+    moejit_context *context; /* Its target is arbitrary, since no action depends on one. */
     MJ_TRY(cli_open_context(cli_cache_options(r.folder), "sm_90", NULL, &context));
     r.jit = &context->jit;
     r.report = json_pack("{s:i}", "version", JSON_VERSION);

@@ -23,22 +23,23 @@ typedef struct cache_item {
     mj_winner winner;
 } cache_item;
 
-/* Fails, with the reason, unless a look-up could use it. Free the contents in any case. */
+/* Reads a file of the cache. Fails, with the reason, if a look-up could not use it. Free
+ * `item->contents` in either case. */
 moejit_status cache_read_item(const cache_run *run, const mj_cache_file *file, cache_item *item);
 
-/* Visits the sound winners, after the kernels if those are wanted. The other files go to the
- * report's list "damaged". */
+/* Visits each usable kernel, if `kernels` is set, and then each usable winner. Files that can't be
+ * used are added to the report's list "damaged". */
 typedef void cache_item_visitor(cache_run *run, const cache_item *item, void *data);
 moejit_status cache_each_item(cache_run *run, bool kernels, cache_item_visitor *visit, void *data);
 
 /* Prints a line for people, unless the output is JSON. */
 void cache_say(const cache_run *run, const char *format, ...) MJ_PRINTF(2, 3);
 
-/* Each adds to the report. An empty list is made on first use. */
+/* Both add to the JSON report. A list is created, empty, on its first use. */
 void cache_report_number(cache_run *run, const char *name, uint64_t value);
 json_t *cache_report_list(cache_run *run, const char *name);
 
-/* JSON's strings are UTF-8, and a path needn't be. */
+/* A JSON string must be UTF-8 and a path need not be, so other bytes are spelled as \xff. */
 json_t *cache_json_text(const char *text);
 
 moejit_status cache_list(cache_run *run);
