@@ -7,13 +7,13 @@ from pathlib import Path
 
 
 def c_array(name: str, text: bytes) -> str:
-    """Bytes rather than a string, which ISO C limits to 4095 characters."""
+    """Writes an array of bytes, because ISO C limits a string literal to 4095 characters."""
     rows = (",".join(map(str, text[at : at + 32])) for at in range(0, len(text), 32))
     return f"static const unsigned char {name}[] = {{\n" + ",\n".join([*rows, "0"]) + "};\n"
 
 
 def hash_of(texts: dict[str, bytes]) -> str:
-    """As mj_templates_open() hashes a folder, so that a copy of the templates shares a cache."""
+    """Matches mj_templates_open()'s hash of a folder, so that an exact copy shares the cache."""
     joined = b"".join(name.encode() + b"\0" + text + b"\0" for name, text in texts.items())
     return hashlib.sha256(joined).hexdigest()[:32]
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes one-layer MoE checkpoints with the format makers' own tools, for `moejit run`.
+"""Writes one-layer MoE checkpoints with the formats' own quantization tools, for `moejit run`.
 
     make_checkpoints.py trained FOLDER   eight MLPs of SmolLM2-135M-Instruct as the experts
     make_checkpoints.py demo FOLDER      small random experts: this made tools/demo
@@ -44,7 +44,7 @@ def random_experts(count: int, hidden: int, width: int) -> Experts:
 
 
 def compress(weight: torch.Tensor, scheme: QuantizationScheme) -> dict[str, torch.Tensor]:
-    """One matrix at a time: the package's whole-model path silently skips fused experts."""
+    """Compresses one matrix, since the package's whole-model path silently skips fused experts."""
     args = scheme.weights
     groups = weight.unflatten(1, (-1, args.group_size or weight.shape[1]))
     scale, _ = calculate_qparams(groups.amin(-1), groups.amax(-1), args)

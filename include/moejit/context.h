@@ -6,11 +6,16 @@
 
 typedef struct moejit_context moejit_context;
 
-/* In every mode an explicit config beats a stored winner, which beats the default. */
+/* Whether a context may compile and tune. In every mode, a bucket runs its explicit config if it
+ * has one, else a stored winner, else the default config.
+ *
+ * MOEJIT_MODE_DEFAULT means "use the default configs, and never tune". It is not the mode that a
+ * context has by default: that is MOEJIT_MODE_AUTO, which tunes unless the environment says
+ * otherwise. */
 typedef enum moejit_mode {
-    MOEJIT_MODE_AUTO = 0,    /* as MOEJIT_MODE says ("tune", "default", "cache-only"), else tune */
-    MOEJIT_MODE_TUNE = 1,    /* tune a bucket on its first use */
-    MOEJIT_MODE_DEFAULT = 2, /* compile what is missing, never tune */
+    MOEJIT_MODE_AUTO = 0,       /* $MOEJIT_MODE ("tune", "default" or "cache-only"), else tune */
+    MOEJIT_MODE_TUNE = 1,       /* tune a bucket on its first use */
+    MOEJIT_MODE_DEFAULT = 2,    /* compile what is missing, never tune */
     MOEJIT_MODE_CACHE_ONLY = 3, /* never compile or tune */
 } moejit_mode;
 
@@ -20,28 +25,30 @@ typedef enum moejit_log_level {
     MOEJIT_LOG_DEBUG = 3,
 } moejit_log_level;
 
-/* Called on the thread that called moejit, and must not call back into it. */
+/* Every callback runs on the thread that called moejit, and must not call back into moejit. */
 typedef void (*moejit_log_fn)(void *user, uint32_t level, const char *message);
 typedef void (*moejit_progress_fn)(void *user, const char *task, uint32_t done, uint32_t total);
 
-/* Lends the tuner device memory, aligned to 256 bytes. NULL means that there is none to spare. */
+/* Lends the tuner device memory, aligned to 256 bytes. Returns NULL if there is none to spare. */
 typedef void *(*moejit_alloc_fn)(void *user, uint64_t bytes);
 typedef void (*moejit_release_fn)(void *user, void *memory);
 
-/* The driver lacks the memory to load a kernel or to tune. A host whose allocator keeps freed
- * blocks should give them back to the driver, and moejit then tries once more. */
+/* Called when the driver has too little free memory to load a kernel or to tune. A host with a
+ * caching allocator should return its unused memory to the driver. moejit then tries once more. */
 typedef void (*moejit_reclaim_fn)(void *user);
 
-#define MOEJIT_CURRENT_DEVICE 0 /* that of the thread's CUDA context, else the first */
+/* The values of moejit_context_options.device. */
+#define MOEJIT_CURRENT_DEVICE 0 /* the device of the thread's CUDA context, else the first */
 #define MOEJIT_DEVICE(ordinal) ((ordinal) + 1)
 #define MOEJIT_NO_DEVICE (-1) /* compile and inspect only; the driver is never opened */
 
-/* A field that is set beats the environment variable named beside it. Strings are copied. */
+/* A field that is set overrides the environment variable named beside it. Strings are copied. */
 typedef struct moejit_context_options {
     uint32_t struct_size;
     int32_t device;
-    /* Required with MOEJIT_NO_DEVICE: "sm_90", "9.0" or "h100" stands for such a device. On a
-     * device, "compute_80" runs the kernels of that older generation, as PTX. */
+    /* With MOEJIT_NO_DEVICE this is required, and names the GPU to compile for: "sm_90", "9.0" or
+     * "h100". With a device, a virtual architecture such as "compute_80" makes it run that older
+     * generation's kernels, which the driver compiles from PTX. */
     const char *arch;
     uint32_t mode;                 /* a moejit_mode; MOEJIT_MODE */
     uint32_t compile_threads;      /* default: the CPUs that this process may use */
@@ -50,20 +57,21 @@ typedef struct moejit_context_options {
     const char *nvrtc_path;        /* the library or its folder; MOEJIT_NVRTC */
     const char *template_dir;      /* replaces the embedded templates; MOEJIT_TEMPLATE_DIR */
     const char *disabled_families; /* such as "hopper,dependent-launch"; MOEJIT_DISABLE */
-    /* Gets every message of every level. Without it, stderr gets each warning once, or what
-     * MOEJIT_LOG asks for. */
+    /* Gets every message of every level. If it is NULL, each kind of warning goes to stderr once,
+     * or MOEJIT_LOG chooses what does. */
     moejit_log_fn log;
     moejit_progress_fn progress;
     moejit_alloc_fn alloc; /* default: the driver's allocator */
     moejit_release_fn release;
     void *user; /* passed to the callbacks */
-    /* The most bytes of kernels that `cache_dir` keeps; UINT64_MAX is no limit.
+    /* The most bytes of kernels that `cache_dir` keeps; UINT64_MAX is no limit. The default is
      * MOEJIT_CACHE_LIMIT, else 4 GiB. */
     uint64_t cache_limit;
-    /* A file that gets a line for each plan, for `moejit warm --plans`; "" for none. A plan that
-     * can't be written there is not made. MOEJIT_RECORD */
+    /* A file that gets a line for each plan, for `moejit warm --plans`; "" for none. Making a plan
+     * fails if its line can't be written. The default is MOEJIT_RECORD. */
     const char *record_path;
-    /* 12 or 13: takes and compiles only kernels that a driver of that CUDA version can load. */
+    /* 12 or 13 restricts the context to kernels that a driver of that CUDA version can load, both
+     * in the cache and when it chooses an NVRTC. */
     uint32_t cuda_major;
     uint32_t reserved;
     moejit_reclaim_fn reclaim;
@@ -87,18 +95,19 @@ typedef struct moejit_context_info {
     const char *arch;        /* the compiler's target, such as "sm_90a" */
     const char *device_name; /* "" without a device */
     uint32_t multiprocessors;
-    uint32_t shared_memory; /* the most bytes that one block may use */
+    uint32_t shared_memory; /* the most bytes of smem that one CTA may use */
     const char *cache_dir;  /* "" when kernels are kept in memory only */
     const char *cache_path;
     /* Counters. A kernel counts once, however many plans use it. */
     uint64_t kernels_compiled;
-    uint64_t kernels_cached;  /* found sound on disk */
+    uint64_t kernels_cached;  /* read from the disk cache */
     uint64_t kernels_unsaved; /* compiled, but could not be written to disk */
     uint64_t buckets_tuned;
     uint64_t winners_unsaved; /* tuned, but could not be written to disk */
     double compile_seconds;
-    double tune_seconds; /* without compiling */
-    /* Look-ups that the cache could not serve. One that fails is counted again at each try. */
+    double tune_seconds; /* not counting the candidates' compiles */
+    /* Look-ups that the cache could not serve. A kernel that can't be compiled either is counted
+     * again at each try. */
     uint64_t kernels_missed;
     uint64_t winners_used; /* buckets that were loaded with a stored winner */
     uint64_t cache_limit;

@@ -17,25 +17,27 @@ typedef enum moejit_choice {
 
 typedef struct moejit_bucket_info {
     uint32_t struct_size;
-    uint32_t tokens;       /* the bucket's bound, at which it is tuned */
+    uint32_t tokens;       /* the bucket's largest token count, at which it is tuned */
     uint32_t choice;       /* a moejit_choice */
     uint32_t kernel_count; /* launches per run, at most */
     char config[MOEJIT_CONFIG_SIZE];
     uint32_t main_kernel; /* which of the launches the config describes */
 } moejit_bucket_info;
 
-/* What the bucket of `tokens` runs or, before its first use, would run without tuning.
- * With no device, that is the winner stored by any GPU of the context's architecture. */
+/* Describes what the bucket of `tokens` runs or, before its first use, what it would run without
+ * tuning. A context with no device reports a winner that any GPU of its architecture has stored. */
 MOEJIT_API moejit_status moejit_plan_query(moejit_plan *plan, uint32_t tokens,
                                            moejit_bucket_info *info);
 
-/* A layer runs the plans of other ops, and it is those that the calls here describe. */
+/* A layer's plan is made of parts, which are plans of simpler ops such as its sort and its GEMMs.
+ * To inspect a layer, pass its parts to the other calls in this header. A layer takes its tokens in
+ * chunks, and the size of a chunk decides which parts run. */
 typedef struct moejit_part_info {
     uint32_t struct_size;
-    uint32_t first_tokens, last_tokens; /* the chunks that run it */
-    uint32_t chunk_tokens;              /* the longest chunk */
+    uint32_t first_tokens, last_tokens; /* the part runs for chunks of this range of sizes */
+    uint32_t chunk_tokens;              /* the most tokens in one chunk */
     const char *name;                   /* such as "routed.up"; NULL past the last part */
-    moejit_plan *plan;                  /* belongs to the layer's */
+    moejit_plan *plan;                  /* owned by the layer's plan */
 } moejit_part_info;
 
 MOEJIT_API moejit_status moejit_plan_part(moejit_plan *plan, uint32_t index,
@@ -56,11 +58,12 @@ typedef struct moejit_kernel_info {
     char key[MOEJIT_KEY_SIZE];
 } moejit_kernel_info;
 
-/* Describes launch `index` of that bucket.  */
+/* Describes launch `index` of the bucket of `tokens`. */
 MOEJIT_API moejit_status moejit_plan_kernel(moejit_plan *plan, uint32_t tokens, uint32_t index,
                                             moejit_kernel_info *info);
 
-/* Config `index` of those that tuning would try; 0 is the default. "" past the last. */
+/* Writes config `index` of those that tuning would try, or "" past the last. Config 0 is the
+ * default. */
 MOEJIT_API moejit_status moejit_plan_candidate(moejit_plan *plan, uint32_t tokens, uint32_t index,
                                                char config[MOEJIT_CONFIG_SIZE]);
 

@@ -1,8 +1,9 @@
 /* moejit: just-in-time GPU kernels for quantized Mixture-of-Experts layers.
  *
  * Rules that hold for every call:
- *   - A struct that begins with `struct_size` takes its own sizeof there. Zero in any other field
- *     means the default, so start from `{.struct_size = sizeof args}`.
+ *   - If a struct begins with `struct_size`, set that to the struct's sizeof, which lets later
+ *     releases add fields. Zero in any other field means the default, so start from
+ *     `{.struct_size = sizeof args}`.
  *   - A failed call returns a status and leaves the reason in moejit_last_error().
  *     The library never aborts, and prints only warnings, unless MOEJIT_LOG says otherwise.
  *   - Device memory, streams and CUDA contexts stay yours. Strides count bytes. */

@@ -1,3 +1,4 @@
+/* Queries one GPU, makes a CUDA context current on it, and allocates and copies its memory. */
 #include "cuda/device.h"
 
 #include "util/numbers.h"
@@ -52,7 +53,8 @@ moejit_status mj_device_enter(const mj_device *device)
     mj_cuda_context context = NULL;
     MJ_TRY(MJ_CU(cu, cuCtxGetCurrent, &context));
     if (!context) {
-        /* Never released, as in the CUDA runtime: the host's memory may come to live in it. */
+        /* Like the CUDA runtime, we never release the primary context, because the host may go on
+         * to allocate its own memory in it. */
         MJ_TRY(MJ_CU(cu, cuDevicePrimaryCtxRetain, &context, device->handle));
         return MJ_CU(cu, cuCtxSetCurrent, context);
     }
@@ -118,7 +120,8 @@ moejit_status mj_is_capturing(const mj_device *device, mj_stream stream, bool *c
 {
     unsigned state = 0;
     const mj_result result = device->cu->cuStreamIsCapturing(stream, &state);
-    /* The legacy stream answers with this error while a blocking stream captures. */
+    /* The driver gives this error for the legacy default stream while a blocking stream is being
+     * captured. */
     const bool implicit = result == MJ_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
     *capturing = state || implicit;
     return mj_driver_status(device->cu, implicit ? 0 : result, "cuStreamIsCapturing");

@@ -20,7 +20,7 @@ moejit_status mj_device_enter(const mj_device *device);
 moejit_status mj_device_alloc(const mj_device *device, uint64_t bytes, void **memory);
 void mj_device_free(const mj_device *device, void *memory);
 
-/* Copies in any direction. `_now` also waits for the stream. */
+/* Both copy in any direction, in stream order. mj_copy_now() also waits for the stream. */
 moejit_status mj_copy(const mj_device *device, void *to, const void *from, uint64_t bytes,
                       mj_stream stream);
 moejit_status mj_copy_now(const mj_device *device, void *to, const void *from, uint64_t bytes,
@@ -34,6 +34,7 @@ moejit_status mj_repeat(const mj_device *device, void *memory, uint64_t filled, 
 
 moejit_status mj_is_capturing(const mj_device *device, mj_stream stream, bool *capturing);
 
-/* Lets this thread load and allocate while any thread captures. Returns the mode to restore. */
+/* Switches this thread to the relaxed capture mode, in which it may load kernels and allocate
+ * memory without invalidating a CUDA graph capture. Returns the mode to restore. */
 unsigned mj_relax_capture(const mj_device *device);
 void mj_restore_capture(const mj_device *device, unsigned mode);

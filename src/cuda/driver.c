@@ -1,3 +1,4 @@
+/* Opens libcuda at run time, and turns its errors into statuses and messages. */
 #include "cuda/driver.h"
 
 #include <dlfcn.h>
@@ -15,7 +16,8 @@ static moejit_status open_driver(mj_driver *driver)
     if (!library)
         return mj_fail(MOEJIT_ERR_NO_DRIVER, "no NVIDIA driver: %s", dlerror());
 
-    /* Exported names may be old ABIs, so ask for each function at a fixed version. */
+    /* An exported symbol such as cuMemAlloc keeps its oldest ABI. cuGetProcAddress() gives each
+     * function as it was in the CUDA version that driver.h declares. */
     mj_result (*get_version)(int *);
     mj_result (*find)(const char *, void **, int, uint64_t, unsigned *);
     *(void **)&get_version = dlsym(library, "cuDriverGetVersion");

@@ -118,5 +118,5 @@ static inline moejit_status mj_driver_status(const mj_driver *driver, mj_result 
     return result ? mj_driver_error(driver, result, call) : MOEJIT_OK;
 }
 
-/* Calls the driver, and words a failure. */
+/* Calls a driver function. If that fails, sets an error message that names it. */
 #define MJ_CU(driver, name, ...) mj_driver_status(driver, (driver)->name(__VA_ARGS__), #name)

@@ -1,3 +1,4 @@
+/* Searches for an NVRTC library that suits the driver and the target, and opens it. */
 #include "cuda/nvrtc.h"
 
 #include "util/files.h"
@@ -13,10 +14,11 @@ enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13 };
 typedef struct search {
     const mj_nvrtc_needs *needs;
     mj_nvrtc *nvrtc;
-    char rejected[1024]; /* why the latest library that was there didn't do */
+    char rejected[1024]; /* why the last library that was found is unsuitable */
 } search;
 
-/* Where to look after the loader's path: under each folder that the variable lists, or as is. */
+/* Folders to search after the dynamic loader's own path. Each glob pattern is appended to every
+ * folder that the environment variable lists. A pattern with no variable is absolute. */
 static const struct place {
     const char *variable, *pattern;
 } places[] = {
@@ -66,7 +68,7 @@ static moejit_status bind(void *library, const char *path, const mj_nvrtc_needs 
     if (needs->sm && !knows_sm(nvrtc, needs->sm))
         return mj_fail(MOEJIT_ERR_NO_COMPILER, "%s is NVRTC %d.%d, which can't compile for sm_%u",
                        path, major, minor, needs->sm);
-    /* 12.0 lacks the FP8 conversions of sm_89, and the st.async of sm_90. */
+    /* NVRTC 12.0 lacks the FP8 conversions of sm_89, and the st.async of sm_90. */
     if (major == 12 && minor == 0 && needs->sm >= 89)
         return mj_fail(MOEJIT_ERR_NO_COMPILER, "%s is NVRTC 12.0, but sm_%u needs 12.1 or later",
                        path, needs->sm);
@@ -74,7 +76,8 @@ static moejit_status bind(void *library, const char *path, const mj_nvrtc_needs 
 
     Dl_info where;
     mj_path(nvrtc->path, "%s", dladdr(*slots[0].pointer, &where) ? where.dli_fname : path);
-    /* The pip build has no RPATH, so it finds its builtins only if they are loaded already. */
+    /* The NVRTC in pip's wheel has no RPATH, so it finds libnvrtc-builtins only if that is loaded
+     * already. */
     char builtins[PATH_MAX];
     const char *slash = strrchr(nvrtc->path, '/');
     if (slash && mj_path(builtins, "%.*s/libnvrtc-builtins.so.%d.%d", (int)(slash - nvrtc->path),
@@ -98,7 +101,7 @@ static bool try_library(search *s, const char *path)
     return false;
 }
 
-/* A NULL folder is the loader's path. */
+/* With a NULL folder, the dynamic loader searches its own path. */
 static bool try_folder(search *s, const char *folder)
 {
     for (int major = NEWEST_MAJOR; major >= OLDEST_MAJOR; major--) {

@@ -1,3 +1,5 @@
+/* Finds the cache's folders, checks that they can be trusted, and reads and writes kernels
+ * there. */
 #include "jit/cache.h"
 
 #include "jit/entry.h"
@@ -10,7 +12,7 @@
 #include <sys/stat.h>
 
 #define DEFAULT_LIMIT (4ul << 30)
-enum { PATIENCE_SECONDS = 30 }; /* several times the slowest kernel's compile */
+enum { LOCK_TIMEOUT_SECONDS = 30 }; /* several times what the slowest kernel takes to compile */
 
 static void default_folder(mj_buffer *folder)
 {
@@ -18,7 +20,7 @@ static void default_folder(mj_buffer *folder)
                *home = mj_getenv("HOME");
     if (own)
         mj_append_path(folder, own, strlen(own));
-    else if (xdg && xdg[0] == '/') /* The specification says to ignore a relative one. */
+    else if (xdg && xdg[0] == '/') /* The XDG specification says to ignore a relative path. */
         mj_buffer_printf(folder, "%s/moejit", xdg);
     else
         mj_buffer_printf(folder, "%s%s", home ? home : "", home ? "/.cache/moejit" : "");
@@ -40,17 +42,17 @@ static moejit_status refuse_open_to_all(const char *path, mode_t mode)
 {
     mj_set_error(MOEJIT_ERR_IO, "any user can write to %s, and a cached kernel is code", path);
     const char *quote = strpbrk(path, " \"$&()*;<>?[\\`|") ? "'" : "";
-    /* A sticky folder, such as /tmp, is meant to stay as it is. */
+    /* A sticky folder, such as /tmp, is open to all on purpose, so chmod would be bad advice. */
     return mode & S_ISVTX
                ? mj_fail(MOEJIT_ERR_IO, "%s: use a folder of your own", moejit_last_error())
                : mj_fail(MOEJIT_ERR_IO, "%s: run `chmod -R go-w %s%s%s`", moejit_last_error(),
                          quote, path, quote);
 }
 
-/* Checks the root and each step of `name` below it, as far as they exist. */
-static moejit_status check_steps(const char *root, const char *name, bool refuses_links)
+/* Fails if any user can write to the root, or to an existing component of `name` below it. */
+static moejit_status check_components(const char *root, const char *name, bool refuses_links)
 {
-    char path[PATH_MAX], step[NAME_MAX + 1];
+    char path[PATH_MAX], component[NAME_MAX + 1];
     struct stat info;
     mj_path(path, "%s", root);
     for (bool below = false; !(below && refuses_links ? lstat : stat)(path, &info); below = true) {
@@ -58,9 +60,9 @@ static moejit_status check_steps(const char *root, const char *name, bool refuse
             return mj_fail(MOEJIT_ERR_IO, "%s is a link, which could lead out of the cache", path);
         if (info.st_mode & S_IWOTH && (S_ISDIR(info.st_mode) || S_ISREG(info.st_mode)))
             return refuse_open_to_all(path, info.st_mode);
-        if (!(name = mj_next_item(name, "/", step, sizeof step)))
+        if (!(name = mj_next_item(name, "/", component, sizeof component)))
             break;
-        mj_append(path, sizeof path, "/%s", step);
+        mj_append(path, sizeof path, "/%s", component);
     }
     return MOEJIT_OK;
 }
@@ -92,13 +94,13 @@ moejit_status mj_cache_open(mj_cache *cache, const moejit_context_options *optio
     *cache = (mj_cache){.read_only = copy_folder_list(path ? path : ""),
                         .writable = folder.data,
                         .limit = options->cache_limit,
-                        .patience = PATIENCE_SECONDS,
+                        .patience = LOCK_TIMEOUT_SECONDS,
                         .lacks_home = !options->cache_dir && !folder.size,
                         .reporter = reporter};
     if (!cache->read_only || !cache->writable)
         return mj_no_memory();
     for (size_t i = 0; mj_cache_root(cache, i, root); i++)
-        MJ_TRY(check_steps(root, "", false));
+        MJ_TRY(check_components(root, "", false));
     return cache->limit ? MOEJIT_OK : default_limit(&cache->limit);
 }
 
@@ -151,7 +153,7 @@ static bool is_wanted(const walk *w, const char *name)
            !strcmp(name + length - ending, w->suffix);
 }
 
-/* The files are `depth` folders further down. */
+/* Visits the files that lie `depth` levels of subfolders below `folder`. */
 static void visit_folder(walk *w, const char *folder, int depth)
 {
     char path[PATH_MAX];
@@ -198,7 +200,7 @@ moejit_status mj_cache_visit_all(const mj_cache *cache, const char *kind, const 
 
 moejit_status mj_cache_check_trust(const mj_cache_file *file)
 {
-    return check_steps(file->root, file->name, false);
+    return check_components(file->root, file->name, false);
 }
 
 moejit_status mj_cache_own_path(const mj_cache *cache, const char *name, char path[PATH_MAX])
@@ -207,7 +209,7 @@ moejit_status mj_cache_own_path(const mj_cache *cache, const char *name, char pa
     if (!cache->writable[0])
         return mj_fail(MOEJIT_ERR_IO, "there is no writable cache: set MOEJIT_CACHE_DIR");
     mj_path(path, "%.*s", slash ? (int)(slash - name) : 0, name);
-    MJ_TRY(check_steps(cache->writable, path, true));
+    MJ_TRY(check_components(cache->writable, path, true));
     return mj_path(path, "%s/%s", cache->writable, name)
                ? MOEJIT_OK
                : mj_fail(MOEJIT_ERR_IO, "the cache's path is too long");

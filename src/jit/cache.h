@@ -15,9 +15,9 @@ enum { MJ_CACHE_NAME_SIZE = 192 };
 typedef struct mj_cache {
     char *read_only; /* colon-separated; may be "" */
     char *writable;  /* "" for none */
-    uint64_t limit;  /* on the bytes of the writable folder's kernels */
-    uint64_t room;   /* what may be written before they are added up again */
-    double patience; /* seconds to wait for a lock */
+    uint64_t limit;  /* the most bytes of kernels that the writable folder keeps */
+    uint64_t room;   /* bytes that may be written before the folder is measured again */
+    double patience; /* seconds to wait for another process's lock */
     bool lacks_home; /* no folder was named, and there is no default */
     const mj_reporter *reporter;
 } mj_cache;
@@ -27,10 +27,11 @@ moejit_status mj_cache_open(mj_cache *cache, const moejit_context_options *optio
                             const mj_reporter *reporter);
 void mj_cache_close(mj_cache *cache);
 
-/* The same cache, but it logs nothing. It must not be closed. */
+/* Returns a copy that logs nothing. It shares the original's strings, so it must not be closed. */
 mj_cache mj_cache_quietly(const mj_cache *cache);
 
-/* Folder `index` in the order of look-ups: the read-only ones, then the writable one. */
+/* Gives root folder `index` in the order of look-ups: the read-only ones, then the writable one.
+ * Returns false past the last. */
 bool mj_cache_root(const mj_cache *cache, size_t index, char root[PATH_MAX]);
 
 typedef struct mj_cache_file {
@@ -53,17 +54,20 @@ moejit_status mj_cache_visit_all(const mj_cache *cache, const char *kind, const 
 /* Refuses a file if any user can write to it, or to a folder from its root down. */
 moejit_status mj_cache_check_trust(const mj_cache_file *file);
 
-/* Makes the path of a name in the writable folder, if it is safe to write or remove: the folders
- * on the way are trusted, and none is a link that could lead out. */
+/* Gives the path of `name` in the writable folder. Fails unless it is safe to write or remove that
+ * file: no folder on the way may be writable by all, or be a link, which could lead out of the
+ * cache. */
 moejit_status mj_cache_own_path(const mj_cache *cache, const char *name, char path[PATH_MAX]);
 
 moejit_status mj_cache_store(const mj_cache *cache, const char *name, const mj_buffer *contents);
 
-/* Logs and counts a store that has just failed. A host goes on, as its cache may be read-only. */
+/* Logs a write that has just failed, and counts it in `unsaved`. The failure is no error for the
+ * host, whose cache may well be read-only. */
 void mj_cache_bear_failure(const mj_cache *cache, uint64_t *unsaved);
 
-/* Reads the sound entry from the newest compiler of major `newest_major` or older (0: any).
- * Fails with MOEJIT_ERR_NOT_CACHED if there is none, unless a file or folder is at fault. */
+/* Reads the kernel's entry. Of the undamaged ones, it takes that of the newest NVRTC whose major
+ * version is at most `newest_major`; 0 allows any. If there is none, it fails with the error of a
+ * file or folder that could not be used, or else with MOEJIT_ERR_NOT_CACHED. */
 moejit_status mj_cache_read_kernel(const mj_cache *cache, const char *key, int newest_major,
                                    mj_buffer *entry);
 

@@ -1,3 +1,4 @@
+/* Computes a kernel's key, and compiles the kernel with NVRTC into a cache entry. */
 #include "jit/compile.h"
 
 #include "jit/entry.h"
@@ -40,7 +41,8 @@ static mj_result run_compiler(const mj_nvrtc *nvrtc, mj_program program, const c
         list[count] = words[count];
         count++;
     }
-    /* Otherwise NVRTC initializes the driver, which a host that will fork can't afford. */
+    /* From 12.9 on, NVRTC initializes the driver to use CUDA's own cache, unless it is told not to.
+     * A host that forks afterwards could not use CUDA in its children. */
     if (nvrtc->version >= NO_CACHE_VERSION)
         list[count++] = "--no-cache";
     return nvrtc->nvrtcCompileProgram(program, count, list);
@@ -76,7 +78,8 @@ static moejit_status compile_sections(const mj_nvrtc *nvrtc, const mj_spec *spec
               &sections[MJ_SECTION_CUBIN], &result);
         nvrtc->nvrtcDestroyProgram(&program);
     }
-    /* Not the kernel's fault, so the tuner must not take it for one that can't compile. */
+    /* This gets its own status, or the tuner would conclude that the candidate can't be
+     * compiled. */
     if (result == NVRTC_OUT_OF_MEMORY)
         return mj_fail(MOEJIT_ERR_NO_MEMORY, "NVRTC ran out of memory for %s", spec->name);
     MJ_TRY(mj_buffer_status(&sections[MJ_SECTION_LOG]));

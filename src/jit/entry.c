@@ -1,3 +1,4 @@
+/* Builds, checks and reads the cache's entry for a kernel. */
 #include "jit/entry.h"
 
 #include "util/hash.h"

@@ -17,7 +17,7 @@ typedef enum mj_section {
     MJ_SECTIONS,
 } mj_section;
 
-/* Little-endian. */
+/* Its integers are little-endian. */
 typedef struct mj_entry_header {
     char magic[8];
     uint64_t checksum; /* of everything after it */
@@ -30,12 +30,12 @@ typedef struct mj_entry_header {
     uint64_t sizes[MJ_SECTIONS];
 } mj_entry_header;
 
-/* Joins the sections under `header`, of which it fills in the magic, version, sizes and checksum.
- */
+/* Writes `header` and then the sections. It fills in the header's magic, version, sizes and
+ * checksum itself. */
 moejit_status mj_entry_build(mj_entry_header header, const mj_buffer sections[MJ_SECTIONS],
                              mj_buffer *entry);
 
-/* Gives an entry, of a header or more, the checksum of what it holds. */
+/* Stores the checksum of an entry's contents in its header, which must be complete. */
 void mj_entry_seal(mj_buffer *entry);
 
 /* Checks what the header alone can show. */
@@ -43,7 +43,8 @@ moejit_status mj_entry_check_header(const mj_buffer *entry);
 
 bool mj_is_key(const char *text, size_t length);
 
-/* The calls below take only an entry that was built, or that has passed this. `key` may be NULL. */
+/* Checks a whole entry, and that it holds the kernel `key` unless that is NULL. The functions below
+ * take only an entry that has passed this check, or that mj_entry_build() made. */
 moejit_status mj_entry_check(const mj_buffer *entry, const char *key);
 
 mj_entry_header mj_entry_header_of(const mj_buffer *entry);
@@ -51,8 +52,9 @@ mj_entry_header mj_entry_header_of(const mj_buffer *entry);
 /* `size` may be NULL. */
 const char *mj_entry_section(const mj_buffer *entry, mj_section section, size_t *size);
 
-/* Whether ptxas serialized its wgmma: such a kernel is right, but much slower. */
+/* Whether ptxas reported that it serialized the wgmma instructions. Such a kernel gives right
+ * results, but is much slower. */
 bool mj_entry_is_serialized(const mj_buffer *entry);
 
-/* Appends lines of "name: value". */
+/* Appends the kernel's registers, spills, smem and so on, as lines of "name: value". */
 void mj_entry_stats(const mj_buffer *entry, mj_buffer *text);

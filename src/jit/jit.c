@@ -1,3 +1,4 @@
+/* Gets kernels from memory, the disk or the compiler, and loads them onto the device. */
 #include "jit/jit.h"
 
 #include "jit/entry.h"
@@ -15,15 +16,15 @@ typedef struct job {
     char key[MOEJIT_KEY_SIZE];
     mj_buffer entry;
     moejit_status status;
-    char *error; /* a worker's message is its own, so it is carried over */
+    char *error; /* a copy of the worker's message, which is thread-local */
     double seconds;
     int lock;
-    bool arrived; /* from another process, while this one waited for the lock */
+    bool arrived; /* another process cached it while this one waited for the lock */
 } job;
 
 typedef struct batch {
     mj_jit *jit;
-    mj_cache cache; /* the workers' copy, since only the caller's thread may log */
+    mj_cache cache; /* a copy that logs nothing, since only the caller's thread may call the host */
     job *jobs;
     size_t count, finished;
 } batch;
@@ -76,7 +77,7 @@ mj_kernel *mj_jit_find(const mj_jit *jit, const char *key)
     return kernel;
 }
 
-/* Takes the job's entry. */
+/* Adds the job's kernel to those in memory, which take over its entry. */
 static moejit_status adopt(mj_jit *jit, job *j, moejit_kernel_state state)
 {
     mj_kernel *kernel = malloc(sizeof *kernel);
@@ -114,7 +115,8 @@ moejit_status mj_jit_read_relative(const mj_jit *jit, const mj_spec *spec, bool 
     return MOEJIT_ERR_NOT_CACHED;
 }
 
-/* A kernel for an earlier minor version may be slower, so only a GPU with no compiler takes one. */
+/* Looks in the cache for the same kernel under another target that this GPU can run. A target of an
+ * earlier minor version may be slower, so it is taken only if NVRTC is unavailable. */
 static bool find_substitute(mj_jit *jit, job *j)
 {
     if (!jit->device)
@@ -133,7 +135,7 @@ static bool find_substitute(mj_jit *jit, job *j)
     return true;
 }
 
-/* Takes the kernel from the disk if it is there; else adds a job for it, once. */
+/* Takes the kernel from the disk if it is there. Otherwise adds a job, unless the batch has one. */
 static moejit_status look_up(batch *b, const mj_spec *spec)
 {
     mj_jit *jit = b->jit;
@@ -147,7 +149,8 @@ static moejit_status look_up(batch *b, const mj_spec *spec)
         return MOEJIT_OK;
     const moejit_status read =
         mj_cache_read_kernel(&jit->cache, j->key, jit->newest_major, &j->entry);
-    if (read == MOEJIT_ERR_NO_MEMORY) /* no miss, so warming is no cure */
+    /* This must not be reported as a miss, which warming would cure. */
+    if (read == MOEJIT_ERR_NO_MEMORY)
         return read;
     if (read == MOEJIT_OK || find_substitute(jit, j))
         return adopt_cached(jit, j);
@@ -270,7 +273,8 @@ static moejit_status load_kernel(const mj_device *device, mj_kernel *kernel)
     if (!size)
         code = mj_entry_section(&kernel->entry, MJ_SECTION_PTX, &size);
     if (!kernel->library) {
-        mj_buffer image = {0}; /* an ELF image must be aligned */
+        /* The driver needs an aligned ELF image, and the entry's sections are not aligned. */
+        mj_buffer image = {0};
         mj_buffer_append(&image, code, size);
         MJ_TRY(mj_buffer_status(&image));
         const moejit_status status = MJ_CU(cu, cuLibraryLoadData, &kernel->library, image.data,
@@ -285,7 +289,8 @@ static moejit_status load_kernel(const mj_device *device, mj_kernel *kernel)
                  mj_entry_section(&kernel->entry, MJ_SECTION_NAME, NULL)));
     MJ_TRY(MJ_CU(cu, cuKernelSetAttribute, MJ_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                  (int)kernel->shared_bytes, handle, device->handle));
-    /* The driver would otherwise finish loading in the first launch, which then waits. */
+    /* With lazy loading, the driver would otherwise finish loading in the first launch, which would
+     * then block. */
     MJ_TRY(MJ_CU(cu, cuKernelGetFunction, &function, handle));
     if (cu->cuFuncLoad)
         MJ_TRY(MJ_CU(cu, cuFuncLoad, function));

@@ -1,5 +1,5 @@
-/* A context's kernels: from memory, else the disk, else the compiler; then onto the device.
- * Callers hold the context's lock, except to launch. */
+/* A context's kernels. Each comes from memory, else from the disk cache, else from NVRTC, and is
+ * then loaded onto the device. Callers hold the context's lock, except to launch. */
 #pragma once
 
 #include "jit/cache.h"
@@ -25,7 +25,7 @@ typedef struct mj_jit {
     mj_nvrtc nvrtc;
     uint32_t threads; /* 0 for the default */
     bool may_compile, allows_dependent_launch;
-    int newest_major; /* of the compilers whose kernels the driver can load; 0 for any */
+    int newest_major; /* the newest NVRTC major version that the driver supports; 0 for any */
     moejit_reclaim_fn reclaim;
     mj_kernel *kernels;
     uint64_t compiled, cached, missed, unsaved;
@@ -43,40 +43,46 @@ typedef struct mj_request {
     mj_kernel **kernel; /* gets NULL if it can't be had */
 } mj_request;
 
-/* Gets all that can be had, compiling in parallel. Fails as the first that can't does. */
+/* Gets as many of the kernels as it can, and compiles the missing ones in parallel. Returns the
+ * first failure. */
 moejit_status mj_jit_get(mj_jit *jit, const mj_request *requests, size_t count);
 
-/* Getting a kernel does this when it first must. */
+/* Opens NVRTC. mj_jit_get() calls this when it first has to compile. */
 moejit_status mj_jit_open_compiler(mj_jit *jit);
 
-/* How many may compile at once. The default takes system calls, which a warm start is spared. */
+/* The number of compile threads. Finding the default takes system calls, so that is put off until
+ * something has to be compiled. */
 uint32_t mj_jit_threads(const mj_jit *jit);
 
-/* Reads a kernel that was compiled for one of the target's relatives; with `or_earlier`, even for
- * an earlier minor version. Fails with MOEJIT_ERR_NOT_CACHED if there is none. */
+/* Reads the same kernel as compiled for another target that this GPU can run. That target must have
+ * the same compute capability or, with `or_earlier`, an earlier minor version. Fails with
+ * MOEJIT_ERR_NOT_CACHED if there is none. */
 moejit_status mj_jit_read_relative(const mj_jit *jit, const mj_spec *spec, bool or_earlier,
                                    mj_buffer *entry);
 
-/* Writes why the cache can't serve a key, as a clause. */
+/* Appends to `cause` why the cache can't serve a key, as a clause for an error message. */
 void mj_explain_miss(const mj_jit *jit, const char *key, char *cause, size_t size);
 
 /* NULL unless the context has got this kernel already. */
 mj_kernel *mj_jit_find(const mj_jit *jit, const char *key);
 
-/* If a step lacked memory, asks the host to free some. Returns whether to try the step again. */
+/* If `status` says that memory ran out, calls the host's reclaim callback. Returns whether the
+ * caller should try again. */
 bool mj_jit_reclaim(const mj_jit *jit, moejit_status status);
 
 moejit_status mj_jit_load(mj_jit *jit, mj_kernel *kernel);
 
-/* Every kernel takes one struct. */
-moejit_status mj_launch(const mj_device *device, const mj_kernel *kernel, uint64_t blocks,
+/* Launches a one-dimensional grid. `params` points to the kernel's only parameter, a struct. */
+moejit_status mj_launch(const mj_device *device, const mj_kernel *kernel, uint64_t ctas,
                         void *params, mj_stream stream);
 
-/* What sm_90 adds. A dependent kernel may start early, and waits for the one before by itself. */
+/* The launch attributes of sm_90 and later. A dependent launch uses PDL: the kernel may start
+ * before the previous one in the stream has ended, and must wait for it with
+ * griddepcontrol.wait. */
 typedef struct mj_launch_options {
-    uint32_t cluster; /* blocks; 0 or 1 for none */
+    uint32_t cluster; /* CTAs in a cluster; 0 or 1 for no clusters */
     bool dependent;
 } mj_launch_options;
 
-moejit_status mj_launch_with(const mj_device *device, const mj_kernel *kernel, uint64_t blocks,
+moejit_status mj_launch_with(const mj_device *device, const mj_kernel *kernel, uint64_t ctas,
                              mj_launch_options options, void *params, mj_stream stream);

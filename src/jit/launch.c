@@ -1,17 +1,18 @@
+/* Launches a loaded kernel, with clusters and PDL if they are asked for. */
 #include "jit/jit.h"
 
-moejit_status mj_launch_with(const mj_device *device, const mj_kernel *kernel, uint64_t blocks,
+moejit_status mj_launch_with(const mj_device *device, const mj_kernel *kernel, uint64_t ctas,
                              mj_launch_options options, void *params, mj_stream stream)
 {
-    if (blocks > INT32_MAX)
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "%zu blocks are too many for one launch",
-                       (size_t)blocks);
+    if (ctas > INT32_MAX)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "%zu CTAs are too many for one launch",
+                       (size_t)ctas);
     if (options.cluster <= 1 && !options.dependent)
-        return MJ_CU(device->cu, cuLaunchKernel, (mj_function)kernel->handle, (unsigned)blocks, 1,
-                     1, kernel->threads, 1, 1, kernel->shared_bytes, stream, &params, NULL);
+        return MJ_CU(device->cu, cuLaunchKernel, (mj_function)kernel->handle, (unsigned)ctas, 1, 1,
+                     kernel->threads, 1, 1, kernel->shared_bytes, stream, &params, NULL);
 
     mj_launch_attribute attributes[2];
-    mj_launch_config config = {.grid = {(unsigned)blocks, 1, 1},
+    mj_launch_config config = {.grid = {(unsigned)ctas, 1, 1},
                                .block = {kernel->threads, 1, 1},
                                .shared_bytes = kernel->shared_bytes,
                                .stream = stream,
@@ -26,8 +27,8 @@ moejit_status mj_launch_with(const mj_device *device, const mj_kernel *kernel, u
                  (mj_function)kernel->handle, &params, NULL);
 }
 
-moejit_status mj_launch(const mj_device *device, const mj_kernel *kernel, uint64_t blocks,
+moejit_status mj_launch(const mj_device *device, const mj_kernel *kernel, uint64_t ctas,
                         void *params, mj_stream stream)
 {
-    return mj_launch_with(device, kernel, blocks, (mj_launch_options){0}, params, stream);
+    return mj_launch_with(device, kernel, ctas, (mj_launch_options){0}, params, stream);
 }

@@ -1,3 +1,4 @@
+/* Locks one kernel's key against other processes and threads, with a byte-range lock on a file. */
 #include "jit/lock.h"
 
 #include "util/hash.h"
@@ -10,7 +11,8 @@
 
 enum { POLL_MICROSECONDS = 20000 };
 
-/* These locks belong to the open file, not the process, so threads exclude each other too. */
+/* An open file description (OFD) lock belongs to the open file and not to the process, so threads
+ * exclude each other too. */
 static bool take(int file, const char *key, double patience)
 {
     const double deadline = mj_seconds() + patience;
@@ -40,7 +42,8 @@ void mj_cache_unlock(int lock)
 {
     if (lock < 0)
         return;
-    /* Closing alone would leave it to any child that the host has forked meanwhile. */
+    /* close() alone would not release the lock if the host has forked meanwhile, because the child
+     * shares the open file. */
     fcntl(lock, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});
     close(lock);
 }

@@ -1,12 +1,12 @@
-/* Lets processes that share a cache compile each kernel once. A lock only saves work, so whoever
- * can't have it goes on without. Each key is a byte of one empty file, which is never removed; the
- * operating system frees the locks of a process that dies. */
+/* Lets processes that share a cache compile each kernel only once. A lock merely saves work, so a
+ * process that can't get one compiles anyway. A key's lock is one byte of an empty file, which is
+ * never removed. The operating system releases the locks of a process that dies. */
 #pragma once
 
 #include "jit/cache.h"
 
-/* Waits no longer than the cache's patience. Returns the lock, or -1. */
+/* Waits for at most `cache->patience` seconds. Returns the lock, or -1. */
 int mj_cache_lock(const mj_cache *cache, const char *key);
 
-/* Takes -1 too. */
+/* Does nothing if `lock` is -1. */
 void mj_cache_unlock(int lock);

@@ -1,3 +1,4 @@
+/* Removes files from the writable cache, least recently used first. */
 #include "jit/prune.h"
 
 #include "util/numbers.h"
@@ -41,7 +42,7 @@ static moejit_status add_item(void *data, const mj_cache_file *file)
         return MOEJIT_OK;
     ending += strlen(p->suffix);
 
-    /* A hit writes nothing, so the file system's time of access is all that tells of it. */
+    /* A cache hit writes nothing, so only the file's access time shows when it was last used. */
     item it = {.bytes = (uint64_t)info.st_size,
                .idle = s->now - fmax(seconds_of(info.st_atim), seconds_of(info.st_mtim))};
     if (!*ending)
@@ -110,12 +111,13 @@ void mj_cache_keep_limit(mj_cache *cache, uint64_t written)
         cache->room -= written;
         return;
     }
-    /* A step apart, so that a full cache is not added up at every write. */
-    const uint64_t step = cache->limit / 16;
-    const mj_pruning pruning = {MJ_KERNELS, MJ_KERNEL_SUFFIX, cache->limit, .slack = step};
+    /* Pruning frees a sixteenth of the limit more than it must, so that a full cache is not
+     * measured again at every write. */
+    const uint64_t slack = cache->limit / 16;
+    const mj_pruning pruning = {MJ_KERNELS, MJ_KERNEL_SUFFIX, cache->limit, .slack = slack};
     uint64_t kept;
     if (mj_cache_prune(cache, &pruning, &kept))
         mj_log(cache->reporter, MOEJIT_LOG_WARNING, "not pruned: %s", moejit_last_error());
-    /* Other processes may be filling the same room, so look again before long. */
-    cache->room = mj_min(cache->limit - mj_min(kept, cache->limit), step);
+    /* Other processes may be writing too, so measure again after at most that many bytes. */
+    cache->room = mj_min(cache->limit - mj_min(kept, cache->limit), slack);
 }

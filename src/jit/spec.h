@@ -8,8 +8,8 @@ typedef struct mj_spec {
     char name[160];   /* the kernel's symbol */
     uint32_t threads, shared_bytes;
     bool lineinfo;
-    char defines[2560]; /* besides MJ_KERNEL, MJ_THREADS and MJ_SHARED_BYTES, which come from above
-                         */
+    /* All but MJ_KERNEL, MJ_THREADS and MJ_SHARED_BYTES, which come from the fields above. */
+    char defines[2560];
 } mj_spec;
 
 static inline void mj_define(mj_spec *spec, const char *name, uint64_t value)
@@ -22,7 +22,7 @@ static inline void mj_define_text(mj_spec *spec, const char *name, const char *v
     mj_append(spec->defines, sizeof spec->defines, "#define MJ_%s %s\n", name, value);
 }
 
-/* Appends all the #defines, as the specialized source begins. */
+/* Appends all the #defines, which are the start of the specialized source. */
 static inline void mj_spec_write(const mj_spec *spec, mj_buffer *text)
 {
     mj_buffer_printf(text,

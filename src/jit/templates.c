@@ -1,3 +1,4 @@
+/* Reads the kernel templates, and expands their #includes into one source for NVRTC. */
 #include "jit/templates.h"
 
 #include "util/files.h"
@@ -44,7 +45,7 @@ static moejit_status read_template(mj_templates *templates, const char *folder, 
     return MOEJIT_OK;
 }
 
-/* Reads the embedded templates' namesakes, and any new files that they include. */
+/* Reads the folder's copy of each embedded template, and any further files that those include. */
 static moejit_status read_folder(mj_templates *templates, const char *folder)
 {
     char name[256];

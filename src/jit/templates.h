@@ -9,8 +9,8 @@ typedef struct mj_template {
     const char *path, *text;
 } mj_template;
 
-/* Made by tools/embed_templates.py. The table ends in a NULL path. Hashing it at run time would be
- * most of a warm start. */
+/* tools/embed_templates.py writes these at build time. The table ends in a NULL path. The hash is
+ * precomputed, because hashing the templates would take most of a start from a warm cache. */
 extern const mj_template mj_embedded_templates[];
 extern const char mj_embedded_hash[MOEJIT_KEY_SIZE];
 

@@ -1,3 +1,4 @@
+/* Growing buffers, and helpers for the words, lists and sizes that users type. */
 #include "util/buffer.h"
 
 #include "util/numbers.h"
@@ -76,14 +77,14 @@ const char *mj_next_item(const char *list, const char *separators, char *item, s
     return length ? list + length : NULL;
 }
 
-static int fold(char c)
+static int normalized(char c)
 {
     return c == '_' ? '-' : c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
 }
 
 bool mj_is_same_word(const char *a, const char *b)
 {
-    for (; *a && fold(*a) == fold(*b); b++)
+    for (; *a && normalized(*a) == normalized(*b); b++)
         a++;
     return !*a && !*b;
 }
@@ -97,7 +98,7 @@ bool mj_is_listed(const char *word, const char *list)
     return false;
 }
 
-/* Returns what follows the digits; NULL if there are none, or too many. */
+/* Returns the text after the digits, or NULL if there are none or they overflow 64 bits. */
 static const char *read_digits(const char *text, uint64_t *number)
 {
     char *end;
@@ -123,7 +124,7 @@ bool mj_parse_size(const char *text, uint64_t *bytes)
     if (*bytes)
         return true;
     const char *rest = *text == '.' ? text : read_digits(text, bytes);
-    /* strtod() is no use here, since it follows the host's locale. */
+    /* strtod() would take the decimal point from the host program's locale. */
     if (rest && *rest == '.' && isdigit((unsigned char)rest[1]))
         while (isdigit((unsigned char)*++rest))
             fraction += (*rest - '0') * (place /= 10);

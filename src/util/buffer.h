@@ -1,9 +1,10 @@
-/* A growing run of bytes, always followed by a NUL. A failed allocation sticks, so check it once.
- */
+/* A growing buffer of bytes, and helpers for the words, lists and sizes that users type. */
 #pragma once
 
 #include "util/error.h"
 
+/* A NUL always follows the bytes. Once an allocation fails, `failed` stays set and later appends do
+ * nothing, so a caller need only check mj_buffer_status() at the end. */
 typedef struct mj_buffer {
     char *data;
     size_t size, capacity;
@@ -34,7 +35,7 @@ bool mj_is_listed(const char *word, const char *list);
  * end. An item that doesn't fit is cut. */
 const char *mj_next_item(const char *list, const char *separators, char *item, size_t size);
 
-/* Each takes the whole text or fails. A size is bytes, or has a unit that is a power of 1024, as in
- * 512K, 16MB, 1.5G, 4Gi or "1 TiB". The word "none" gives UINT64_MAX. */
+/* Both fail unless they can parse the whole text. A size is a number of bytes, or has a unit that
+ * is a power of 1024, as in 512K, 16MB, 1.5G, 4Gi or "1 TiB". The size "none" is UINT64_MAX. */
 bool mj_parse_number(const char *text, uint64_t most, uint64_t *number);
 bool mj_parse_size(const char *text, uint64_t *bytes);

@@ -1,3 +1,4 @@
+/* Reading and writing files, with the permissions that a shared cache needs. */
 #include "util/files.h"
 
 #include "util/numbers.h"
@@ -45,8 +46,10 @@ static moejit_status read_open_file(int file, const char *path, size_t limit, bo
 
 static moejit_status read_file(const char *path, size_t limit, bool peeks, mj_buffer *contents)
 {
-    const int flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK;   /* a FIFO must not hang us */
-    int file = peeks ? open(path, flags | O_NOATIME) : -1; /* which only the owner may ask for */
+    /* Without O_NONBLOCK, opening a FIFO would wait for a writer. Linux grants O_NOATIME only to
+     * the file's owner, so anyone else opens the file in the ordinary way. */
+    const int flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK;
+    int file = peeks ? open(path, flags | O_NOATIME) : -1;
     if (file < 0 && (file = open(path, flags)) < 0)
         return mj_io_error("open", path);
     const moejit_status status = read_open_file(file, path, limit, peeks, contents);
@@ -64,9 +67,9 @@ moejit_status mj_peek_file(const char *path, size_t most, mj_buffer *contents)
     return read_file(path, most, true, contents);
 }
 
-/* In a folder that a team may write to, gives a new file to that team's group. Returns S_IWGRP if
- * it then belongs to the group, and else 0. */
-static mode_t join_team(int file, const char *path)
+/* If the parent folder is writable by its group, but not by everyone, gives the new file to that
+ * group. Returns S_IWGRP if the file then belongs to the group, and else 0. */
+static mode_t inherit_group(int file, const char *path)
 {
     char parent[PATH_MAX];
     struct stat folder, own;
@@ -78,7 +81,8 @@ static mode_t join_team(int file, const char *path)
     return own.st_gid == folder.st_gid || !fchown(file, (uid_t)-1, folder.st_gid) ? S_IWGRP : 0;
 }
 
-/* The XDG Base Directory Specification wants these to be the user's alone. */
+/* Whether this is the home folder or the root of the user's caches, which the XDG Base Directory
+ * Specification says to create with mode 0700. */
 static bool is_private(const struct stat *folder)
 {
     static const char *const places[][2] = {
@@ -93,8 +97,8 @@ static bool is_private(const struct stat *folder)
     return false;
 }
 
-/* It overrides the umask, since one user may warm a cache that another serves from. A file system
- * with no modes, such as a mounted bucket, refuses, and that does no harm. */
+/* The mode ignores the umask, because one user may warm a cache that another serves from. A file
+ * system without modes, such as a mounted object store, refuses fchmod(), which does no harm. */
 static void set_folder_mode(const char *path)
 {
     struct stat info;
@@ -104,7 +108,7 @@ static void set_folder_mode(const char *path)
     if (!fstat(folder, &info))
         fchmod(folder, is_private(&info)
                            ? 0700
-                           : 0755 | (info.st_mode & S_ISGID) | join_team(folder, path));
+                           : 0755 | (info.st_mode & S_ISGID) | inherit_group(folder, path));
     close(folder);
 }
 
@@ -128,12 +132,12 @@ int mj_open_shared(const char *path, int flags)
     if (made < 0)
         return open(path, flags | O_CREAT | O_CLOEXEC, 0644);
     struct stat info;
-    if (join_team(made, path) && !fstat(made, &info))
+    if (inherit_group(made, path) && !fstat(made, &info))
         fchmod(made, (info.st_mode & 0644) | S_IRGRP | S_IWGRP);
     return made;
 }
 
-/* Some file systems can't sync. What a crash then leaves of a file fails its checksum. */
+/* Some file systems lack fsync(). If a crash then truncates a file, its checksum shows that. */
 static bool sync_if_possible(int file)
 {
     return !fsync(file) || errno == EINVAL || errno == ENOTSUP || errno == ENOSYS;
@@ -160,7 +164,7 @@ moejit_status mj_replace_file(const char *path, const void *bytes, size_t count)
     if (file < 0)
         return mj_io_error("write", path);
 
-    fchmod(file, 0644 | join_team(file, path)); /* As for folders, this may fail. */
+    fchmod(file, 0644 | inherit_group(file, path)); /* This may fail harmlessly, as for folders. */
     bool written = write_all(file, bytes, count) && sync_if_possible(file);
     written = !close(file) && written;
     if (written && !rename(temporary, path))

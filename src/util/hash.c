@@ -1,3 +1,4 @@
+/* SHA-256 as in FIPS 180-4, and the checksum of the cache's files. */
 #include "util/hash.h"
 
 #include "util/numbers.h"
@@ -79,7 +80,8 @@ void mj_sha256_finish(mj_sha256 *hash, char *hex, size_t size)
         snprintf(hex + 8 * i, size - 8 * i, "%08x", hash->state[i]);
 }
 
-/* Every step is a bijection of the sum, so damage within one word always shows. */
+/* Each step maps different sums to different sums, so damage that stays within one 8-byte word
+ * always changes the result. */
 uint64_t mj_checksum(const void *bytes, size_t count)
 {
     uint64_t sum = count;

@@ -1,4 +1,4 @@
-/* SHA-256 names things; a faster checksum finds damage. */
+/* SHA-256, which makes the cache's keys, and a faster checksum, which detects damaged files. */
 #pragma once
 
 #include <stddef.h>

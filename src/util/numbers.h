@@ -24,7 +24,7 @@ static inline uint64_t mj_round_up(uint64_t a, uint64_t multiple)
     return mj_ceil_div(a, multiple) * multiple;
 }
 
-/* Zero means the default. */
+/* Applies the API's rule that a field of zero stands for its default. */
 static inline uint64_t mj_or(uint64_t value, uint64_t fallback)
 {
     return value ? value : fallback;
@@ -42,7 +42,7 @@ static inline uint32_t mj_power_of_two_in(uint32_t value)
     return 1u << (31 - __builtin_clz(value | 1));
 }
 
-/* splitmix64 */
+/* The splitmix64 generator. */
 static inline uint64_t mj_random(uint64_t *state)
 {
     uint64_t z = *state += 0x9e3779b97f4a7c15;

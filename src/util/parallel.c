@@ -1,3 +1,4 @@
+/* A parallel loop on threads that last for one call, which the JIT compiles on. */
 #include "util/parallel.h"
 
 #include "util/numbers.h"
@@ -7,13 +8,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MAX_THREADS = 256, STACK_BYTES = 16 << 20 }; /* NVRTC overflows a small stack */
+/* The stack's size is explicit because NVRTC overflows a small one. */
+enum { MAX_THREADS = 256, STACK_BYTES = 16 << 20 };
 
 typedef struct pool {
     pthread_mutex_t lock;
     pthread_cond_t one_ended;
     size_t count, started, ended;
-    size_t *order; /* indices, as they ended */
+    size_t *order; /* the tasks' indices, in the order in which they ended */
     mj_task work;
     void *data;
 } pool;

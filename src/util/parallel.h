@@ -1,3 +1,4 @@
+/* A parallel loop on threads that last for one call, which the JIT compiles on. */
 #pragma once
 
 #include <stddef.h>

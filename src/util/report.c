@@ -1,3 +1,4 @@
+/* Sends log messages and progress to the host's callbacks, or else warnings to stderr. */
 #include "util/report.h"
 
 #include "util/files.h"
@@ -30,8 +31,9 @@ moejit_status mj_reporter_init(mj_reporter *reporter, const moejit_context_optio
                    "MOEJIT_LOG is \"%s\"; use off, warning, info or debug, or 0 to 3", wanted);
 }
 
-/* One fault, such as a full disk, warns for every kernel and bucket. Those warnings share their
- * format and, but for its numbers, their cause, which is what follows the last colon. */
+/* One fault, such as a full disk, causes a warning for every kernel and bucket. Two warnings count
+ * as the same if they have the same format string and the same cause, which is the text after the
+ * last colon, without its digits. */
 static bool is_repeat(mj_warned *warned, const char *format, const char *message)
 {
     const char *cause = strrchr(message, ':');

@@ -5,7 +5,7 @@
 
 #include <moejit/context.h>
 
-/* Hashes of the warnings that stderr has had, so that it gets each only once. */
+/* Hashes of the warnings that have gone to stderr, so that each is printed only once. */
 typedef struct mj_warned {
     _Atomic uint64_t kinds[64];
 } mj_warned;

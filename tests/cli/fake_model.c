@@ -1,6 +1,6 @@
-/* Preloaded, it makes the fake driver a GPU model of its own: FAKE_CUDA_MODEL names it, and each
- * kernel's time follows from both names. So defaults often lose, and models differ in winners.
- * One with "full" in its name has no memory to spare. */
+/* With LD_PRELOAD, this makes the fake driver pose as the GPU model that FAKE_CUDA_MODEL names. A
+ * kernel's time depends on its own name and the model's, so default configs often lose, and models
+ * have different winners. A model with "full" in its name has no memory to spare. */
 #include "fake/fake.h"
 #include "util/hash.h"
 

@@ -32,7 +32,8 @@ class WarmTest(CommandTest):
 class Promises(WarmTest):
     def test_it_counts_what_was_sound_on_disk_and_check_lists_the_rest(self):
         arguments = [DEMO, "--arch", "sm_80,sm_90", "--arch", "sm_90a", "--max-tokens", 4]
-        total = self.warm(*arguments, env={"MOEJIT_MODE": "cache-only"})[0]  # binds only servers
+        # `warm` ignores this mode.
+        total = self.warm(*arguments, env={"MOEJIT_MODE": "cache-only"})[0]
         self.assertEqual(len(self.kernels()), total)
         self.assertEqual(self.warm(*arguments, "--check", env=NO_NVRTC), (0, total))
         damaged = self.kernels()[0]
@@ -104,7 +105,8 @@ class Promises(WarmTest):
         self.assertNotEqual(winners["A"], winners["B"])
 
     def test_with_candidates_any_gpu_can_tune_without_nvrtc(self):
-        self.warm(DEMO, "--max-tokens", 1, env=gpu_model("A"))  # its winners settle nothing for B
+        # Model A's winners must not count for model B.
+        self.warm(DEMO, "--max-tokens", 1, env=gpu_model("A"))
         shutil.rmtree(self.cache / "kernels")
         self.warm(DEMO, "--max-tokens", 1, "--arch", "sm_90", "--candidates")
         served = self.serve(1, gpu_model("B") | {"MOEJIT_MODE": "tune"})

@@ -1,3 +1,4 @@
+/* Fails the library's allocations, or its calls of the driver and NVRTC, one at a time. */
 #include "injector.h"
 
 #include "cuda/driver.h"
@@ -18,7 +19,7 @@ static struct {
     atomic_size_t seen; /* compile threads count too */
     bool in_step, struck_before_step, exhausted;
     const char *victim;
-    moejit_status status; /* that a call may fail with */
+    moejit_status status; /* the status that a call may fail with */
     size_t mappings;
 } fault = {.at = SIZE_MAX};
 

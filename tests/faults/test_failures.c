@@ -66,8 +66,8 @@ static void *dump(moejit_context *context, moejit_plan *plan, moejit_emit emit)
     return text;
 }
 
-/* Whatever failed, the kernel that is stored is whole. To the fake NVRTC its cubin is its source.
- */
+/* Whichever call failed, a kernel that gets stored must be complete. The fake NVRTC gives a
+ * kernel's source as its cubin. */
 static void compile_and_store(void)
 {
     make_folder(scratch);
@@ -95,7 +95,8 @@ static double invented_time(const char *kernel)
     return strcmp(kernel, fastest_kernel) ? 10 : 5;
 }
 
-/* A fault may leave the bucket untuned, but a fallback must never pass for the winner. */
+/* A fault may leave the bucket untuned, but the default that it falls back to must never be stored
+ * as the winner. */
 static void tune_from(const char *cache_path)
 {
     make_folder(scratch);
@@ -270,7 +271,7 @@ static void the_scenarios_reach_every_function_of_the_driver(void **state)
     (void)state;
 #define NAME(name, parameters) #name,
     static const char *const names[] = {MJ_DRIVER_FUNCTIONS(NAME)};
-    /* Two are for opening it, and the third only follows a failure. */
+    /* Two functions serve only to open the driver, and a third is called only after a failure. */
     for (size_t i = 0; i < MJ_COUNT(names); i++)
         if (!has_ever_failed(names[i]) &&
             !mj_is_listed(names[i], "cuInit cuDeviceGetCount cuGetErrorString"))
@@ -341,7 +342,8 @@ static unsigned fail_countdown(const char *name)
     return calls_left-- == 0;
 }
 
-/* A process opens the driver once, so each try is a process, and this test comes first. */
+/* A process opens the driver only once, so each try needs a new process, and this test must run
+ * before any other has opened it. */
 static void a_driver_that_fails_to_open_is_named(void **state)
 {
     (void)state;

@@ -1,3 +1,4 @@
+/* Storing kernels in the cache, and finding them again. */
 #include "cuda/driver.h"
 #include "first_run.h"
 #include "jit/entry.h"

@@ -43,7 +43,7 @@ ssize_t __wrap_write(int file, const void *bytes, size_t count)
     return strikes("write") ? -1 : __real_write(file, bytes, count);
 }
 
-/* This one takes the place of libc's. */
+/* This definition replaces libc's. */
 int fchmod(int fd, mode_t mode)
 {
     return strikes("fchmod") ? -1 : (int)syscall(SYS_fchmod, fd, mode);
@@ -85,7 +85,7 @@ static pid_t start_process(fault own, const int *gate)
     _exit(run_tokens(1, NULL) || fake.launches != 1 ? 9 : (int)host.context->jit.compiled);
 }
 
-/* Those that are neither a kernel nor the lock. */
+/* Counts the cache's files that are neither a kernel nor the lock. */
 static size_t stray_files(void)
 {
     return count_files(host.cache, "", NULL) - count_files(host.cache, ".kernel", NULL) -
@@ -133,7 +133,7 @@ static const fault kills[] = {
     {"about to be renamed", "rename", .signal = SIGKILL},
 };
 
-/* It dies holding the lock, too. */
+/* The writer is killed while it holds the kernel's lock, which must not block the next process. */
 static void a_killed_writer_holds_nobody_up(void **state)
 {
     assert_int_equal(outcome_of(start_process(*(const fault *)*state, NULL)), -SIGKILL);
@@ -148,7 +148,8 @@ static void a_killed_writer_holds_nobody_up(void **state)
     assert_null(strstr(host.log.data, "ignoring"));
     assert_first_run(0, 1);
 
-    /* What it left might yet be a live writer's, until it is old. */
+    /* Its temporary file could belong to a writer that is still alive, so it stays until it is
+     * old. */
     assert_int_equal(stray_files(), 1);
     count_files(host.cache, ".kernel", remains);
     mj_buffer_printf(&pattern, "%s" MJ_UNFINISHED "*", remains);

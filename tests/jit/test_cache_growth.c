@@ -41,7 +41,7 @@ static void many_shapes_stay_under_the_limit(void **state)
     assert_first_run(1, 0);
 }
 
-/* Dates the last use, and the writing, of the kernel that one token runs. */
+/* Sets the access and modification times of the kernel that one token runs. */
 static void set_times(time_t used, time_t written)
 {
     char path[PATH_MAX], ending[64];

@@ -148,7 +148,8 @@ static void a_team_shares_a_folder(void **state)
     }
     host.options.mode = MOEJIT_MODE_TUNE;
     restart();
-    assert_ok(mj_jit_open_compiler(&host.context->jit)); /* The members may not reach it. */
+    /* The members may lack permission to open NVRTC. */
+    assert_ok(mj_jit_open_compiler(&host.context->jit));
     assert_int_equal(chown(host.cache, 0, TEAM), 0);
     /* With the setgid bit, and without. */
     for (uint32_t i = 0; i < 2; i++) {

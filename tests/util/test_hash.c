@@ -1,3 +1,4 @@
+/* Checks SHA-256 against the published digests, and that the checksum detects damage. */
 #include "support/testing.h"
 #include "util/hash.h"
 

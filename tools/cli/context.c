@@ -1,4 +1,4 @@
-/* The command's context, and its output on stderr. */
+/* Makes the command's context, and shows its progress on stderr. */
 #include "cli/cli.h"
 
 #include "util/files.h"

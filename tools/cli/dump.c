@@ -1,3 +1,4 @@
+/* `moejit dump`: prints a kernel's PTX, source, cubin or statistics. */
 #include "cli/plans.h"
 
 #include "api/make.h"
@@ -16,7 +17,7 @@ typedef struct dump {
     moejit_context *context;
     moejit_plan *plan;
     moejit_dump_args args;
-    mj_buffer shown; /* the keys of recorded plans' kernels, so far */
+    mj_buffer shown; /* the keys of the kernels that have been printed */
 } dump;
 
 static moejit_status make_plan(dump *d, moejit_gemm_desc *desc)
@@ -43,7 +44,8 @@ static moejit_status list_candidates(const dump *d)
     }
 }
 
-/* A cached kernel may have come from anywhere, so its text is escaped like any file's. */
+/* A cached kernel may have been imported from anywhere, so its control characters are escaped
+ * before they reach the terminal. */
 static void print_text(const char *text, size_t size)
 {
     for (const char *end = text + size; text < end;) {
@@ -57,7 +59,8 @@ static void print_text(const char *text, size_t size)
     }
 }
 
-/* Prints what `d->args` names, which with a `bucket` is one of its launches. */
+/* Prints the kernel that `d->args` names. If that is a launch of a plan, `bucket` describes its
+ * bucket. */
 static moejit_status print_kernel(const dump *d, const moejit_bucket_info *bucket)
 {
     static const char *const choices[] = {"default", "explicit", "stored winner", "winner"};

@@ -1,3 +1,4 @@
+/* Parses a subcommand's flags, and prints its help. */
 #include "cli/cli.h"
 
 #include "formats/types.h"
@@ -49,7 +50,7 @@ uint32_t cli_named(const char *flag, const char *text, mj_namer *names)
 
 const char *cli_type_name(const char *text)
 {
-    /* moejit's names, then those of PyTorch, safetensors and C. */
+    /* Each of moejit's names, with the spellings that PyTorch, safetensors and C use. */
     static const char *const types[][2] = {
         {"bf16", "bf16 bfloat16"},
         {"f16", "f16 fp16 float16 half"},
@@ -90,7 +91,8 @@ static _Noreturn void print_help(const cli_command *command)
     exit(0);
 }
 
-/* The result lives until the command ends. */
+/* Lowercases the names of formats, ops and models, and expands ~/. The result lives until the
+ * command ends. */
 static const char *tidy(const cli_flag *flag, char *value)
 {
     static char paths[8][PATH_MAX];

@@ -1,3 +1,4 @@
+/* `moejit info`: shows the driver, NVRTC, the devices and the cache. */
 #include "cli/cli.h"
 
 #include "cuda/nvrtc.h"

@@ -1,4 +1,4 @@
-/* Files that the user names, which may be pipes. */
+/* Reads the files that the user names, which may be pipes. */
 #include "cli/cli.h"
 
 #include "util/files.h"

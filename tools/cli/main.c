@@ -1,3 +1,4 @@
+/* The `moejit` command: picks a subcommand, and turns its status into the exit code. */
 #include "cli/cli.h"
 
 #include <stdio.h>

@@ -1,4 +1,5 @@
-/* Files that the user names for output. A slip there must not cost a download of many gigabytes. */
+/* Checks the files that the user names for output, so that a mistyped path can't overwrite a
+ * checkpoint, which may be a download of many gigabytes. */
 #include "cli/cli.h"
 
 #include "util/files.h"
@@ -47,7 +48,8 @@ static bool is_in_folder(const char *path, const char *folder)
     return found;
 }
 
-/* Loaders look for these names, so even a new file would change what the folder means. */
+/* Whether a new file at `path` would become part of the checkpoint in `folder`, because loaders
+ * search a folder for these names. */
 static bool would_join(const char *path, const char *folder)
 {
     static const char *const names[] = {"*.json", "model*.safetensors", "adapter*.safetensors"};
@@ -65,7 +67,7 @@ moejit_status cli_check_output(const char *path, const char *checkpoint)
 {
     struct stat info;
     if (!stat(path, &info) && !S_ISREG(info.st_mode))
-        return MOEJIT_OK; /* Reading from a pipe here would disturb it. */
+        return MOEJIT_OK; /* It is a pipe or a device, and reading would consume its data. */
     const contents old = recognize(path);
     if (checkpoint && old != SAVED_RUN &&
         (is_in_folder(path, checkpoint) || would_join(path, checkpoint)))

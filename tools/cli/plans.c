@@ -1,3 +1,4 @@
+/* Turns a checkpoint, a shape or a host's recorded plans into the list of plans to work on. */
 #include "cli/plans.h"
 
 #include "desc/layer.h"
@@ -41,7 +42,8 @@ static void quantize_inputs(const char *how, moejit_layer_desc *desc)
     }
 }
 
-/* Ranks differ by one expert at most, and one of them may have the shared expert to itself. */
+/* Adds a plan for each kind of expert-parallel rank. The ranks' counts of experts differ by at most
+ * one, and a host may run the shared expert on only some ranks. */
 static moejit_status add_expert_ranks(cli_plans *p, moejit_layer_desc desc)
 {
     const uint32_t all = desc.experts;
@@ -92,7 +94,7 @@ static moejit_status add_layers(cli_plans *p, const moejit_checkpoint *checkpoin
     return MOEJIT_OK;
 }
 
-/* `model_type` gets the model's own float. */
+/* Adds the layers that a config.json describes. `model_type` gets the model's activation type. */
 static moejit_status add_config(cli_plans *p, const char *folder, uint32_t scale_type,
                                 uint32_t *model_type)
 {

@@ -8,11 +8,11 @@ typedef struct cli_plans {
     const char *checkpoint;
     cli_shape shape;
     mj_buffer files, lines; /* of --plans and --plan */
-    /* What a host chooses, and a checkpoint can't say. */
+    /* How the host runs the model, which a checkpoint does not say. */
     uint32_t tensor_ranks, expert_ranks;
     const char *ids, *logits, *quantize, *scales;
     mj_buffer settings;
-    /* What they come to. */
+    /* The results of cli_plans_collect(). */
     mj_records records;
     bool lacks_weights;
 } cli_plans;

@@ -1,3 +1,4 @@
+/* Makes descriptors from the flags of a shape, or from a checkpoint's layer. */
 #include "cli/shape.h"
 
 #include "checkpoint/checkpoint.h"
@@ -6,7 +7,7 @@
 
 #include <string.h>
 
-/* Names for two quantized operands in place. */
+/* Names that --format takes for a pair of quantized operands, both of which are read in place. */
 static const struct pairing {
     const char *name, *element, *weight_recipe, *recipe;
 } pairings[] = {
@@ -31,7 +32,7 @@ static void make_down(moejit_gemm_desc *desc)
     desc->router_weights = 1;
 }
 
-/* Flags that are given win over the name's own. */
+/* Expands such a name into the flags that it stands for. A flag that the user gave is kept. */
 static cli_shape spell_out(cli_shape s)
 {
     for (const struct pairing *p = pairings; p < pairings + MJ_COUNT(pairings); p++) {
@@ -66,9 +67,9 @@ static void choose_input(const cli_shape *s, moejit_gemm_desc *desc)
 
 static void choose_layout(const cli_shape *s, moejit_gemm_desc *desc)
 {
-    const bool narrow = desc->input_type && moejit_type_bits(desc->input_type) == 8;
+    const bool is_8bit = desc->input_type && moejit_type_bits(desc->input_type) == 8;
     const bool bare = s->weight_recipe || mj_is_wide_float(desc->weights.format.element);
-    const uint32_t layouts[] = {narrow ? MOEJIT_LAYOUT_PACKED_8BIT_V1 : MOEJIT_LAYOUT_PACKED_V1,
+    const uint32_t layouts[] = {is_8bit ? MOEJIT_LAYOUT_PACKED_8BIT_V1 : MOEJIT_LAYOUT_PACKED_V1,
                                 MOEJIT_LAYOUT_ROW_MAJOR, MOEJIT_LAYOUT_COLUMN_MAJOR};
     desc->weights.layout =
         layouts[s->layout ? cli_choice("layout", s->layout, "packed|row-major|column-major")
@@ -103,7 +104,8 @@ moejit_status cli_shape_desc(const cli_shape *given, moejit_gemm_desc *desc)
     const char *usual = mj_is_packed(desc->weights.layout) ? "sorted" : "offsets";
     desc->grouping = cli_named("grouping", s.grouping ? s.grouping : usual, mj_name_grouping);
     if (mj_groupings[desc->grouping].is_batched && !s.top_k)
-        desc->top_k = s.experts; /* so that rates count every row */
+        /* Every expert gets every row, and the reported rates must count that. */
+        desc->top_k = s.experts;
     if (s.op && cli_choice("op", s.op, "up|down"))
         make_down(desc);
     return MOEJIT_OK;

@@ -21,7 +21,7 @@ typedef struct cli_shape {
     {"recipe", "R", "scales of 8- or 4-bit activations (default row): ", .text = &(s).recipe, .names = mj_name_recipe}, \
     {"weight-recipe", "R", "scales of e4m3 or e2m1 weights in place", .text = &(s).weight_recipe}, \
     {"fast-accumulation", NULL, "sum e4m3 in the tensor cores' own precision", .on = &(s).fast_accumulation}, \
-    {"split-k", "S", "slices of K, which a second launch adds up", .number = &(s).split_k}, \
+    {"split-k", "S", "parts of K, which a second launch adds up", .number = &(s).split_k}, \
     {"bias", "T", "add a bias of this type", .text = &(s).bias}, \
     {"layout", "L", "weights: packed, row-major (the default for bare floats) or column-major", .text = &(s).layout}, \
     {"input-layout", "L", "activations: row-major (default) or column-major", .text = &(s).input_layout}, \
@@ -41,8 +41,8 @@ moejit_status cli_shape_desc(const cli_shape *given, moejit_gemm_desc *desc);
 
 moejit_sort_desc cli_sort_desc(const moejit_gemm_desc *gemm);
 
-/* A layer as the command runs it: with no router if the checkpoint lacks its weights. A `dtype` of
- * none is the model's own. */
+/* Describes a layer, with `config` for each routed GEMM. The descriptor has no router if moejit
+ * can't run the whole MoE block. A `dtype` of 0 stands for the model's own. */
 moejit_status cli_layer_desc(const moejit_checkpoint *checkpoint, moejit_part_of_layer part,
                              uint32_t dtype, const char *config, moejit_layer_desc *desc);
 

@@ -1,3 +1,4 @@
+/* Compiles kernels into the cache in forked worker processes. */
 #include "cli/workers.h"
 
 #include <malloc.h>
@@ -8,21 +9,21 @@
 
 enum { MAX_WORKERS = 256 };
 
-/* In memory that the processes share. */
-typedef struct board {
+/* The workers' queue position and first failure, in memory that all the processes share. */
+typedef struct shared_state {
     atomic_size_t taken;
     atomic_bool failed;
     moejit_status status;
     char message[MJ_ERROR_SIZE];
-} board;
+} shared_state;
 
-typedef struct team {
+typedef struct worker_pool {
     moejit_context *context;
     mj_need *needs;
     size_t count;
-    board *board;
+    shared_state *shared;
     int ticks[2]; /* a pipe that gets a byte for each kernel */
-} team;
+} worker_pool;
 
 bool cli_is_on_disk(const mj_jit *jit, const mj_need *need)
 {
@@ -33,12 +34,12 @@ bool cli_is_on_disk(const mj_jit *jit, const mj_need *need)
     return found;
 }
 
-static void report(board *b, moejit_status status)
+static void report(shared_state *shared, moejit_status status)
 {
-    if (status == MOEJIT_OK || atomic_exchange(&b->failed, true))
+    if (status == MOEJIT_OK || atomic_exchange(&shared->failed, true))
         return;
-    b->status = status;
-    mj_append(b->message, sizeof b->message, "%s", moejit_last_error());
+    shared->status = status;
+    mj_append(shared->message, sizeof shared->message, "%s", moejit_last_error());
 }
 
 /* NVRTC would otherwise map and unmap the same memory many times for each kernel. */
@@ -51,61 +52,65 @@ static void keep_freed_memory(void)
 #endif
 }
 
-static _Noreturn void work(const team *t)
+static _Noreturn void work(const worker_pool *pool)
 {
-    mj_jit *jit = &t->context->jit;
-    close(t->ticks[0]);
+    mj_jit *jit = &pool->context->jit;
+    close(pool->ticks[0]);
     keep_freed_memory();
-    t->context->reporter.progress = NULL;
-    for (size_t i; !t->board->failed && (i = t->board->taken++) < t->count;) {
-        mj_need *need = &t->needs[t->count - 1 - i]; /* large buckets take longest */
-        report(t->board, mj_jit_get(jit, &(mj_request){&need->spec, &need->kernel}, 1));
+    pool->context->reporter.progress = NULL;
+    for (size_t i; !pool->shared->failed && (i = pool->shared->taken++) < pool->count;) {
+        /* Large buckets compile slowest, so they start first. */
+        mj_need *need = &pool->needs[pool->count - 1 - i];
+        report(pool->shared, mj_jit_get(jit, &(mj_request){&need->spec, &need->kernel}, 1));
         if (jit->unsaved)
-            report(t->board,
+            report(pool->shared,
                    mj_fail(MOEJIT_ERR_IO, "a kernel could not be written to the cache: %s",
                            moejit_last_error()));
-        if (write(t->ticks[1], "", 1) != 1) /* the command has gone */
+        if (write(pool->ticks[1], "", 1) != 1) /* The parent process has exited. */
             break;
     }
     _exit(0);
 }
 
-static moejit_status lead(const team *t)
+static moejit_status run_workers(const worker_pool *pool)
 {
-    const size_t wanted = mj_min(mj_min(mj_jit_threads(&t->context->jit), t->count), MAX_WORKERS);
+    const size_t wanted =
+        mj_min(mj_min(mj_jit_threads(&pool->context->jit), pool->count), MAX_WORKERS);
     pid_t workers[MAX_WORKERS];
     size_t started = 0, done = 0;
     for (; started < wanted && (workers[started] = fork()) >= 0; started++)
         if (!workers[started])
-            work(t);
+            work(pool);
     if (!started)
-        report(t->board, mj_io_error("start", "a process to compile in"));
-    close(t->ticks[1]);
+        report(pool->shared, mj_io_error("start", "a process to compile in"));
+    close(pool->ticks[1]);
     do
-        mj_progress(&t->context->reporter, "compiling", done++, t->count);
-    while (read(t->ticks[0], &(char){0}, 1) == 1);
-    close(t->ticks[0]);
+        mj_progress(&pool->context->reporter, "compiling", done++, pool->count);
+    while (read(pool->ticks[0], &(char){0}, 1) == 1);
+    close(pool->ticks[0]);
 
     for (size_t i = 0; i < started; i++) {
         int end;
         if (waitpid(workers[i], &end, 0) > 0 && WIFSIGNALED(end))
-            report(t->board,
+            report(pool->shared,
                    mj_fail(MOEJIT_ERR_COMPILE,
                            "a compiling process died (%s); if memory ran out, lower --jobs",
                            strsignal(WTERMSIG(end))));
     }
-    return t->board->failed ? mj_fail(t->board->status, "%s", t->board->message) : MOEJIT_OK;
+    return pool->shared->failed ? mj_fail(pool->shared->status, "%s", pool->shared->message)
+                                : MOEJIT_OK;
 }
 
 moejit_status cli_compile_to_disk(moejit_context *context, mj_need *needs, size_t count)
 {
-    team t = {context, needs, count};
+    worker_pool pool = {context, needs, count};
     MJ_TRY(mj_jit_open_compiler(&context->jit));
-    t.board =
-        mmap(NULL, sizeof *t.board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (t.board == MAP_FAILED) /* NOLINT(performance-no-int-to-ptr) */
+    pool.shared =
+        mmap(NULL, sizeof *pool.shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (pool.shared == MAP_FAILED) /* NOLINT(performance-no-int-to-ptr) */
         return mj_no_memory();
-    const moejit_status status = pipe(t.ticks) ? mj_io_error("open", "a pipe") : lead(&t);
-    munmap(t.board, sizeof *t.board);
+    const moejit_status status =
+        pipe(pool.ticks) ? mj_io_error("open", "a pipe") : run_workers(&pool);
+    munmap(pool.shared, sizeof *pool.shared);
     return status;
 }

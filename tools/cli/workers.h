@@ -1,5 +1,6 @@
-/* Compiling into the cache in several processes, so that NVRTC's work shares no heap or address
- * space. A library can't fork, or retune its host's allocator; the command can. */
+/* Compiles kernels into the cache in several processes, so that the compiles don't contend for one
+ * heap and address space. The library uses threads instead, because it may neither fork its host
+ * nor change the host's malloc settings. */
 #pragma once
 
 #include "api/warm.h"

@@ -85,7 +85,7 @@ int main(void)
     const uint64_t bytes = moejit_plan_workspace_bytes(layer, TOKENS);
     void *workspace = upload(gpu, NULL, bytes);
 
-    /* Each batch. The first of its size compiles and tunes; later ones only launch. */
+    /* Do this for each batch. The first of a size compiles and tunes; later ones only launch. */
     check(moejit_layer(layer, &(moejit_layer_args){sizeof(moejit_layer_args),
         .tokens = TOKENS, .input = input, .logits = logits, .output = output,
         .routed = {.up.weights = up_weights, .down.weights = down_weights},

@@ -30,7 +30,7 @@ void check(moejit_status status)
         throw std::runtime_error(moejit_last_error());
 }
 
-// Takes what a call makes, and destroys it at the end of the scope.
+// Calls `make`, and wraps the handle that it returns so that `destroy` runs at the scope's end.
 template <class T, class Result, class Make> auto own(Result (*destroy)(T *), Make make)
 {
     T *made = nullptr;

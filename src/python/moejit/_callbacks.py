@@ -25,7 +25,7 @@ _thread = _ThreadState()
 
 
 class _Hook:
-    """Keeps what our callbacks raise, and passes everything else on."""
+    """A sys.unraisablehook that collects our callbacks' exceptions, and passes others on."""
 
     def __init__(self, previous: Callable[[Any], Any]) -> None:
         self.previous = previous
@@ -38,7 +38,7 @@ class _Hook:
 
 
 class RaisingFromCallbacks:
-    """Wraps calls into the library, and afterwards raises what the first failed callback did."""
+    """Wraps a call into the library, and then raises the first exception from a callback."""
 
     __slots__ = ("outer",)
 
@@ -65,7 +65,7 @@ class Allocator(ctypes.Structure):
 
 
 def guard_allocator(options: dict[str, Any]) -> Allocator | None:
-    """Puts callbacks.c between the library and the options' allocator. Keep the result alive."""
+    """Wraps the options' allocator in that of callbacks.c. The caller keeps the result alive."""
     alloc, release, user = (options.get(name) for name in ("alloc", "release", "user"))
     if not alloc or not release:
         return None

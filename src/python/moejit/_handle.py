@@ -10,14 +10,14 @@ if TYPE_CHECKING:
 
 
 class Handle:
-    """An object of the library's, which ends with close(), a `with` block or its last reference."""
+    """Owns a C object, until close(), the end of a `with` block or the last reference."""
 
     def __init__(self, create: Callable[[c_void_p], Any], destroy: Callable[[int], Any]) -> None:
         made = c_void_p()
         create(made)
         self._pointer = made.value or 0
         self._destroy = weakref.finalize(self, destroy, self._pointer)
-        # At exit the driver may be gone already.
+        # Nothing is destroyed at exit, when the CUDA driver may have shut down already.
         self._destroy.atexit = False  # type: ignore[misc]
 
     @property

@@ -58,7 +58,7 @@ S = TypeVar("S", bound=type[Struct])
 
 
 def struct(cls: S) -> S:
-    """Lays the class out. It is made anew without a __dict__, so a misspelt field is an error."""
+    """Gives the class its C layout. It has no __dict__, so a misspelt field is an error."""
     fields = [
         (name, hint.__metadata__[0] if get_origin(hint) is Annotated else hint)
         for name, hint in get_type_hints(cls, include_extras=True).items()

@@ -18,7 +18,7 @@ class Checkpoint(Handle):
     def info(self) -> c.CheckpointInfo:
         info = c.CheckpointInfo()
         lib.moejit_checkpoint_query(self.pointer, info)
-        info.architecture = info.architecture  # now a copy of our own
+        info.architecture = info.architecture  # This copies the string, to outlive the checkpoint.
         return info
 
     def has_experts(self, layer: int) -> bool:
@@ -40,7 +40,7 @@ class Checkpoint(Handle):
         desc, part = c.LayerDesc(), c.PartOfLayer(layer=layer, rank=rank, ranks=ranks)
         lib.moejit_checkpoint_experts(self.pointer, part, activation, desc)
         if activation is not None:
-            desc.activation = activation  # which keeps its expression alive
+            desc.activation = activation  # The descriptor now keeps the expression alive.
         return desc
 
     def router(self, layer: int) -> c.RouterTensors:

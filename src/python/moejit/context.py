@@ -34,7 +34,7 @@ class Context(Handle):
     def __init__(self, device: int | None = 0, **options: Any) -> None:
         if not options.get("nvrtc_path") and not os.environ.get("MOEJIT_NVRTC"):
             for library in nvrtc_wheels():
-                ctypes.CDLL(str(library))  # once loaded, the library's search finds it by name
+                ctypes.CDLL(str(library))  # Once it is loaded, the C library finds it by its name.
         options["device"] = NO_DEVICE if device is None else device + 1
         for name, value in options.items():
             if isinstance(value, (str, os.PathLike)):  # A path need not be UTF-8.

@@ -141,7 +141,7 @@ typedef struct pruner {
     uint64_t freed;
 } pruner;
 
-/* A sound winner always stays: it is small, and took a GPU to find. */
+/* An undamaged winner always stays, because it is small and finding it again needs a GPU. */
 static mj_verdict judge(void *data, const mj_cache_file *file, double idle)
 {
     const cache_run *run = ((const pruner *)data)->run;
@@ -175,7 +175,7 @@ moejit_status cache_prune(cache_run *run)
     uint64_t kernel_bytes, winner_bytes;
     if (run->max_size && !mj_parse_size(run->max_size, &pruning.limit))
         cli_usage_error("--max-size takes a size such as 500M or 1.5G, not \"%s\"", run->max_size);
-    MJ_TRY(mj_cache_own_path(cache, "", path)); /* is there a folder to prune? */
+    MJ_TRY(mj_cache_own_path(cache, "", path)); /* This fails if there is no writable cache. */
     const json_t *removed = cache_report_list(run, "removed");
     MJ_TRY(mj_cache_prune(cache, &pruning, &kernel_bytes));
     pruning.kind = MJ_WINNERS;

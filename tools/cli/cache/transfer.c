@@ -10,11 +10,13 @@
 
 typedef struct exporter {
     mj_buffer export;
-    json_t *names; /* of what it has, each true if that is current */
+    json_t *names; /* maps each exported file's name to whether that file is current */
     size_t winners, kernels;
 } exporter;
 
-/* Of namesakes in several folders, an import ends with the one that a look-up takes here. */
+/* Several cache folders may hold files of the same name. A look-up takes the first, unless that is
+ * stale and a later one is current. The export adds only those, so that an import ends with the
+ * same choice. */
 static void export_item(cache_run *run, const cache_item *item, void *data)
 {
     exporter *e = data;

@@ -18,7 +18,8 @@ moejit_status run_device_block(run *r, const void *from, uint64_t bytes, void *b
     return from ? moejit_copy(r->context, *(void **)block, from, bytes) : MOEJIT_OK;
 }
 
-/* Replaces a pointer to the host's memory, if it is set, by one to a copy. */
+/* If the pointer at `pointer` is set, copies its host memory to the device and points it at the
+ * copy. */
 static moejit_status upload(run *r, void *pointer, uint64_t bytes)
 {
     const void *from = *(const void **)pointer;

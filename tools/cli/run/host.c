@@ -1,4 +1,4 @@
-/* `moejit run` on the host: the input and its routing. */
+/* The host's part of `moejit run`: it makes random input, and routes it. */
 #include "cli/run/run.h"
 
 #include "formats/random.h"

@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-/* Loads one expert of the MLP, into the memory of the one before. */
+/* Loads one expert of the MLP, reusing the previous expert's memory. */
 static moejit_status load_mlp(run *r, int mlp, uint32_t expert, moejit_layer_args *args)
 {
     for (int i = 0; i < MJ_LINEARS; i++) {
@@ -73,7 +73,7 @@ static moejit_status add_routed(run *r, const float *input, float *sum)
     return MOEJIT_OK;
 }
 
-/* The shared expert is a layer of one expert, which every token chooses. */
+/* Runs the shared expert as a layer of one expert, which every token chooses. */
 static moejit_status add_shared(run *r, float *sum)
 {
     moejit_layer_desc desc = {sizeof desc, .experts = 1, .type = MOEJIT_TYPE_F32,

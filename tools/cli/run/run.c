@@ -1,3 +1,4 @@
+/* `moejit run`: takes random tokens through one MoE block of a checkpoint, and reports on it. */
 #include "cli/run/run.h"
 
 #include "checkpoint/files/safetensors.h"

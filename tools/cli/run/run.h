@@ -1,5 +1,4 @@
-/* `moejit run`: its state, shared by the half that works on the host and the half that uses the
- * GPU. */
+/* The state of `moejit run`, which its host, GPU and reference parts share. */
 #pragma once
 
 #include "cli/shape.h"
@@ -16,11 +15,11 @@ typedef struct run {
     float *input;           /* the same numbers as f32 */
     int32_t *ids;           /* the router's choice, on the CPU */
     float *weights;
-    mj_buffer host_blocks, device_blocks; /* of pointers, to be released together */
+    mj_buffer host_blocks, device_blocks; /* lists of the allocations to free at the end */
 } run;
 
-/* Zeroed host memory, and device memory that starts as a copy of `from` if that is set. `block`
- * points to the pointer to set. */
+/* Both allocate memory that lasts until the command ends, and store its address in the pointer at
+ * `block`. Host memory is zeroed. Device memory starts as a copy of `from`, if that is set. */
 moejit_status run_host_block(run *r, uint64_t bytes, void *block);
 moejit_status run_device_block(run *r, const void *from, uint64_t bytes, void *block);
 
@@ -35,7 +34,8 @@ typedef struct run_linear {
 enum { RUN_LINEARS = MJ_MLPS_AND_LATENT * MJ_LINEARS };
 run_linear run_linear_of(const run *r, int index, moejit_layer_args *args);
 
-/* Random tokens, and their logits by the checkpoint's router. */
+/* Makes random tokens, and routes them with the checkpoint's router, or at random if there is
+ * none. */
 moejit_status run_make_input(run *r);
 
 /* Each fills in `output`, of [tokens, hidden]. */

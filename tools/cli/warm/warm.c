@@ -1,3 +1,5 @@
+/* `moejit warm`: compiles every kernel that some plans can run into the cache, and on a GPU tunes
+ * them. */
 #include "cli/plans.h"
 #include "cli/workers.h"
 
@@ -14,11 +16,11 @@ typedef struct warm {
     const char *cache, *cuda;
     uint32_t max_tokens, jobs;
     bool candidates, check, print;
-    /* Of the target in hand. */
+    /* These belong to the target that is being warmed. */
     moejit_context *context;
     moejit_plan *plans[MJ_MAX_RECORDS];
     size_t plan_count;
-    /* Of all the targets so far. */
+    /* These accumulate over all the targets. `needs` lists the kernels that the plans can run. */
     mj_buffer needs;
     size_t missing;
     uint64_t limit;
@@ -51,7 +53,7 @@ static moejit_status open_target(warm *w, const char *arch)
     moejit_context_options options = cli_cache_options(w->cache);
     options.compile_threads = w->jobs;
     options.cuda_major = w->cuda ? cuda_major(w->cuda) : 0;
-    /* An image sets cache-only for its server, and still has to be warmed. */
+    /* A container image sets MOEJIT_MODE=cache-only for its server, and must still be warmable. */
     if (mj_getenv("MOEJIT_MODE") && mj_is_same_word(mj_getenv("MOEJIT_MODE"), "cache-only"))
         options.mode = MOEJIT_MODE_TUNE;
     close_target(w);
@@ -61,7 +63,7 @@ static moejit_status open_target(warm *w, const char *arch)
                        "%s; to compile without a GPU, name its architecture, as in --arch sm_90",
                        moejit_last_error());
     MJ_TRY(opened);
-    /* The limit waits for the end, when it is known what has to stay. */
+    /* Pruning is put off until the end, when all the kernels that must stay are known. */
     w->limit = w->context->jit.cache.limit;
     w->context->jit.cache.limit = UINT64_MAX;
     for (const char *line = NULL; (line = mj_records_next(&w->source.records, line));) {
@@ -78,7 +80,7 @@ static bool tunes(const warm *w)
     return w->context->jit.device && w->context->mode == MOEJIT_MODE_TUNE && !w->check;
 }
 
-/* Adds the target's needs, and lists those of them that the disk lacks. */
+/* Adds the target's kernels to `w->needs`, and lists those that the disk lacks in `missing`. */
 static moejit_status find_missing(warm *w, mj_buffer *missing)
 {
     const size_t first = count_of(&w->needs);
@@ -115,7 +117,8 @@ static moejit_status compile_missing(const warm *w, const mj_buffer *missing)
     return MOEJIT_OK;
 }
 
-/* A host goes on with the default, but whoever warms a cache is about to ship it. */
+/* If a bucket can't be tuned, a host goes on with the default config. Here that is an error,
+ * because the user is about to ship this cache as a tuned one. */
 static moejit_status require_settled(void *data, moejit_plan *plan, uint32_t bucket)
 {
     mj_candidate choice;
@@ -145,7 +148,7 @@ static moejit_status load_and_tune(const warm *w)
     return MOEJIT_OK;
 }
 
-/* A NULL `arch` is the GPU. */
+/* A NULL `arch` stands for this machine's GPU. */
 static moejit_status warm_target(warm *w, const char *arch)
 {
     MJ_TRY(open_target(w, arch));
@@ -202,7 +205,8 @@ static moejit_status warm_up(warm *w)
     if (!w->archs.size)
         MJ_TRY(warm_target(w, NULL));
     for (const char *list = w->archs.data; (list = mj_next_item(list, ",; \n", arch, sizeof arch));)
-        MJ_TRY(open_target(w, arch)); /* so that a mistake in the last shows at once */
+        /* This reports a misspelt architecture before anything compiles. */
+        MJ_TRY(open_target(w, arch));
     for (const char *list = w->archs.data; (list = mj_next_item(list, ",; \n", arch, sizeof arch));)
         MJ_TRY(warm_target(w, arch));
     if (!w->context)

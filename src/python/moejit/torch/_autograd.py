@@ -1,4 +1,4 @@
-"""Refusing a backward pass."""
+"""Makes ops that have no backward raise an error when a backward pass reaches them."""
 
 from typing import Any
 
@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 
-# An op, so that torch.compile, which traces the backward ahead of time, fails only if it runs.
+# torch.compile traces the backward pass ahead of time. Raising from inside an op delays the error
+# until a backward pass really runs.
 @torch.library.custom_op("moejit::no_gradient", mutates_args=())
 def _no_gradient(gradient: Tensor, like: Tensor, name: str) -> Tensor:
     raise NotImplementedError(f"{name} has no backward; of moejit's ops only grouped_mm has one")

@@ -26,7 +26,7 @@ class ExactModule(torch.nn.Module):
         def convert(tensor: Tensor) -> Tensor:
             if not any(tensor is own for own in exact):
                 return fn(tensor)
-            # PyTorch does not say what `fn` does, so an empty tensor finds out.
+            # `fn` may cast, move or both, so try it on an empty tensor to see which.
             probe = fn(tensor.new_empty(0))
             return fn(tensor) if probe.dtype == tensor.dtype else tensor.to(probe.device)
 

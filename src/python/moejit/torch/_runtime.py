@@ -33,7 +33,7 @@ class Gpu:
         key = bytes(desc)
         return self.plans.get(key) or self.plans.setdefault(key, self.context.plan(desc))
 
-    # The tuner borrows from PyTorch, whose cache may hold all of the free memory.
+    # The tuner allocates from PyTorch's caching allocator, which may hold all the free memory.
     def _lend(self, _: int, size: int) -> int | None:
         with contextlib.suppress(torch.OutOfMemoryError):
             return int(torch.cuda.caching_allocator_alloc(size, self.device.index))
@@ -42,7 +42,7 @@ class Gpu:
     def _take_back(self, _: int, memory: int) -> None:
         torch.cuda.caching_allocator_delete(memory)  # type: ignore[no-untyped-call]
 
-    # Kernels are loaded into the driver's memory, which PyTorch can't lend, but only give back.
+    # The driver allocates a kernel's memory itself, so PyTorch has to return its cache to it.
     def _reclaim(self, _: int) -> None:
         if not torch.cuda.is_current_stream_capturing():  # Freeing would spoil the capture.
             torch.cuda.empty_cache()
@@ -52,7 +52,7 @@ _gpus: dict[torch.device, Gpu] = {}
 
 
 def gpu_of(device: torch.device) -> Gpu | None:
-    """None stands for the CPU."""
+    """Returns the device's state, which is made on first use, or None for the CPU."""
     if device in _gpus or device.type == "cpu":
         return _gpus.get(device)
     if device.type != "cuda":
@@ -70,7 +70,7 @@ def context(device: torch.device | str | int = "cuda") -> Context:
 
 @contextlib.contextmanager
 def enter(device: torch.device) -> Iterator[tuple[int | None, int | None]]:
-    """Yields the context and the stream that pack on a device; for the CPU, neither."""
+    """Yields the context and the stream to pack with, both of which are None on the CPU."""
     gpu = gpu_of(device)
     with gpu.stream() if gpu else contextlib.nullcontext() as stream, RaisingFromCallbacks():
         yield gpu.context.pointer if gpu else None, stream

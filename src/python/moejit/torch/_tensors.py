@@ -1,4 +1,4 @@
-"""From tensors to what the C API takes. It sees only pointers, so shapes are checked here."""
+"""Turns tensors into the C API's pointers and strides, and checks their shapes on the way."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ TYPES = {
 }
 DTYPES: dict[int, torch.dtype] = {kind: dtype for dtype, kind in TYPES.items()}
 
-# A block's rows and columns, and the type of its scale.
+# For each block-scale recipe, the rows and columns that share a scale, and the scale's type.
 _BLOCKS: dict[int, tuple[int, int, torch.dtype]] = {
     Recipe.BLOCK_1X128: (1, 128, torch.float32),
     Recipe.BLOCK_128X128: (128, 128, torch.float32),
@@ -47,7 +47,7 @@ def expect_shape(tensor: Tensor, name: str, *shape: int) -> None:
 
 
 def split_names(tensors: dict[str, Tensor]) -> tuple[list[Tensor], str]:
-    """An op can't take a dict, so it takes the tensors and their names."""
+    """A custom op can't take a dict, so this makes a list of tensors and a string of names."""
     return list(tensors.values()), " ".join(list(tensors))
 
 
@@ -72,7 +72,7 @@ class Operand(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """What an operand's scales cover."""
+    """The dimensions of the operand that some scales belong to."""
 
     experts: int
     rows: int
@@ -104,7 +104,7 @@ class Binder:
         return self.dense(None if tensor is None else tensor.float(), name, *shape)
 
     def operand(self, tensor: Tensor, name: str) -> Operand:
-        """A matrix [rows, k] or a stack of them, where it lies if either side is contiguous."""
+        """Binds [rows, k] or a stack of them. It is copied unless one of those is contiguous."""
         *experts, rows, k = tensor.shape
         *expert_stride, row_stride, k_stride = tensor.stride()
         size, kind = tensor.element_size(), type_of(tensor, name)
@@ -125,7 +125,7 @@ class Binder:
         return Operand(address, *strides, bits & -bits, kind, layout, rows, k)
 
     def scales(self, tensors: list[Tensor], name: str, scaling: c.Scaling, of: Grid) -> c.Scales:
-        """The scales of an operand: one tensor, or for NVFP4 the blocks' and then the experts'."""
+        """Binds an operand's scales: one tensor, or NVFP4's block scales and global scales."""
         recipe, wanted = scaling.recipe, 1 + (scaling.recipe == Recipe.BLOCK_1X16)
         if len(tensors) != (wanted if recipe else 0):
             raise ValueError(f"{name} has {len(tensors)} tensors for {Recipe(recipe).name}")

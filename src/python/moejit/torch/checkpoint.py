@@ -91,7 +91,7 @@ def load_block(
         **options,
     )
     weight = copy_of(tensors.weight, device, torch.float32)
-    assert weight is not None  # A block without one has been refused.
+    assert weight is not None  # Otherwise the descriptor would have had no router.
     shared_gate = copy_of(tensors.shared_gate, device, torch.float32)
     bias = copy_of(tensors.bias, device, torch.float32)
     return Block(made, weight, bias, None if shared_gate is None else shared_gate.flatten())
@@ -145,7 +145,9 @@ def _load_linear(
             packed=packed.data_ptr(),
             packed_bytes=packed.numel(),
         )
-        if packed.is_cuda:  # loading uses the default stream, and the block may be reused
+        # Loading runs on the default stream, but PyTorch may have handed out memory that work on
+        # its current stream still uses.
+        if packed.is_cuda:
             torch.cuda.synchronize(packed.device)
         with enter(packed.device) as (args.context, _):
             checkpoint.load(args)

@@ -55,11 +55,12 @@ class ExpertParallel(torch.nn.Module):
         x_in, ids_in, weights_in = (
             self._exchange(rows[tokens], sent, received) for rows in (x, ids, weights)
         )
-        # Other ranks' experts fall outside the local ids, and add nothing.
+        # The ids of other ranks' experts fall outside the local range, so the layer skips them.
         terms = self.local(x_in, ids_in - self.first_expert, weights_in)
         terms = self._exchange(terms, received, sent)
 
-        # Rank by rank, where each token appears at most once, so the order of the sums is fixed.
+        # index_add_() adds repeated indices in no fixed order. A token appears at most once in one
+        # rank's terms, so adding them rank by rank gives the same bits on every run.
         output = x.new_zeros(x.shape, dtype=torch.float32)
         for own_tokens, own_terms in zip(
             torch.split(tokens, sent), torch.split(terms, sent), strict=True

@@ -15,7 +15,7 @@ from ._tensors import Binder, Grid, type_of
 
 T = TypeVar("T")
 
-# By the values of ScalingType.
+# The keys are the values of PyTorch's ScalingType, one for each level of scales.
 _RECIPES = {
     (0,): Recipe.TENSOR,
     (1,): Recipe.ROW,
@@ -148,7 +148,7 @@ def _multiply(
         weight_scaling=w_scaling,
         fast_accumulation=fast,
     )
-    desc.weights.k *= not cuts_k  # each run gives it
+    desc.weights.k *= not cuts_k  # When offsets cut K, it is an argument of each run instead.
     args = c.GemmArgs(
         tokens=x.k if cuts_k else x.rows,
         weights=w.address,
@@ -171,7 +171,7 @@ def _multiply(
 def _grouped_mm(
     a: Tensor, b: Tensor, offs: Tensor | None, bias: Tensor | None, dtype: torch.dtype, clear: bool
 ) -> Tensor:
-    """With `clear`, what lies past the last offset is zero."""
+    """With `clear`, output past the last offset is zeroed instead of being left unwritten."""
     if a.dtype != b.dtype or a.element_size() < 2:
         raise TypeError(f"mat_a is {a.dtype} and mat_b is {b.dtype}; expected bf16, f16 or f32")
     output = _new_output(a, b, offs, dtype)
@@ -192,12 +192,12 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    """Each mode's gradients are products in other modes, with the same offsets."""
+    """Both gradients are grouped GEMMs too, in other modes but with the same offsets."""
     a, b, offs, bias = ctx.saved_tensors
     gradient = gradient.to(a.dtype)
 
     def product(left: Tensor, right: Tensor, like: Tensor) -> Tensor:
-        flip = like.stride(-1) != 1  # a gradient in the layout of `like` saves autograd a copy
+        flip = like.stride(-1) != 1  # Matching the layout of `like` saves autograd a copy.
         factors = (right.mT, left.mT) if flip else (left, right)
         result: Tensor = _grouped_mm(*factors, offs, None, like.dtype, True)
         return result.mT if flip else result

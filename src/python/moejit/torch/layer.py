@@ -15,7 +15,7 @@ from ._runtime import run
 from ._tensors import Binder, join_names, split_names, type_of
 from .linear import Linear, bind_linear
 
-# Those of moejit_layer_desc that the tensors leave open.
+# The fields of moejit_layer_desc that can't be inferred from the tensors.
 _OPTIONS = {
     "weights_input",
     "shared_gate",
@@ -169,7 +169,9 @@ class Layer(ExactModule):
         return output
 
 
-@functools.cache  # which also keeps its strings at one address, for the table of plans
+# Plans are looked up by the descriptor's bytes, pointers included, and caching keeps each of its
+# strings at one address.
+@functools.cache
 def _parse(settings: str) -> c.LayerDesc:
     return c.LayerDesc.from_dict(json.loads(settings))
 
@@ -219,7 +221,8 @@ def layer_op(
         shared_logits = None if shared_logits is None else shared_logits.to(scores.dtype)
     desc.router.correction = correction is not None
     desc.type = type_of(input, "the input")
-    if not input.is_contiguous() or input.data_ptr() % 16:  # so that one plan serves every call
+    # Alignment is part of a descriptor, so copying an odd input saves compiling a second plan.
+    if not input.is_contiguous() or input.data_ptr() % 16:
         input = input.clone(memory_format=torch.contiguous_format)
 
     output = input.new_empty(input.shape)

@@ -76,7 +76,7 @@ class Linear(ExactModule):
         desc.weights = matrix or c.Matrix()
         desc.weight_scaling.recipe = recipe
         desc.input_type, desc.input_recipe = TYPES[input_dtype] if input_dtype else 0, input_recipe
-        # Ops take it as text, which torch.compile treats as a constant.
+        # The ops take the descriptor as a string, which torch.compile treats as a constant.
         self.settings = json.dumps(desc.to_dict())
 
     def tensors(self, prefix: str = "") -> dict[str, Tensor]:
@@ -207,7 +207,7 @@ def bind_linear(
 
 @functools.cache
 def _parse(settings: str) -> tuple[c.Linear, bytes | None]:
-    """The config's address is part of a plan's key, so it must stay the same."""
+    """Caching keeps the config at one address, which is part of the key that finds a plan."""
     linear = c.Linear.from_dict(json.loads(settings))
     return linear, linear.config
 

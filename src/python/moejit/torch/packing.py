@@ -1,4 +1,4 @@
-"""Packing quantized weights, as their maker stored them, into the layout that the kernels read."""
+"""Packs weights, as a quantization tool stored them, into the layout that the kernels read."""
 
 import ctypes
 from dataclasses import dataclass
@@ -59,8 +59,9 @@ def _bind_source(bind: Binder, source: Source, expert: int, experts: int) -> c.S
 def pack(*parts: Source, interleave: bool | None = None, **options: Any) -> Linear:
     """Packs each expert, on the device of the tensors. The options are those of Linear.
 
-    Give one part, or a gate and then an up. A layer wants the rows of those two in turn, which is
-    `interleave`: the default for two parts, and to be set for one that holds gate above up.
+    Give one part, or the gate projection and then the up projection. A layer needs their rows to
+    alternate, which `interleave` asks for. It is the default with two parts. Set it yourself for
+    one part that holds the gate's rows above the up projection's.
     """
     if not parts or not parts[0].codes.dim() or not len(parts[0].codes):
         raise ValueError("pack() needs a Source with at least one expert")
