@@ -126,6 +126,8 @@ def _generation_config(folder: Path, config_class: Any) -> Any:
     """The one that Transformers reads when it is given the folder itself."""
     if (folder / "generation_config.json").exists():
         return config_class.from_pretrained(folder)
+    if config_class is not transformers.GenerationConfig:  # Others can't read config.json.
+        return None
     return config_class.from_pretrained(folder, "config.json", _from_model_config=True)
 
 
@@ -167,11 +169,12 @@ class _Quantizer(HfQuantizer):  # type: ignore[misc]
     def _process_model_before_weight_loading(self, model: Any, **_: Any) -> None:
         """Leaves tensors of the right size in each place, which guide device_map="auto"."""
         plan = self._plan
-        for name in plan.packed:
-            model.set_submodule(name, plan.load_experts(name, "meta"))
+        for name in [*plan.packed, *plan.twins]:
+            room = plan.load_experts(name, "meta") if name in plan.packed else torch.nn.Identity()
+            # Some models initialize their experts from the block, which finds these meta tensors.
+            vars(room).update(model.get_submodule(name).named_parameters(recurse=False))
+            model.set_submodule(name, room)
             model._keys_to_ignore_on_load_missing.add(rf"^{re.escape(name)}\.")
-        for name in plan.twins:
-            model.set_submodule(name, torch.nn.Identity())
         for key in list(model.all_tied_weights_keys):
             if key.rpartition(".")[0] in plan.twins:
                 del model.all_tied_weights_keys[key]

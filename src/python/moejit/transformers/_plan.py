@@ -28,7 +28,7 @@ _UNUSED_SCALE = re.compile(r"\.((k|v|q|kv|prob|input|output|activation)_(scale|z
 
 
 def _stack_refusal(key: str) -> NotImplementedError:
-    return NotImplementedError(f"tensor {key} is quantized, but not as one linear's weight")
+    return NotImplementedError(f"tensor {key} is quantized, but is no single linear's weight")
 
 
 class Plan:
@@ -90,7 +90,7 @@ class Plan:
         if (
             not place
             or has_norm(self._experts[name])
-            or not all(f"layers.{place[1]}." in key for key in keys)
+            or not all(f"layers.{place[1]}." in key or f"blocks.{place[1]}." in key for key in keys)
             # ERNIE-VL's converter makes the experts of text and of vision in one step.
             or any(own and len(own.target_patterns) > 1 for own in converters)
         ):
