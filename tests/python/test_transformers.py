@@ -7,10 +7,15 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
+from torch.nn.functional import gelu, silu
 from transformers import AutoConfig, AutoModelForCausalLM
+from transformers.activations import ACT2FN
 
 import moejit.transformers
+from moejit import Function
 from moejit.torch import Layer
+from moejit.transformers._activation import Activation
+from moejit.transformers._experts import activation_of
 
 from common import BACKEND, DEVICE, LAYER_BOUNDS, compile_whole, error, random
 
@@ -92,10 +97,80 @@ def test_blocks_compile_whole(name):
         assert error(got[0], wanted[0]) <= BOUND
 
 
+def test_compiles_a_block_that_has_no_model():
+    config = AutoConfig.for_model("qwen3_moe", **SIZES | MODELS["qwen3_moe"])
+    eager = make("qwen3_moe").model.layers[0].mlp
+    config._experts_implementation = "moejit"
+    block = type(eager)(config).to(DEVICE, torch.bfloat16)
+    block.load_state_dict(eager.state_dict())
+    x = random(1, 5, SIZES["hidden_size"])
+    assert error(compile_whole(block)(x), eager(x)) <= BOUND
+
+
 def test_refuses_an_unknown_activation():
     model = make("mixtral", "moejit", hidden_act="mish")
     with pytest.raises(NotImplementedError, match="MishActivation"):
         model(prompt())
+
+
+def experts_with(gate_function):
+    experts = make("mixtral", num_hidden_layers=1).model.layers[0].mlp.experts
+    experts._apply_gate = lambda both: gate_function(*both.chunk(2, -1))
+    return experts
+
+
+GATE_FUNCTIONS = {
+    Activation(Function.SILU): lambda g, u: (silu(g.float()) * u.float()).to(g.dtype),
+    Activation(Function.GELU): lambda g, u: gelu(g.float()) * u,
+    Activation(Function.GELU_TANH): lambda g, u: ACT2FN["gelu_fast"](g) * u,
+    Activation(Function.CLAMPED_SWIGLU, 1.702): lambda g, u: ACT2FN["quick_gelu"](g) * u,
+    Activation(Function.CLAMPED_SWIGLU, 1, 0, 5000): (
+        lambda g, u: silu(g.clamp(max=5000)) * u.clamp(-5000, 5000)
+    ),
+    Activation(Function.CLAMPED_SWIGLU, 1.23456, 1, 7.5): lambda g, u: (
+        g.clamp(max=7.5) * (1.23456 * g.clamp(max=7.5)).sigmoid() * (u.clamp(-7.5, 7.5) + 1)
+    ),
+    Activation(Function.SILU_THEN_CLAMP, limit=10): (
+        lambda g, u: silu(g.float()).clamp(max=10) * u.float().clamp(-10, 10)
+    ),
+    Activation(Function.SOFTCAPPED_SWIGLU, 4, 25): lambda g, u: (
+        4 * (g.float() / 4).tanh() * g.float().sigmoid() * 25 * (u.float() / 25).tanh()
+    ),
+    Activation(Function.SOFTCAPPED_SWIGLU, 0, 3): lambda g, u: silu(g) * 3 * (u / 3).tanh(),
+}
+
+
+@pytest.mark.parametrize("expected", GATE_FUNCTIONS, ids=lambda own: own.function.name)
+def test_finds_the_activation_of_a_gate_function(expected):
+    assert activation_of(experts_with(GATE_FUNCTIONS[expected])) == expected
+
+
+@pytest.mark.parametrize(
+    "gate_function",
+    [
+        lambda g, u: silu(u) * g,
+        lambda g, u: silu(g) * u * 1.001,
+        lambda g, u: silu(g) * u.clamp(-1e6, 1e6),
+        lambda g, u: silu(g.clamp(max=7)) * u.clamp(-8, 8),
+        lambda g, u: silu(g.clamp(-7, 7)) * u.clamp(-7, 7),
+        lambda g, u: (silu(g) * u).clamp(-1000, 1000),
+        lambda g, u: silu(g) * u.roll(1, -1),
+        lambda g, u: silu(g - g.mean(-1, keepdim=True)) * u,
+        lambda g, u: silu(g) * u * torch.ones(1, device="meta"),
+        lambda g, u: g * 0,
+    ],
+)
+def test_takes_no_other_gate_function_for_one_of_ours(gate_function):
+    with pytest.raises(NotImplementedError, match="MixtralExperts, whose gate function"):
+        activation_of(experts_with(gate_function))
+
+
+def test_says_that_it_does_not_run_a_model():
+    with pytest.raises(NotImplementedError, match="DogeCDMoE, which does not use ExpertsInterface"):
+        make("doge", "moejit", is_moe=True, num_experts=16)
+    model = make("doge", is_moe=True, num_experts=16)
+    with pytest.raises(NotImplementedError, match="DogeCDMoE"):
+        model.set_experts_implementation("moejit")
 
 
 # Each takes a matrix's name and shape, and returns random tensors of its format and their values.
@@ -207,6 +282,89 @@ def test_decodes_other_quantized_linears(quantize, tmp_path):
     ours, theirs = (dict(own.named_parameters()) for own in (model, original))
     assert ours.keys() == {key for key in theirs if ".experts." not in key}
     assert all(torch.equal(ours[key], theirs[key]) for key in ours)
+
+
+def test_decodes_a_quantized_embedding_and_router(tmp_path):
+    model = make("qwen3_moe", num_hidden_layers=1, tie_word_embeddings=True)
+    original = write_quantized(model, tmp_path, fp8, (".experts.", "embed_tokens", "mlp.gate."))
+    model = moejit.transformers.from_pretrained(tmp_path, device_map=DEVICE)
+    for name in ("model.embed_tokens.weight", "lm_head.weight", "model.layers.0.mlp.gate.weight"):
+        assert torch.equal(model.get_parameter(name), original.get_parameter(name))
+
+
+def write_edited(folder, edits, quantize=None):
+    """A folder with these tensors added or replaced, or removed where they are None."""
+    model = make("qwen3_moe", num_hidden_layers=1)
+    write_quantized(model, folder, quantize) if quantize else model.save_pretrained(folder)
+    file = folder / "model.safetensors"
+    tensors = load_file(file) | edits
+    save_file({name: own.clone() for name, own in tensors.items() if own is not None}, file)
+
+
+@pytest.mark.parametrize("quantize", [None, gptq])
+@pytest.mark.parametrize(
+    ("name", "tensor", "message"),
+    [
+        ("model.layers.0.self_attn.q_proj.weight", None, "lacks the tensor .*q_proj"),
+        ("model.layers.0.mlp.gate.weight", None, r"mlp\.gate|calls for a router"),
+        ("model.layers.0.self_attn.q_proj.lora_A.weight", torch.ones(4, 128), "no use .*lora_A"),
+        ("model.layers.0.mlp.experts.3.up_proj.bias", torch.ones(64), "up_proj.bias"),
+        ("lm_head.bias", torch.ones(96), "no use for the tensor lm_head.bias"),
+        ("model.norm.weight", torch.ones(128, dtype=torch.int8), "model.norm.weight is quantized"),
+    ],
+)
+def test_refuses_a_tensor_that_is_missing_or_unused(name, tensor, message, quantize, tmp_path):
+    write_edited(tmp_path, {name: tensor}, quantize)
+    with pytest.raises((ValueError, RuntimeError), match=message):
+        moejit.transformers.from_pretrained(tmp_path, device_map=DEVICE)
+
+
+def test_refuses_a_tensor_of_another_shape(tmp_path):
+    write_edited(tmp_path, {"model.norm.weight": torch.ones(1)})
+    with pytest.raises(ValueError, match=r"model.norm.weight is \[1\]; config.json gives \[128\]"):
+        moejit.transformers.from_pretrained(
+            tmp_path, device_map=DEVICE, ignore_mismatched_sizes=True
+        )
+
+
+def test_leaves_out_cache_scales_and_whole_parts_that_the_model_lacks(tmp_path):
+    attention, extra = "model.layers.0.self_attn", "model.layers.1.eh_proj.weight"
+    names = f"{attention}.k_scale", f"{attention}.v_proj.v_scale", extra
+    write_edited(tmp_path, {name: torch.ones(1) for name in names}, fp8)
+    load = moejit.transformers.from_pretrained
+    _, info = load(tmp_path, device_map=DEVICE, output_loading_info=True)
+    assert set(info["unexpected_keys"]) == {extra}
+
+
+def test_refuses_an_adapter(tmp_path):
+    write_edited(tmp_path, {})
+    (tmp_path / "adapter_config.json").write_text("{}")
+    with pytest.raises(NotImplementedError, match="adapter_config.json; merge the adapter"):
+        moejit.transformers.from_pretrained(tmp_path, device_map=DEVICE)
+
+
+def test_reads_shards_and_the_generation_config(tmp_path):
+    original = make("mixtral", num_hidden_layers=1)
+    original.generation_config.max_new_tokens = 3
+    original.save_pretrained(tmp_path, max_shard_size="100KB")
+    save_file({"model.norm.weight": torch.zeros(128)}, tmp_path / "model-stale.safetensors")
+    model = moejit.transformers.from_pretrained(tmp_path, device_map=DEVICE, dtype=torch.float16)
+    assert model.model.norm.weight.all() and model.name_or_path == str(tmp_path)
+    assert {own.dtype for own in model.parameters()} == {torch.float16}
+    assert model.generate(prompt()).shape == (2, 12)
+
+
+def test_offloads_all_but_packed_experts(tmp_path):
+    write_edited(tmp_path, {}, gptq)
+    places = dict.fromkeys(
+        ["model.embed_tokens", "model.norm", "model.rotary_emb", "lm_head"], DEVICE
+    )
+    options = {"device_map": places | {"model.layers": "disk"}, "offload_folder": tmp_path / "disk"}
+    load, given = moejit.transformers.from_pretrained, prompt()
+    expected = load(tmp_path, device_map=DEVICE)(given).logits
+    assert error(load(tmp_path, **options)(given).logits, expected) <= BOUND
+    with pytest.raises(ValueError, match="device_map offloads model.layers.0.mlp.experts"):
+        load(tmp_path, offload_buffers=True, **options)
 
 
 def test_refuses_a_model_without_experts(tmp_path):
