@@ -3,17 +3,17 @@
 import contextlib
 import re
 
+import models
 import pytest
 import torch
 import transformers
+from models import Spy, Subject
 from packaging.version import Version
 
 import moejit.transformers
 from moejit.torch import Layer
 
-import models
 from common import DEVICE, ROOT, compile_whole, error
-from models import Spy, Subject
 
 TABLE = ROOT / "src" / "checkpoint" / "architectures" / "table.c"
 
