@@ -109,10 +109,16 @@ moejit_status mj_gemm_plan_fused(moejit_context *context, const moejit_gemm_desc
     return status;
 }
 
-moejit_status moejit_gemm_supported(moejit_context *context, const moejit_gemm_desc *desc)
+moejit_status mj_gemm_check_fused(moejit_context *context, const moejit_gemm_desc *desc,
+                                  const mj_fusion *fusion)
 {
     gemm_plan plan = {0};
-    return init_plan(&plan, context, desc, NULL);
+    return init_plan(&plan, context, desc, fusion);
+}
+
+moejit_status moejit_gemm_supported(moejit_context *context, const moejit_gemm_desc *desc)
+{
+    return mj_gemm_check_fused(context, desc, NULL);
 }
 
 const mj_gemm_shape *mj_gemm_shape_of(const moejit_plan *plan)

@@ -7,6 +7,9 @@
 
 moejit_status mj_gemm_plan_fused(moejit_context *context, const moejit_gemm_desc *desc,
                                  const mj_fusion *fusion, moejit_plan **plan);
+/* Fails as mj_gemm_plan_fused() would, but makes no plan. */
+moejit_status mj_gemm_check_fused(moejit_context *context, const moejit_gemm_desc *desc,
+                                  const mj_fusion *fusion);
 const mj_gemm_shape *mj_gemm_shape_of(const moejit_plan *plan);
 moejit_status mj_gemm_enqueue(moejit_plan *plan, const moejit_gemm_args *args,
                               const mj_gemm_params *params, mj_queue *queue);

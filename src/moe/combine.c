@@ -1,5 +1,5 @@
 /* Adding up a layer's terms, and normalizing their sum in a latent size. */
-#include "moe/layer_plan.h"
+#include "moe/ops.h"
 
 #include <stdio.h>
 
@@ -49,15 +49,15 @@ static moejit_status plan_sum(moejit_context *context, const moejit_layer_desc *
     return MOEJIT_OK;
 }
 
-moejit_status mj_combine_plan(moejit_context *context, const moejit_layer_desc *d,
-                              moejit_plan **plan)
+moejit_status mj_plan_combine(moejit_context *context, const mj_layer_shape *s, moejit_plan **plan)
 {
-    const uint32_t alignment =
-        d->latent.in.weights.n ? 16 : d->alignment; /* of where the sum goes */
-    return plan_sum(context, d, (sum){d->routed.down.weights.n, d->top_k, alignment, true}, plan);
+    /* With a latent size the sum goes to the workspace, and otherwise to the caller's output. */
+    const moejit_layer_desc *d = &s->desc;
+    const uint32_t alignment = mj_has_latent(s) ? 16 : d->alignment;
+    return plan_sum(context, d, (sum){mj_mlp_size(s, MJ_ROUTED), d->top_k, alignment, true}, plan);
 }
 
-moejit_status mj_add_shared_plan(moejit_context *context, const mj_layer_shape *s,
+moejit_status mj_plan_add_shared(moejit_context *context, const mj_layer_shape *s,
                                  moejit_plan **plan)
 {
     return plan_sum(context, &s->desc, (sum){s->hidden, 1, s->desc.alignment, false}, plan);
@@ -72,7 +72,7 @@ moejit_status mj_combine_enqueue(moejit_plan *plan, mj_combine_params params, mj
     return mj_enqueue(queue, candidate->steps, params.blocks, &params);
 }
 
-moejit_status mj_norm_plan(moejit_context *context, const mj_layer_shape *s, moejit_plan **plan)
+moejit_status mj_plan_norm(moejit_context *context, const mj_layer_shape *s, moejit_plan **plan)
 {
     const char *type = moejit_type_name(s->desc.type);
     MJ_TRY(mj_plan_create(context, &norm_op, sizeof(combine_plan), plan));

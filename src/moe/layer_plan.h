@@ -1,75 +1,146 @@
-/* A layer's plan: the plans of its parts, and where its buffers lie. */
+/* A layer's plan is one list of launches. Planning makes the list, and sizing the workspace,
+ * warming and running all walk it. */
 #pragma once
 
 #include "desc/layer.h"
+#include "moe/layer_space.h"
 #include "moe/ops.h"
 
-/* One way to run an MLP, for token counts up to `last_tokens`. */
+typedef struct mj_layer_plan mj_layer_plan;
+typedef struct mj_layer_launch mj_layer_launch;
+
+/* One way to run an MLP. It serves the token counts above the previous variant's `last_tokens`. */
 typedef struct mj_variant {
     uint32_t last_tokens;
-    bool unsorted;
-    bool quantizes; /* whether `up` quantizes the hidden rows itself */
-    moejit_plan *linears[MJ_LINEARS];
+    bool unsorted;  /* whether its GEMMs read the ids directly, so that the layer skips the sort */
+    bool quantizes; /* whether the epilogue of up quantizes the input of down */
 } mj_variant;
+
+/* The tokens that a layer takes in one pass over its launches. */
+typedef struct mj_chunk {
+    const mj_layer_plan *plan;
+    moejit_layer_args args; /* with the chunk's token count, and pointers to its first token */
+    mj_layer_space space;
+} mj_chunk;
+
+/* A launch with its checked arguments, ready to be enqueued. */
+typedef struct mj_call {
+    const mj_layer_launch *launch;
+    /* Whether the routing is complete before this launch starts, even under PDL. That holds when
+     * another launch of the chunk has waited for the last one that writes the routing. */
+    bool has_routing;
+    union {
+        mj_route_params route;
+        mj_sort_params sort;
+        mj_quantize_params quantize;
+        mj_combine_params combine;
+        mj_norm_params norm;
+        struct {
+            moejit_gemm_args args;
+            mj_gemm_params params;
+        } gemm;
+    };
+} mj_call;
+
+/* How a layer plans, sizes and runs one op. */
+typedef struct mj_launch_kind {
+    /* Plans an entry of the list, and passes it to mj_add_launch(): never if the layer has no need
+     * of it, and several times if token counts need different plans. */
+    moejit_status (*plan)(mj_layer_plan *plan, mj_layer_launch entry);
+    /* Reserves the buffers that the launch writes. It is NULL for a launch that works in place. */
+    void (*reserve)(const mj_layer_plan *plan, const mj_layer_launch *launch, uint32_t tokens,
+                    mj_layer_space *space);
+    /* Checks the arguments and fills in the call, without touching the GPU. */
+    moejit_status (*bind)(const mj_chunk *chunk, mj_call *call);
+    moejit_status (*enqueue)(const mj_call *call, mj_queue *queue);
+    bool writes_routing;
+} mj_launch_kind;
+
+extern const mj_launch_kind mj_route_launch, mj_sort_launch, mj_quantize_launch, mj_linear_launch,
+    mj_combine_launch, mj_norm_launch, mj_add_shared_launch;
+
+/* One op of the layer. Most are one kernel, but an op may have steps: a long sort counts first. */
+struct mj_layer_launch {
+    const mj_launch_kind *kind;
+    mj_layer_buffer input, output; /* the rows that it reads and writes; not for the routing */
+    int mlp, linear;               /* for a linear and for the quantizer of its input */
+
+    /* Planning fills in the rest. */
+    mj_variant variant; /* for a linear */
+    mj_plan_part part;  /* its name, its op's plan, and the token counts that run it */
+};
 
 enum { MJ_MAX_VARIANTS = 3 };
 
-typedef struct mj_mlp_plan {
-    uint32_t variant_count;
-    mj_variant variants[MJ_MAX_VARIANTS];
-    moejit_plan *quantizers[MJ_LINEARS]; /* of the input of up, and of down */
-} mj_mlp_plan;
-
-/* The parts' plans belong to `base`. Those that the layer lacks are NULL. */
-typedef struct mj_layer_plan {
-    moejit_plan base;
+struct mj_layer_plan {
+    moejit_plan base; /* owns the launches' plans, as its parts */
     mj_layer_shape shape;
-    moejit_plan *route, *sort, *combine;
-    moejit_plan *norm, *add_shared; /* before and after latent.out */
-    mj_mlp_plan mlps[MJ_MLPS_AND_LATENT];
-    bool sorts_input; /* whether quantizing the routed tokens also puts them in sorted order */
-} mj_layer_plan;
-
-static inline bool mj_sorts_input(const mj_layer_plan *plan, int mlp, int linear)
-{
-    return plan->sorts_input && mlp == MJ_ROUTED && linear != MJ_DOWN;
-}
-
-/* The rows of a linear's quantized input. */
-static inline uint64_t mj_quantized_rows(const mj_layer_plan *plan, int mlp, int linear,
-                                         uint32_t tokens)
-{
-    return mj_linear_rows(&plan->shape, mlp, mj_sorts_input(plan, mlp, linear) ? MJ_DOWN : linear,
-                          tokens);
-}
+    struct mj_variants {
+        uint32_t count;
+        mj_variant at[MJ_MAX_VARIANTS];
+    } variants[MJ_MLPS_AND_LATENT];
+    uint32_t launch_count;
+    mj_layer_launch launches[MJ_MAX_PARTS];
+};
 
 extern const mj_op mj_layer_op;
 
-moejit_status mj_norm_plan(moejit_context *context, const mj_layer_shape *shape,
-                           moejit_plan **plan);
-moejit_status mj_norm_enqueue(moejit_plan *plan, mj_norm_params params, mj_queue *queue);
+/* Appends a launch whose `part.plan` is made, for chunks of `first` to `last` tokens. */
+void mj_add_launch(mj_layer_plan *plan, mj_layer_launch launch, const char *name, uint32_t first,
+                   uint32_t last);
 
-/* A combine with one row for each token, in the tokens' order. mj_combine_enqueue() runs it. */
-moejit_status mj_add_shared_plan(moejit_context *context, const mj_layer_shape *shape,
-                                 moejit_plan **plan);
+/* Decides at which token counts an MLP changes from one variant to the next. */
+moejit_status mj_choose_variants(mj_layer_plan *plan, int mlp);
 
-/* Offsets in the workspace, for one chunk. The buffers of `mlps` overlap, since those run in turn.
- */
-typedef struct mj_layer_space {
-    uint64_t ids, weights, sorted, positions, counters, routed, shared;
-    uint64_t latent_input,
-        latent_sum; /* what the routed experts take and give, with a latent size */
-    struct mj_mlp_space {
-        uint64_t codes[MJ_LINEARS], scales[MJ_LINEARS]; /* of quantized input */
-        uint64_t gate, hidden, gemm, gemm_bytes;
-    } mlps[MJ_MLPS_AND_LATENT];
-    uint64_t bytes;
-} mj_layer_space;
+/* Lays out the workspace for chunks of up to `tokens` tokens. */
+void mj_lay_out_layer(const mj_layer_plan *plan, uint32_t tokens, mj_layer_space *space);
 
-mj_layer_space mj_layer_space_of(const mj_layer_plan *plan, uint32_t tokens);
+/* Up to this many routes, a layer may skip the sort. */
+enum { MJ_MOST_UNSORTED_ROUTES = 64 };
 
-/* Between the rows of a buffer in the workspace. A chunk of a row is then one cache line. */
-static inline uint64_t mj_padded_row(uint64_t columns, uint32_t type)
+/* The fewest tokens for which the layer sorts its routes. */
+static inline uint32_t mj_first_sorted_tokens(const mj_layer_plan *plan)
 {
-    return mj_round_up(columns * mj_type_bytes(type), 128);
+    const mj_variant *first = plan->variants[MJ_ROUTED].at;
+    return first->unsorted ? first->last_tokens + 1 : 1;
 }
+
+/* Whether the layer adds up each token's routes, in a launch or in the epilogue of down. */
+static inline bool mj_combines(const mj_layer_shape *shape)
+{
+    return !shape->desc.capacity && !shape->desc.unreduced;
+}
+
+/* The fused combine has a counter for each strip of each token. */
+static inline uint32_t mj_counter_count(const mj_layer_shape *shape, uint32_t tokens)
+{
+    return tokens * (uint32_t)mj_ceil_div(mj_mlp_size(shape, MJ_ROUTED), MJ_STRIP);
+}
+
+/* A buffer's rows in this chunk. `mlp` matters only for the buffers that each MLP has. */
+static inline mj_strided mj_rows_in(const mj_chunk *chunk, int mlp, mj_layer_buffer buffer)
+{
+    const moejit_layer_args *a = &chunk->args;
+    if (buffer == MJ_LAYER_INPUT)
+        return (mj_strided){(char *)a->input, a->input_stride};
+    if (buffer == MJ_LAYER_OUTPUT)
+        return (mj_strided){a->output, a->output_stride};
+    const mj_region *region = &chunk->space.regions[mj_region_index(mlp, buffer)];
+    return (mj_strided){(char *)a->workspace + region->at, region->stride};
+}
+
+/* The address of a buffer that belongs to no MLP. */
+static inline void *mj_address_in(const mj_chunk *chunk, mj_layer_buffer buffer)
+{
+    return mj_rows_in(chunk, 0, buffer).data;
+}
+
+/* The chunk's routing, whether it comes from the caller or from the router. */
+mj_ids mj_chunk_ids(const mj_chunk *chunk);
+const float *mj_chunk_router_weights(const mj_chunk *chunk);
+
+/* The chunk's routes in sorted order; NULL if it is too short to be sorted. */
+const int32_t *mj_chunk_sorted_routes(const mj_chunk *chunk);
+
+/* The terms and the destination of the sum over each token's routes. */
+mj_terms mj_routed_terms(const mj_chunk *chunk);

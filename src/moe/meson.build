@@ -1,7 +1,10 @@
 sources += files(
   'combine.c',
   'layer.c',
+  'layer_linears.c',
   'layer_plan.c',
+  'layer_routing.c',
+  'layer_sums.c',
   'pack.c',
   'quantize.c',
   'route.c',

@@ -62,10 +62,10 @@ moejit_status mj_plan_sort(moejit_context *context, const moejit_sort_desc *desc
     return MOEJIT_OK;
 }
 
-moejit_status mj_sort_enqueue(moejit_plan *plan, uint32_t tokens, mj_sort_params params,
-                              mj_queue *queue)
+moejit_status mj_sort_enqueue(moejit_plan *plan, mj_sort_params params, mj_queue *queue)
 {
     const mj_candidate *candidate;
+    const uint32_t tokens = (uint32_t)params.rows / desc_of(plan)->top_k;
     MJ_TRY(mj_plan_candidate(plan, tokens, queue->stream, &candidate));
     const uint32_t blocks =
         mj_sorted_layout_of(desc_of(plan)->experts, (uint64_t)params.rows).blocks;
@@ -82,5 +82,5 @@ moejit_status moejit_sort(moejit_plan *plan, const moejit_sort_args *args)
     MJ_TRY(mj_read_struct(&a, sizeof a, args, "moejit_sort_args"));
     MJ_TRY(mj_sort_params_init(desc_of(plan), &a, &params));
     mj_queue queue = mj_queue_of(&plan->context->jit, a.stream);
-    return params.rows ? mj_sort_enqueue(plan, a.tokens, params, &queue) : MOEJIT_OK;
+    return params.rows ? mj_sort_enqueue(plan, params, &queue) : MOEJIT_OK;
 }

@@ -20,17 +20,10 @@ moejit_status mj_plan_create(moejit_context *context, const mj_op *op, size_t by
     return MOEJIT_OK;
 }
 
-void mj_plan_add_part(moejit_plan *plan, const char *name, moejit_plan *part, uint32_t first,
-                      uint32_t last)
+void mj_plan_add_part(moejit_plan *plan, mj_plan_part part)
 {
-    part->whole = plan;
-    plan->parts[plan->part_count++] = (mj_plan_part){name, part, first, last};
-}
-
-void mj_plan_drop_parts(moejit_plan *plan, uint32_t kept)
-{
-    while (plan->part_count > kept)
-        moejit_plan_destroy(plan->parts[--plan->part_count].plan);
+    part.plan->whole = plan;
+    plan->parts[plan->part_count++] = part;
 }
 
 mj_spec *mj_only_step(mj_candidate *candidate, const char *config)
@@ -59,7 +52,8 @@ void moejit_plan_destroy(moejit_plan *plan)
 {
     if (!plan)
         return;
-    mj_plan_drop_parts(plan, 0);
+    for (uint32_t i = 0; i < plan->part_count; i++)
+        moejit_plan_destroy(plan->parts[i].plan);
     for (size_t i = 0; i < MJ_MAX_BUCKETS; i++) {
         free(plan->slots[i].ready);
         free(plan->slots[i].retired);

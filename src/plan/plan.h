@@ -69,10 +69,8 @@ static inline uint32_t mj_next_chunk(const moejit_plan *plan, uint32_t left)
 moejit_status mj_plan_create(moejit_context *context, const mj_op *op, size_t bytes,
                              moejit_plan **plan);
 
-/* The plan then owns the part. Dropping destroys all but the first `kept`. */
-void mj_plan_add_part(moejit_plan *plan, const char *name, moejit_plan *part, uint32_t first,
-                      uint32_t last);
-void mj_plan_drop_parts(moejit_plan *plan, uint32_t kept);
+/* The plan then owns the part's plan, and destroys it with itself. */
+void mj_plan_add_part(moejit_plan *plan, mj_plan_part part);
 
 /* Makes a candidate of one step, and returns its specialization to fill in. */
 mj_spec *mj_only_step(mj_candidate *candidate, const char *config);

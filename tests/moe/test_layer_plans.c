@@ -84,6 +84,30 @@ static void chunks_are_as_long_as_the_cap_allows(void **state)
     moejit_plan_destroy(plan);
 }
 
+/* The parts are listed by MLP, which is not the order in which they run. */
+static void parts_keep_their_order_and_token_counts(void **state)
+{
+    (void)state;
+    const moejit_layer_desc options = {
+        .router = {MOEJIT_SCORING_SOFTMAX},
+        .routed.up = {.input_type = E4M3, .input_recipe = MOEJIT_RECIPE_ROW},
+        .latent.norm_epsilon = 1};
+    const moejit_layer_desc desc = desc_of_layer(&(layer_case){
+        "", "int4-g64", 16, 2, 0, 128, 64, options, .shared_width = 64, .latent = 64});
+    moejit_part_info part = {.struct_size = sizeof part};
+    moejit_plan *plan;
+    char parts[512] = "";
+    assert_ok(moejit_layer_plan(context, &desc, &plan));
+    for (uint32_t i = 0; moejit_plan_part(plan, i, &part) == MOEJIT_OK && part.name; i++)
+        mj_append(parts, sizeof parts, "%s %u-%u, ", part.name, part.first_tokens,
+                  (uint32_t)mj_min(part.last_tokens, 99));
+    moejit_plan_destroy(plan);
+    assert_string_equal(parts, "route 1-99, routed.up 1-2, routed.down 1-2, routed.up 3-99, "
+                               "routed.down 3-99, routed.up's input 1-99, shared.up 1-99, "
+                               "shared.down 1-99, latent.in 1-99, latent.out 1-99, sort 3-99, "
+                               "combine 3-99, latent.norm 1-99, add shared 1-99, ");
+}
+
 static void a_bad_expression_gives_the_compilers_message(void **state)
 {
     (void)state;
@@ -104,6 +128,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(weights_that_do_not_match_are_named),
         cmocka_unit_test(chunks_are_as_long_as_the_cap_allows),
+        cmocka_unit_test(parts_keep_their_order_and_token_counts),
         cmocka_unit_test(a_bad_expression_gives_the_compilers_message)};
     if (moejit_context_create(&(moejit_context_options){sizeof(moejit_context_options),
                                                         MOEJIT_NO_DEVICE, "sm_90", .cache_dir = ""},

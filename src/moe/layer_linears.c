@@ -1,0 +1,296 @@
+/* A layer's linears and the quantizers of their inputs, as launches, and the variants in which an
+ * MLP runs them. */
+#include "moe/layer_plan.h"
+
+#include "gemm/path.h"
+
+enum {
+    /* The rows per expert above which up quantizes its own output by blocks. Its tiles must then
+     * span a whole scale block, and with fewer rows there are too few such tiles. */
+    FUSED_FROM_ROWS = 32,
+    /* The features that up must have, for each copy of a token beyond the first, to repay the
+     * copies that sorts_input() asks for. */
+    SORTED_FROM_FEATURES = 1536,
+};
+
+/* Whether the quantizer writes a row for each route, in sorted order, so that the linear gathers
+ * nothing. Gathering slows a GEMM with weights in place by about a tenth, which in a wide GEMM
+ * costs more than quantizing a token top_k times. Under expert parallelism it doesn't pay, as most
+ * routes belong to other ranks. */
+static bool sorts_input(const mj_layer_shape *s, int mlp, int linear)
+{
+    const moejit_layer_desc *d = &s->desc;
+    const moejit_linear *up = &d->routed.up;
+    return mj_is_routed(s, mlp) && linear != MJ_DOWN && up->input_type &&
+           !mj_is_packed(up->weights.layout) && !d->global_experts &&
+           up->weights.n >= (uint64_t)SORTED_FROM_FEATURES * (d->top_k - 1);
+}
+
+static mj_fusion fusion_of(const mj_layer_shape *s, int mlp, int linear, const mj_variant *variant)
+{
+    static const mj_gating gatings[] = {[MOEJIT_GATING_CONCATENATED] = MJ_GATE_HALVES,
+                                        [MOEJIT_GATING_INTERLEAVED] = MJ_GATE_PAIRS,
+                                        [MOEJIT_GATING_SEPARATE] = MJ_GATE_APART,
+                                        [MOEJIT_GATING_NONE] = MJ_NO_GATE};
+    const moejit_layer_desc *d = &s->desc;
+    const bool for_caller = linear == MJ_DOWN && d->unreduced;
+    mj_fusion f = {.layer_type = d->type,
+                   .weight_first = d->weights_input && mj_is_routed(s, mlp) && linear != MJ_DOWN,
+                   .unsorted = variant->unsorted,
+                   .skips_unrouted = !for_caller,
+                   .fuses_combine = variant->unsorted && linear == MJ_DOWN && !for_caller,
+                   .invariant = d->batch_invariant,
+                   .most_ctas = d->max_multiprocessors};
+    f.logits_type = f.fuses_combine ? d->router.logits_type : MOEJIT_TYPE_NONE;
+    if (linear == MJ_UP && mlp != MJ_LATENT) {
+        const moejit_mlp *m = mj_mlp_of(s, mlp);
+        f.gating = m->up.weights.interleaved ? MJ_GATE_PAIRS : gatings[m->gating];
+        f.bias_in_halves = m->up.weights.interleaved && m->up.bias_type;
+        f.output_recipe = variant->quantizes ? m->down.input_recipe : MOEJIT_RECIPE_NONE;
+        f.activation = s->activations[mlp];
+    }
+    return f;
+}
+
+/* TMA can load and store rows that are in sorted order, so the GEMM keeps that order wherever the
+ * quantizer before it or the combine after it can do the reordering. */
+static moejit_gemm_desc desc_of(const mj_layer_shape *s, int mlp, int linear)
+{
+    moejit_gemm_desc desc = mj_linear_desc(s, mlp, linear);
+    if (sorts_input(s, mlp, linear))
+        desc.input_rows = MOEJIT_ROWS_POSITION;
+    if (!s->desc.unreduced)
+        desc.output_rows = MOEJIT_ROWS_POSITION;
+    return desc;
+}
+
+/* Adds a variant, unless the earlier ones already serve all its token counts. It fails, and adds
+ * nothing, if one of the MLP's GEMMs can't run that way. */
+static moejit_status add_variant(mj_layer_plan *plan, int mlp, mj_variant variant)
+{
+    struct mj_variants *v = &plan->variants[mlp];
+    if (variant.last_tokens <= (v->count ? v->at[v->count - 1].last_tokens : 0))
+        return MOEJIT_OK;
+    for (int linear = 0; linear < MJ_LINEARS; linear++) {
+        if (!mj_has_linear(&plan->shape, mlp, linear))
+            continue;
+        const moejit_gemm_desc desc = desc_of(&plan->shape, mlp, linear);
+        const mj_fusion fusion = fusion_of(&plan->shape, mlp, linear, &variant);
+        MJ_TRY(mj_blame(mj_gemm_check_fused(plan->base.context, &desc, &fusion), mlp, linear));
+    }
+    v->at[v->count++] = variant;
+    return MOEJIT_OK;
+}
+
+/* Up to this many tokens, few routes share an expert, so sorting them would save little. */
+static uint32_t unsorted_tokens(const mj_layer_shape *s, int mlp)
+{
+    const moejit_layer_desc *d = &s->desc;
+    if (!mj_is_routed(s, mlp) || d->batch_invariant || d->max_multiprocessors ||
+        d->top_k > MJ_MOST_UNSORTED_ROUTES)
+        return 0;
+    return mj_power_of_two_in(
+        mj_min(mj_or(d->global_experts, d->experts) / 4, MJ_MOST_UNSORTED_ROUTES) / d->top_k);
+}
+
+/* The unsorted variant and the one that quantizes by blocks are only faster ways to run the MLP, so
+ * each is left out if an explicit config can't run it. */
+moejit_status mj_choose_variants(mj_layer_plan *plan, int mlp)
+{
+    const mj_layer_shape *s = &plan->shape;
+    if (!s->widths[mlp])
+        return MOEJIT_OK;
+    if (mlp == MJ_LATENT) /* latent.out does not read latent.in's rows, so nothing can be fused */
+        return add_variant(plan, mlp, (mj_variant){UINT32_MAX});
+
+    const moejit_linear *down = mj_linear_of(s, mlp, MJ_DOWN);
+    const bool is_e4m3 = down->input_type == MOEJIT_TYPE_E4M3,
+               has_given_scale = is_e4m3 && down->input_recipe == MOEJIT_RECIPE_TENSOR;
+    moejit_status status =
+        add_variant(plan, mlp, (mj_variant){unsorted_tokens(s, mlp), true, has_given_scale});
+    MJ_TRY(status == MOEJIT_ERR_UNSUPPORTED ? MOEJIT_OK : status);
+    if (!is_e4m3 || !mj_recipes[down->input_recipe].type || s->desc.batch_invariant)
+        return add_variant(plan, mlp, (mj_variant){UINT32_MAX, .quantizes = has_given_scale});
+
+    const uint64_t tokens_per_row =
+        mj_is_routed(s, mlp) ? mj_ceil_div(s->desc.experts, s->desc.top_k) : 1;
+    MJ_TRY(
+        add_variant(plan, mlp, (mj_variant){mj_power_of_two_in(FUSED_FROM_ROWS * tokens_per_row)}));
+    status = add_variant(plan, mlp, (mj_variant){UINT32_MAX, .quantizes = true});
+    return status == MOEJIT_ERR_UNSUPPORTED ? add_variant(plan, mlp, (mj_variant){UINT32_MAX})
+                                            : status;
+}
+
+/* The input or the output of a GEMM. */
+typedef struct operand {
+    mj_strided rows;
+    const void *scales; /* NULL unless the rows are quantized */
+} operand;
+
+static mj_layer_buffer scales_of(mj_layer_buffer codes)
+{
+    return codes == MJ_DOWN_CODES ? MJ_DOWN_SCALES : MJ_UP_SCALES;
+}
+
+/* Where a linear's quantized input lies. The gate reads that of up. */
+static operand quantized_input(const mj_chunk *chunk, int mlp, int linear)
+{
+    const mj_layer_buffer codes = linear == MJ_DOWN ? MJ_DOWN_CODES : MJ_UP_CODES;
+    const void *given =
+        mj_given_linear(&chunk->args, mlp, linear == MJ_DOWN ? MJ_DOWN : MJ_UP)->input_scale;
+    return (operand){mj_rows_in(chunk, mlp, codes),
+                     given ? given : mj_rows_in(chunk, mlp, scales_of(codes)).data};
+}
+
+static uint64_t quantized_rows(const mj_layer_shape *s, const mj_layer_launch *l, uint32_t tokens)
+{
+    return mj_linear_rows(s, l->mlp, sorts_input(s, l->mlp, l->linear) ? MJ_DOWN : l->linear,
+                          tokens);
+}
+
+static moejit_status plan_quantizer(mj_layer_plan *plan, mj_layer_launch l)
+{
+    static const char *const names[MJ_MLPS_AND_LATENT][MJ_LINEARS] = {
+        {NULL, "routed.up's input", "routed.down's input"},
+        {NULL, "shared.up's input", "shared.down's input"},
+        {NULL, "latent.in's input", "latent.out's input"}};
+    const moejit_quantize_desc desc = mj_linear_quantizer(&plan->shape, l.mlp, l.linear);
+    if (!mj_has_linear(&plan->shape, l.mlp, l.linear) || !desc.output_type)
+        return MOEJIT_OK;
+    /* If up quantizes in every variant, this launch never runs, but still reserves the buffers. */
+    const struct mj_variants *variants = &plan->variants[l.mlp];
+    uint32_t last = 0;
+    for (const mj_variant *v = variants->at; v < variants->at + variants->count; v++)
+        last = l.linear == MJ_UP || !v->quantizes ? v->last_tokens : last;
+    MJ_TRY(mj_plan_quantize(plan->base.context, &desc, &l.part.plan));
+    mj_add_launch(plan, l, names[l.mlp][l.linear], 1, last);
+    return MOEJIT_OK;
+}
+
+static void reserve_quantizer(const mj_layer_plan *plan, const mj_layer_launch *l, uint32_t tokens,
+                              mj_layer_space *space)
+{
+    const mj_quantize_shape *q = mj_quantize_shape_of(l->part.plan);
+    const mj_extent extent =
+        mj_extent_of(&q->output, 0, quantized_rows(&plan->shape, l, tokens), q->desc.k);
+    mj_reserve_rows(space, l->mlp, l->output, extent.rows,
+                    mj_padded_row(q->desc.k, q->output.type));
+    mj_reserve(space, l->mlp, scales_of(l->output),
+               mj_scales_bytes(&q->output, &extent, (mj_cut){0}));
+}
+
+static moejit_status bind_quantizer(const mj_chunk *chunk, mj_call *call)
+{
+    const mj_layer_shape *s = &chunk->plan->shape;
+    const mj_layer_launch *l = call->launch;
+    const mj_strided input = mj_rows_in(chunk, l->mlp, l->input);
+    const operand output = quantized_input(chunk, l->mlp, l->linear);
+    const moejit_quantize_args args = {.struct_size = sizeof args,
+                                       .rows = (uint32_t)quantized_rows(s, l, chunk->args.tokens),
+                                       .input = input.data,
+                                       .input_stride = input.stride,
+                                       .output = output.rows.data,
+                                       .output_stride = output.rows.stride,
+                                       .scales = (void *)output.scales};
+    MJ_TRY(mj_quantize_params_init(mj_quantize_shape_of(l->part.plan), &args, &call->quantize));
+    if (sorts_input(s, l->mlp, l->linear)) {
+        call->quantize.routes = mj_chunk_sorted_routes(chunk);
+        call->quantize.top_k = s->desc.top_k;
+    }
+    return MOEJIT_OK;
+}
+
+static moejit_status enqueue_quantizer(const mj_call *call, mj_queue *queue)
+{
+    return mj_quantize_enqueue(call->launch->part.plan, call->quantize, queue);
+}
+
+const mj_launch_kind mj_quantize_launch = {plan_quantizer, reserve_quantizer, bind_quantizer,
+                                           enqueue_quantizer};
+
+static moejit_status plan_linear(mj_layer_plan *plan, mj_layer_launch l)
+{
+    if (!mj_has_linear(&plan->shape, l.mlp, l.linear))
+        return MOEJIT_OK;
+    const moejit_gemm_desc desc = desc_of(&plan->shape, l.mlp, l.linear);
+    for (uint32_t i = 0; i < plan->variants[l.mlp].count; i++) {
+        const uint32_t first = l.variant.last_tokens + 1;
+        l.variant = plan->variants[l.mlp].at[i];
+        const mj_fusion fusion = fusion_of(&plan->shape, l.mlp, l.linear, &l.variant);
+        MJ_TRY(mj_blame(mj_gemm_plan_fused(plan->base.context, &desc, &fusion, &l.part.plan), l.mlp,
+                        l.linear));
+        mj_add_launch(plan, l, mj_linear_name(l.mlp, l.linear), first, l.variant.last_tokens);
+    }
+    return MOEJIT_OK;
+}
+
+static void reserve_linear(const mj_layer_plan *plan, const mj_layer_launch *l, uint32_t tokens,
+                           mj_layer_space *space)
+{
+    const mj_layer_shape *s = &plan->shape;
+    if (l->part.first > 1) /* a later variant needs what the first has reserved */
+        return;
+    const uint32_t columns = l->linear == MJ_DOWN ? mj_mlp_size(s, l->mlp) : s->widths[l->mlp];
+    mj_reserve_rows(space, l->mlp, l->output, mj_linear_rows(s, l->mlp, MJ_DOWN, tokens),
+                    mj_padded_row(columns, s->desc.type));
+    mj_reserve(space, l->mlp, MJ_GEMM_WORKSPACE, moejit_plan_workspace_bytes(l->part.plan, tokens));
+}
+
+/* What a layer's GEMM needs beyond the arguments of one that stands alone. */
+static mj_gemm_links links_of(const mj_chunk *chunk, const mj_call *call, operand output)
+{
+    const mj_layer_shape *s = &chunk->plan->shape;
+    const mj_layer_launch *l = call->launch;
+    mj_gemm_links links = {
+        .early = call->has_routing,
+        .terms = mj_routed_terms(chunk),
+        .gate = {mj_rows_in(chunk, l->mlp, MJ_GATE_OUTPUT).data,
+                 mj_padded_row(s->widths[l->mlp], s->desc.type)},
+        .scales = {(char *)output.scales, mj_output_scales_stride(mj_gemm_shape_of(l->part.plan))}};
+    if (l->variant.unsorted && mj_combines(s)) {
+        links.counters = mj_address_in(chunk, MJ_COUNTERS);
+        links.counter_count = mj_counter_count(s, chunk->args.tokens);
+    }
+    return links;
+}
+
+static moejit_status bind_linear(const mj_chunk *chunk, mj_call *call)
+{
+    const mj_layer_launch *l = call->launch;
+    const mj_gemm_shape *shape = mj_gemm_shape_of(l->part.plan);
+    const mj_ids ids = mj_chunk_ids(chunk);
+    const operand input = mj_linear_of(&chunk->plan->shape, l->mlp, l->linear)->input_type
+                              ? quantized_input(chunk, l->mlp, l->linear)
+                              : (operand){mj_rows_in(chunk, l->mlp, l->input)};
+    const operand output = l->linear == MJ_UP && l->variant.quantizes
+                               ? quantized_input(chunk, l->mlp, MJ_DOWN)
+                               : (operand){mj_rows_in(chunk, l->mlp, l->output)};
+    moejit_gemm_args *args = &call->gemm.args;
+    *args = mj_linear_args(&chunk->args, l->mlp, l->linear);
+    args->input = input.rows.data;
+    args->input_stride = input.rows.stride;
+    args->input_scales.data = input.scales;
+    args->output = output.rows.data;
+    args->output_stride = output.rows.stride;
+    args->workspace = mj_rows_in(chunk, l->mlp, MJ_GEMM_WORKSPACE).data;
+    if (shape->desc.router_weights)
+        args->router_weights = mj_chunk_router_weights(chunk);
+    if (shape->desc.grouping == MOEJIT_GROUPING_SORTED)
+        args->sorted = mj_address_in(chunk, MJ_SORTED_LIST);
+    if (l->variant.unsorted)
+        args->routes = (const int32_t *)ids.data;
+
+    MJ_TRY(mj_blame(mj_gemm_params_init(shape, args, &call->gemm.params), l->mlp, l->linear));
+    call->gemm.params.ids = ids;
+    call->gemm.params.links = links_of(chunk, call, output);
+    return MOEJIT_OK;
+}
+
+static moejit_status enqueue_linear(const mj_call *call, mj_queue *queue)
+{
+    const mj_layer_launch *l = call->launch;
+    return mj_blame(mj_gemm_enqueue(l->part.plan, &call->gemm.args, &call->gemm.params, queue),
+                    l->mlp, l->linear);
+}
+
+const mj_launch_kind mj_linear_launch = {plan_linear, reserve_linear, bind_linear, enqueue_linear};

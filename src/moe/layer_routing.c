@@ -1,0 +1,101 @@
+/* The launches that come before a layer's experts: the router and the sort. */
+#include "moe/layer_plan.h"
+
+mj_ids mj_chunk_ids(const mj_chunk *chunk)
+{
+    return mj_layer_ids(&chunk->plan->shape, &chunk->args, mj_address_in(chunk, MJ_CHOSEN_IDS));
+}
+
+const float *mj_chunk_router_weights(const mj_chunk *chunk)
+{
+    return chunk->plan->shape.desc.router.scoring ? mj_address_in(chunk, MJ_CHOSEN_WEIGHTS)
+                                                  : chunk->args.weights;
+}
+
+static moejit_status plan_route(mj_layer_plan *plan, mj_layer_launch l)
+{
+    if (!plan->shape.desc.router.scoring)
+        return MOEJIT_OK;
+    MJ_TRY(mj_plan_route(plan->base.context, &plan->shape.route, &l.part.plan));
+    mj_add_launch(plan, l, "route", 1, UINT32_MAX);
+    return MOEJIT_OK;
+}
+
+static void reserve_route(const mj_layer_plan *plan, const mj_layer_launch *l, uint32_t tokens,
+                          mj_layer_space *space)
+{
+    const uint64_t routes = (uint64_t)tokens * plan->shape.desc.top_k;
+    mj_reserve(space, l->mlp, MJ_CHOSEN_IDS, routes * sizeof(int32_t));
+    mj_reserve(space, l->mlp, MJ_CHOSEN_WEIGHTS, routes * sizeof(float));
+}
+
+static moejit_status bind_route(const mj_chunk *chunk, mj_call *call)
+{
+    const moejit_layer_args *a = &chunk->args;
+    call->route = (mj_route_params){.logits = a->logits,
+                                    .logits_stride = a->logits_stride,
+                                    .correction = a->correction,
+                                    .ids = mj_address_in(chunk, MJ_CHOSEN_IDS),
+                                    .weights = mj_address_in(chunk, MJ_CHOSEN_WEIGHTS),
+                                    .tokens = a->tokens};
+    return MOEJIT_OK;
+}
+
+static moejit_status enqueue_route(const mj_call *call, mj_queue *queue)
+{
+    return mj_route_enqueue(call->launch->part.plan, call->route, queue);
+}
+
+const mj_launch_kind mj_route_launch = {plan_route, reserve_route, bind_route, enqueue_route,
+                                        .writes_routing = true};
+
+static moejit_status plan_sort(mj_layer_plan *plan, mj_layer_launch l)
+{
+    const moejit_layer_desc *d = &plan->shape.desc;
+    const moejit_sort_desc desc = {sizeof desc, d->experts, d->top_k};
+    if (d->capacity)
+        return MOEJIT_OK;
+    MJ_TRY(mj_plan_sort(plan->base.context, &desc, &l.part.plan));
+    mj_add_launch(plan, l, "sort", mj_first_sorted_tokens(plan), UINT32_MAX);
+    return MOEJIT_OK;
+}
+
+static void reserve_sort(const mj_layer_plan *plan, const mj_layer_launch *l, uint32_t tokens,
+                         mj_layer_space *space)
+{
+    const moejit_layer_desc *d = &plan->shape.desc;
+    const uint64_t routes = (uint64_t)tokens * d->top_k;
+    mj_reserve(space, l->mlp, MJ_SORTED_LIST, mj_sorted_layout_of(d->experts, routes).bytes);
+    if (mj_combines(&plan->shape))
+        mj_reserve(space, l->mlp, MJ_POSITIONS, routes * sizeof(int32_t));
+}
+
+static mj_sort_params sort_params(const mj_chunk *chunk)
+{
+    const mj_layer_shape *s = &chunk->plan->shape;
+    mj_sort_params params = mj_sort_params_of(mj_chunk_ids(chunk), s->desc.experts,
+                                              (int32_t)(chunk->args.tokens * s->desc.top_k),
+                                              mj_address_in(chunk, MJ_SORTED_LIST));
+    params.positions = mj_combines(s) ? mj_address_in(chunk, MJ_POSITIONS) : NULL;
+    return params;
+}
+
+const int32_t *mj_chunk_sorted_routes(const mj_chunk *chunk)
+{
+    return chunk->args.tokens >= mj_first_sorted_tokens(chunk->plan) ? sort_params(chunk).routes
+                                                                     : NULL;
+}
+
+static moejit_status bind_sort(const mj_chunk *chunk, mj_call *call)
+{
+    call->sort = sort_params(chunk);
+    return MOEJIT_OK;
+}
+
+static moejit_status enqueue_sort(const mj_call *call, mj_queue *queue)
+{
+    return mj_sort_enqueue(call->launch->part.plan, call->sort, queue);
+}
+
+const mj_launch_kind mj_sort_launch = {plan_sort, reserve_sort, bind_sort, enqueue_sort,
+                                       .writes_routing = true};
