@@ -25,7 +25,7 @@ class WithModel(CommandTest):
 
 
 class Outputs(WithModel):
-    def test_save_never_changes_a_checkpoint(self):
+    def test_no_output_changes_a_checkpoint(self):
         (self.folder / "soft").symlink_to(self.model / "config.json")
         os.link(self.model / "config.json", self.folder / "hard")
         (self.folder / "alias").symlink_to(self.model)
@@ -43,8 +43,9 @@ class Outputs(WithModel):
             "other.gguf",
         ):
             self.assertIn("checkpoint", self.run_model("--save", self.folder / name, status=1))
-        weights = self.model / "model.safetensors"
-        self.assertIn("checkpoint", self.moejit("cache", "export", weights, status=1))
+        for name in ("model/model.safetensors", "model/config.json", "other.gguf"):
+            path = self.folder / name
+            self.assertIn("checkpoint", self.moejit("cache", "export", path, status=1))
         self.assertEqual({p: p.read_bytes() for p in self.folder.rglob("*") if p.is_file()}, files)
 
     def test_save_replaces_its_own_output_and_other_files(self):

@@ -45,8 +45,8 @@ const char *cli_type_name(const char *text);
 /* Appends the contents of a file or a pipe, or of standard input if `path` is "-". */
 moejit_status cli_read(const char *path, uint64_t limit, mj_buffer *contents);
 
-/* Fails if writing a file would destroy a model's weights, or change `checkpoint`, which may be
- * NULL. */
+/* Fails if writing a file would destroy any checkpoint's tensors, config or index, or change
+ * `checkpoint`, which may be NULL. */
 moejit_status cli_check_output(const char *path, const char *checkpoint);
 
 /* Context options that show progress on stderr, if that is a terminal. */

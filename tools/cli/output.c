@@ -63,6 +63,21 @@ static bool would_join(const char *path, const char *folder)
     return false;
 }
 
+/* Whether `path` is the config or the index of some checkpoint, whose tensors lie beside it. */
+static bool describes_tensors(const char *path)
+{
+    char parent[PATH_MAX];
+    if (fnmatch("*config.json", path, 0) && fnmatch("*.safetensors.index.json", path, 0))
+        return false;
+    bool found = false;
+    DIR *files = mj_path(parent, "%s", path) ? opendir(dirname(parent)) : NULL;
+    for (const struct dirent *file; files && !found && (file = readdir(files));)
+        found = !fnmatch("*.safetensors", file->d_name, 0);
+    if (files)
+        closedir(files);
+    return found;
+}
+
 moejit_status cli_check_output(const char *path, const char *checkpoint)
 {
     struct stat info;
@@ -74,6 +89,9 @@ moejit_status cli_check_output(const char *path, const char *checkpoint)
         return mj_fail(MOEJIT_ERR_INVALID,
                        "writing %s would change the checkpoint %s; name another file", path,
                        checkpoint);
+    if (describes_tensors(path))
+        return mj_fail(MOEJIT_ERR_INVALID,
+                       "writing %s would change the checkpoint beside it; name another file", path);
     if (old == WEIGHTS)
         return mj_fail(MOEJIT_ERR_INVALID,
                        "writing %s would destroy a checkpoint's tensors; name another file", path);
