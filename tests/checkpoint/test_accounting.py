@@ -96,6 +96,15 @@ class Folders(CheckpointTest):
                 self.assertIn(mention, self.run_block(model_type, without(block, part), status=1))
         self.assertIn("bias of", self.run_block("glm4_moe", GLM, status=1, mlp_bias=True))
 
+    def test_a_router_of_the_wrong_shape_is_refused_before_it_is_read(self):
+        for name, tensor in [
+            ("mlp.gate.weight", ones(SIZE, 2)),
+            ("mlp.gate.weight", ones(3, SIZE)),
+            ("mlp.gate.e_score_correction_bias", ones(3)),
+        ]:
+            self.run_block("glm4_moe", GLM | {name: tensor}, status=1)
+            self.assertIn(name, self.moejit("warm", self.folder, "--print", status=1))
+
     def test_tensors_that_change_nothing_are_let_through(self):
         harmless = {"mlp.experts.1.up_proj.bias": zeros(SIZE), "mlp.gate.bias": zeros(2)}
         harmless |= {"mlp.shared_experts.up_proj.weight": zeros(0, SIZE)}

@@ -25,16 +25,20 @@ moejit_status mj_as_floats(const mj_stored *stored, uint64_t count, moejit_tenso
     return MOEJIT_OK;
 }
 
+static const mj_stored *find_stored(const mj_block *block, const char *name, const char *suffix)
+{
+    return name[0] ? mj_tensors_find(&block->checkpoint->tensors, "%s%s", name, suffix) : NULL;
+}
+
 /* `floats` stays absent if there is no such tensor. */
 static moejit_status keep_floats(const mj_block *block, const char *name, const char *suffix,
                                  uint64_t count, moejit_tensor *floats)
 {
-    const mj_tensors *tensors = &block->checkpoint->tensors;
-    const mj_stored *stored = name[0] ? mj_tensors_find(tensors, "%s%s", name, suffix) : NULL;
+    const mj_stored *stored = find_stored(block, name, suffix);
     if (!stored)
         return MOEJIT_OK;
     MJ_TRY(mj_as_floats(stored, count, floats));
-    return mj_tensor_keep(tensors, floats);
+    return mj_tensor_keep(&block->checkpoint->tensors, floats);
 }
 
 static const char *name_of(const mj_block *block, uint32_t which)
@@ -42,13 +46,42 @@ static const char *name_of(const mj_block *block, uint32_t which)
     return which == MJ_DERIVED_ROUTER ? block->router : block->shared_gate;
 }
 
+/* Checks a tensor's type and size, if it is there, without reading it. */
+static moejit_status check_floats(const mj_block *block, const char *name, const char *suffix,
+                                  uint64_t count)
+{
+    const mj_stored *stored = find_stored(block, name, suffix);
+    return stored ? mj_as_floats(stored, count, &(moejit_tensor){0}) : MOEJIT_OK;
+}
+
+static bool is_unquantized(const moejit_source *s)
+{
+    if (s->origin != MOEJIT_ORIGIN_GGUF)
+        return s->origin == MOEJIT_ORIGIN_UNQUANTIZED;
+    return !s->global_scale.data &&
+           (s->ggml_type == GGML_F32 || s->ggml_type == GGML_F16 || s->ggml_type == GGML_BF16);
+}
+
+/* Finds the router or the shared expert's gate, and checks its shape. */
 static moejit_status find_linear(const mj_block *block, uint32_t which, moejit_source *source)
 {
     const moejit_checkpoint *c = block->checkpoint;
     const moejit_checkpoint_info *info = &c->model.info;
     *source = (moejit_source){sizeof *source, .n = which == MJ_DERIVED_ROUTER ? info->experts : 1,
                               .k = info->hidden};
-    return c->container->module(c, name_of(block, which), source);
+    MJ_TRY(c->container->module(c, name_of(block, which), source));
+    if (!is_unquantized(source))
+        return moejit_describe(source, 1, &(moejit_matrix){0}) == MOEJIT_OK
+                   ? MOEJIT_OK
+                   : mj_fail(MOEJIT_ERR_UNSUPPORTED, "%s: %s", name_of(block, which),
+                             moejit_last_error());
+    moejit_tensor weight;
+    MJ_TRY(mj_as_floats(find_stored(block, source->codes.name, ""), (uint64_t)source->n * source->k,
+                        &weight));
+    if (!weight.rank || weight.shape[weight.rank - 1] != source->k)
+        return mj_fail(MOEJIT_ERR_CORRUPT, "tensor %s is not [%u, %u]", weight.name, source->n,
+                       source->k);
+    return MOEJIT_OK;
 }
 
 static moejit_status decode(const mj_block *block, uint32_t which, moejit_tensor *made)
@@ -75,14 +108,6 @@ static moejit_status decode(const mj_block *block, uint32_t which, moejit_tensor
     return status;
 }
 
-static bool is_unquantized(const moejit_source *s)
-{
-    if (s->origin != MOEJIT_ORIGIN_GGUF)
-        return s->origin == MOEJIT_ORIGIN_UNQUANTIZED;
-    return !s->global_scale.data &&
-           (s->ggml_type == GGML_F32 || s->ggml_type == GGML_F16 || s->ggml_type == GGML_BF16);
-}
-
 /* The weight of the router or of the shared expert's gate, decoded if it is quantized. */
 static moejit_status find_weight(const mj_block *block, uint32_t which, moejit_tensor *weight)
 {
@@ -92,11 +117,7 @@ static moejit_status find_weight(const mj_block *block, uint32_t which, moejit_t
     MJ_TRY(find_linear(block, which, &source));
     if (!is_unquantized(&source))
         return mj_derive(block, which, decode, weight);
-    MJ_TRY(keep_floats(block, source.codes.name, "", (uint64_t)source.n * source.k, weight));
-    if (!weight->rank || weight->shape[weight->rank - 1] != source.k)
-        return mj_fail(MOEJIT_ERR_CORRUPT, "tensor %s is not [%u, %u]", weight->name, source.n,
-                       source.k);
-    return MOEJIT_OK;
+    return keep_floats(block, source.codes.name, "", (uint64_t)source.n * source.k, weight);
 }
 
 /* sigmoid(0) is 1/2, so a gate of zeros gives the shared expert that weight. */
@@ -131,6 +152,7 @@ moejit_status mj_check_router(const mj_block *block, const mj_routing *routing)
         MJ_TRY(find_linear(block, MJ_DERIVED_SHARED_GATE, &source));
         MJ_TRY(refuse_bias(block, block->shared_gate, 1));
     }
+    MJ_TRY(check_floats(block, block->latent_norm, "", c->model.info.latent));
     if (!routing->router.scoring)
         return MOEJIT_OK;
     const bool has_bias = mj_has_trait(&c->model, MJ_BIASES);
@@ -148,7 +170,9 @@ moejit_status mj_check_router(const mj_block *block, const mj_routing *routing)
                        "tensor %s can't be left out, but the router of %s has no correction",
                        block->correction, c->model.name);
     MJ_TRY(find_linear(block, MJ_DERIVED_ROUTER, &source));
-    return has_bias ? MOEJIT_OK : refuse_bias(block, block->router, c->model.info.experts);
+    MJ_TRY(check_floats(block, block->correction, "", c->model.info.experts));
+    return has_bias ? check_floats(block, block->router, ".bias", c->model.info.experts)
+                    : refuse_bias(block, block->router, c->model.info.experts);
 }
 
 moejit_status mj_find_router(const mj_block *block, const mj_routing *routing,

@@ -50,8 +50,9 @@ static void read_layer(const moejit_checkpoint *checkpoint, moejit_part_of_layer
     const moejit_status status = moejit_checkpoint_layer(checkpoint, &part, &desc);
     if (!(part.ranks ? fuzz_ok : fuzz_accepts)(status))
         return;
-    if (!fuzz_accepts(moejit_checkpoint_router(checkpoint, part.layer, &router)))
-        return;
+    /* Only a router that the descriptor has was checked with it. */
+    const moejit_status found = moejit_checkpoint_router(checkpoint, part.layer, &router);
+    FUZZ_CHECK(fuzz_accepts(found) || !desc.router.scoring);
     touch(&router.weight);
     touch(&router.bias);
     touch(&router.correction);
