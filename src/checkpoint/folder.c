@@ -61,7 +61,7 @@ static const mj_container folder_container = {
     .roots = "model.layers. model.language_model.layers. language_model.model.layers. "
              "language_model.layers. model.language_model.model.layers. model.text_model.layers. "
              "thinker.model.layers. model.llm.layers. model.decoder.layers. backbone.layers. "
-             "language_model.backbone.layers. transformer.blocks. layers.",
+             "language_model.backbone.layers. language_model.model.blocks. transformer.blocks. layers.",
     .blocks = "mlp. block_sparse_moe. feed_forward. ffn. mixer. moe. .",
     .routed = (const mj_spelling[]){
         {{"experts.#.gate_up_proj", "experts.#.down_proj", "experts.#.gate_proj", "experts.#.up_proj"}},

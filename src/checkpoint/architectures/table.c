@@ -1,5 +1,5 @@
-/* The table of architectures. architecture.h explains the fields, and docs/models.md says how to
- * add a row. */
+/* The table of architectures. architecture.h explains the fields, and docs/architecture.md says how
+ * to add a row. */
 #include "checkpoint/architectures/architecture.h"
 
 #include "checkpoint/architectures/quirks.h"
