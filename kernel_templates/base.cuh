@@ -1,6 +1,7 @@
 // Short names and small helpers for every template.
 #pragma once
 
+#include "formats/elements.h"
 #include "portable.h"
 
 using u8 = uint8_t;
@@ -14,35 +15,23 @@ using u64 = uint64_t;
 
 constexpr u32 ALL_LANES = ~0u;
 
-// Spelled as the library spells them in #defines.
-enum class Type {
-    none,
-    bf16,
-    f16,
-    f32,
-    e4m3,
-    e2m1,
-    e8m0,
-    u8,
-    i8,
-    i32,
-    u32,
-    i64,
-    int1,
-    int2,
-    int4,
-    int5,
-    int6,
-    int8
-};
+// The rows of formats/elements.h. The library names a type in a kernel's #defines by its row's
+// name.
+#define ENUMERATOR(name, ...) name,
+enum class Type { MJ_ELEMENTS(ENUMERATOR) };
+#undef ENUMERATOR
 
-template <Type T>
-constexpr int BYTES = T == Type::none                     ? 0
-                      : T == Type::f32                    ? 4
-                      : T == Type::bf16 || T == Type::f16 ? 2
-                                                          : 1;
+template <Type T> struct TypeTraits;
+#define TRAITS(name, id, kind, bits, low, high)                                                    \
+    template <> struct TypeTraits<Type::name> {                                                    \
+        static constexpr mj_kind KIND = MJ_KIND_##kind;                                            \
+        static constexpr int BITS = bits, LOW_PLANE = low, HIGH_PLANE = high;                      \
+    };
+MJ_ELEMENTS(TRAITS)
+#undef TRAITS
 
-template <Type T> constexpr int BITS_OF = T == Type::e2m1 ? 4 : 8 * BYTES<T>;
+template <Type T> constexpr int BITS_OF = TypeTraits<T>::BITS;
+template <Type T> constexpr int BYTES = (BITS_OF<T> + 7) / 8;
 
 template <bool FIRST, class A, class B> struct Choose {
     using Result = A;

@@ -3,6 +3,7 @@ templates = files(
   'formats/dequantizer.cuh',
   'formats/e2m1.cuh',
   'formats/e4m3.cuh',
+  'formats/elements.h',
   'formats/field.h',
   'formats/integer.cuh',
   'formats/layout.h',

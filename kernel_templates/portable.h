@@ -10,6 +10,7 @@ typedef long int64_t;
 typedef unsigned long uint64_t;
 #define MJ_PORTABLE __device__ __forceinline__
 #define MJ_CONSTEXPR MJ_PORTABLE constexpr
+#define MJ_STATIC_ASSERT static_assert
 #define ROLLED_FOR _Pragma("unroll 1") for
 #define HOST_UNROLLED_FOR ROLLED_FOR
 #else
@@ -18,6 +19,7 @@ typedef unsigned long uint64_t;
 #include <string.h>
 #define MJ_PORTABLE static inline __attribute__((always_inline))
 #define MJ_CONSTEXPR MJ_PORTABLE
+#define MJ_STATIC_ASSERT _Static_assert
 #define ROLLED_FOR for
 #define HOST_UNROLLED_FOR _Pragma("GCC unroll 16") for
 #endif

@@ -20,6 +20,7 @@ constexpr u32 EACH_BYTE = 0x01010101, BYTE_SIGNS = 0x80808080;
 // A word has 4-bit codes of two features in turn, and two words have 8-bit ones.
 template <int BITS> DEV u32 quad_codes(const u32 *words, int index)
 {
+    static_assert(BITS == 4 || BITS == 8, "the 8-bit layout holds only 4- and 8-bit codes");
     if constexpr (BITS == 4)
         return words[index / 2] >> index % 2 * 4 & 0x0f0f0f0f;
     else

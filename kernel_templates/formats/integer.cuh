@@ -2,13 +2,14 @@
 #pragma once
 
 #include "formats/dequantizer.cuh"
-#include "formats/layout.h"
 
 // A code in the mantissa of 2^MANTISSA reads as that power plus the code, so one subtraction
 // removes the power and the zero point. Scaling before it would round.
-template <int CODE_BITS> struct IntegerDequantizer {
-    static constexpr int BITS = CODE_BITS;
-    static constexpr int LOW = mj_low_plane_bits(BITS), HIGH = BITS - LOW;
+template <Type T, bool SPREAD> struct Dequantizer {
+    static_assert(TypeTraits<T>::KIND == MJ_KIND_CODE,
+                  "an element that is not an integer code needs a specialization of Dequantizer");
+    static constexpr int BITS = BITS_OF<T>;
+    static constexpr int LOW = TypeTraits<T>::LOW_PLANE, HIGH = TypeTraits<T>::HIGH_PLANE;
 
     template <class Pair> static constexpr u32 POWER = power_of_two<Pair>(Pair::MANTISSA);
 
@@ -55,12 +56,13 @@ template <int CODE_BITS> struct IntegerDequantizer {
 
     template <class Pair> static DEV u32 pair(const u32 *words, int index, u32 zero)
     {
-        if constexpr (BITS <= 4) {
+        if constexpr (BITS <= 4 && HIGH == 0) {
             return short_pair<Pair>(words, index, zero);
         } else if constexpr (BITS <= Pair::MANTISSA) {
             return add<Pair>(biased_pair<Pair>(words, index),
                              (SIGNS | POWER<Pair>)+both_halves(1) * zero);
         } else {
+            static_assert(BITS == 8 && HIGH == 0, "only 8-bit codes overflow a mantissa");
             const u32 low = field<LOW, 0>(words, index);
             // bf16 has room for 7 bits. The eighth picks what to subtract: 128 if set, else 256.
             const u32 biased = lop3_and_or(0x007f007f, low, POWER<Pair>);
@@ -82,17 +84,4 @@ template <int CODE_BITS> struct IntegerDequantizer {
         else
             return (codes + (0x80 - zero) * EACH_BYTE) ^ BYTE_SIGNS;
     }
-};
-
-template <> struct Dequantizer<Type::int1> : IntegerDequantizer<1> {
-};
-template <> struct Dequantizer<Type::int2> : IntegerDequantizer<2> {
-};
-template <> struct Dequantizer<Type::int4> : IntegerDequantizer<4> {
-};
-template <> struct Dequantizer<Type::int5> : IntegerDequantizer<5> {
-};
-template <> struct Dequantizer<Type::int6> : IntegerDequantizer<6> {
-};
-template <> struct Dequantizer<Type::int8> : IntegerDequantizer<8> {
 };

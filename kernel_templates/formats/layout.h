@@ -15,7 +15,7 @@
  */
 #pragma once
 
-#include "portable.h"
+#include "formats/elements.h"
 
 enum { MJ_STRIP = 32, MJ_CHUNK = 64, MJ_MAX_UNIT_K = 128, MJ_SLICE_PAIRS = 16 };
 
@@ -28,12 +28,6 @@ typedef struct mj_layout {
     uint32_t scales_at, zeros_at, super_scales_at, super_zeros_at, unit_bytes;
     uint64_t factors_at, columns_at, expert_bytes;
 } mj_layout;
-
-/* 5- and 6-bit codes are a plane of their low 4 bits, then a plane of the rest. */
-MJ_CONSTEXPR uint32_t mj_low_plane_bits(uint32_t bits)
-{
-    return bits == 5 || bits == 6 ? 4 : bits;
-}
 
 /* A lane gets four adjacent features, so that it can store their outputs together. */
 MJ_PORTABLE uint32_t mj_pair_feature(uint32_t slice, uint32_t lane, uint32_t pair)

@@ -30,7 +30,7 @@ template <Type T> DEV float widen(const u32 *words, int i)
 {
     if constexpr (T == Type::f32) {
         return __uint_as_float(words[i]);
-    } else if constexpr (BYTES<T> == 2) {
+    } else if constexpr (T == Type::bf16 || T == Type::f16) {
         return Either<T == Type::bf16, Bf16, F16>::widen(words[i / 2], i % 2);
     } else if constexpr (T == Type::e4m3) {
         return F16::widen(cvt_f16x2_e4m3x2(words[i / 4], i / 2 % 2), i % 2);
@@ -40,6 +40,8 @@ template <Type T> DEV float widen(const u32 *words, int i)
     } else if constexpr (T == Type::e8m0) {
         return Bf16::widen(e8m0_pair(words[i / 4], i / 2 % 2), i % 2);
     } else {
+        // Type::none gets here only from code that never runs.
+        static_assert(T == Type::u8 || T == Type::i8 || T == Type::none, "widen() lacks this type");
         // Under the exponent of 2^23 a byte counts in ones, which spares a slow conversion.
         constexpr u32 SIGN = T == Type::i8 ? 0x80 : 0;
         const u32 biased =

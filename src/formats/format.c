@@ -5,8 +5,7 @@
 static moejit_status check_types(const moejit_format *f)
 {
     const bool is_wide = mj_is_wide_float(f->element);
-    if (!is_wide && !mj_is_integer_code(f->element) && f->element != MOEJIT_TYPE_E2M1 &&
-        f->element != MOEJIT_TYPE_E4M3)
+    if (mj_kind_of(f->element) == MJ_KIND_OTHER)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "weights of type %s (%u) are not supported",
                        moejit_type_name(f->element), f->element);
     if (f->scale && !mj_is_wide_float(f->scale) && !mj_has_super_scales(f) &&

@@ -1,52 +1,40 @@
+/* Expands the table of elements for the host, and converts single numbers by their definitions. */
 #include "formats/types.h"
-
-#include "portable.h"
 
 #include <moejit/reference.h>
 
 #include <math.h>
 #include <string.h>
 
-static const struct type {
-    const char *name;
-    uint32_t bits;
-} types[] = {
-    [MOEJIT_TYPE_NONE] = {"none", 0}, [MOEJIT_TYPE_BF16] = {"bf16", 16},
-    [MOEJIT_TYPE_F16] = {"f16", 16},  [MOEJIT_TYPE_F32] = {"f32", 32},
-    [MOEJIT_TYPE_E4M3] = {"e4m3", 8}, [MOEJIT_TYPE_E2M1] = {"e2m1", 4},
-    [MOEJIT_TYPE_E8M0] = {"e8m0", 8}, [MOEJIT_TYPE_U8] = {"u8", 8},
-    [MOEJIT_TYPE_I8] = {"i8", 8},     [MOEJIT_TYPE_I32] = {"i32", 32},
-    [MOEJIT_TYPE_U32] = {"u32", 32},  [MOEJIT_TYPE_I64] = {"i64", 64},
-    [MOEJIT_TYPE_INT1] = {"int1", 1}, [MOEJIT_TYPE_INT2] = {"int2", 2},
-    [MOEJIT_TYPE_INT4] = {"int4", 4}, [MOEJIT_TYPE_INT5] = {"int5", 5},
-    [MOEJIT_TYPE_INT6] = {"int6", 6}, [MOEJIT_TYPE_INT8] = {"int8", 8},
-};
+#define ID_NAMED(constant) constant
+#define ID_UNNAMED(number) number
 
-const char *moejit_type_name(uint32_t type)
-{
-    return type < MJ_COUNT(types) ? types[type].name : "unknown";
-}
+#define CHECK_ID(name, id, ...)                                                                    \
+    _Static_assert((int)ID_##id == (int)MJ_ROW_OF_##name, #name ": a row's id must be its index");
+MJ_ELEMENTS(CHECK_ID)
 
-uint32_t moejit_type_bits(uint32_t type)
+/* This switch never runs. It fails the build if moejit/core.h has a constant that no row names. */
+#define CASE_NAMED(constant) case constant:
+#define CASE_UNNAMED(number)
+#define CASE(name, id, ...) CASE_##id
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wswitch"
+__attribute__((unused)) static void every_constant_has_a_row(moejit_type type)
 {
-    return type < MJ_COUNT(types) ? types[type].bits : 0;
+    switch (type) {
+        MJ_ELEMENTS(CASE) break;
+    }
 }
+#pragma GCC diagnostic pop
 
-uint32_t mj_type_named(const char *name)
-{
-    for (uint32_t type = 0; type < MJ_COUNT(types); type++)
-        if (!strcmp(types[type].name, name))
-            return type;
-    return MOEJIT_TYPE_NONE;
-}
-
-uint32_t mj_integer_code_type(uint32_t bits)
-{
-    for (uint32_t type = MOEJIT_TYPE_INT1; mj_is_integer_code(type); type++)
-        if (types[type].bits == bits)
-            return type;
-    return MOEJIT_TYPE_NONE;
-}
+/* Each load_NAME() gives the value of one number, which may be unaligned. */
+#define LOAD(name, stored_type, value)                                                             \
+    static double load_##name(const uint8_t *from)                                                 \
+    {                                                                                              \
+        stored_type x;                                                                             \
+        memcpy(&x, from, sizeof x);                                                                \
+        return (double)(value);                                                                    \
+    }
 
 static double e4m3_value(uint32_t code)
 {
@@ -57,33 +45,76 @@ static double e4m3_value(uint32_t code)
     return code & 0x80 ? -magnitude : magnitude;
 }
 
+static const double e2m1_values[16] = {0,    0.5,  1,  1.5,  2,  3,  4,  6,
+                                       -0.0, -0.5, -1, -1.5, -2, -3, -4, -6};
+
+LOAD(bf16, uint16_t, mj_bits_float((uint32_t)x << 16))
+LOAD(f16, uint16_t, mj_f16_float(x))
+LOAD(f32, float, x)
+LOAD(e4m3, uint8_t, e4m3_value(x))
+LOAD(e2m1, uint8_t, e2m1_values[x & 15])
+LOAD(e8m0, uint8_t, x == 255 ? NAN : ldexp(1, x - 127))
+LOAD(u8, uint8_t, x)
+LOAD(i8, int8_t, x)
+LOAD(i32, int32_t, x)
+LOAD(u32, uint32_t, x)
+LOAD(i64, int64_t, x)
+
+static double load_none(const uint8_t *from)
+{
+    (void)from;
+    return 0;
+}
+
+/* An integer code is its own value. A row of any other kind needs a load_NAME() to compile. */
+#define LOADER_CODE(name) load_u8
+#define LOADER_WIDE_FLOAT(name) load_##name
+#define LOADER_SMALL_FLOAT(name) load_##name
+#define LOADER_OTHER(name) load_##name
+
+#define ENTRY(name, id, kind, bits, low, high) {#name, bits, LOADER_##kind(name)},
+static const struct element {
+    const char *name;
+    uint32_t bits;
+    double (*load)(const uint8_t *from);
+} elements[] = {MJ_ELEMENTS(ENTRY)};
+
+static const struct element *element_of(uint32_t type)
+{
+    static const struct element unknown = {"unknown", 0, load_none};
+    return type < MJ_TYPE_COUNT ? &elements[type] : &unknown;
+}
+
+const char *moejit_type_name(uint32_t type)
+{
+    return element_of(type)->name;
+}
+
+uint32_t moejit_type_bits(uint32_t type)
+{
+    return element_of(type)->bits;
+}
+
+uint32_t mj_type_named(const char *name)
+{
+    for (uint32_t type = 0; type < MJ_TYPE_COUNT; type++)
+        if (!strcmp(elements[type].name, name))
+            return type;
+    return MOEJIT_TYPE_NONE;
+}
+
+uint32_t mj_integer_code_type(uint32_t bits)
+{
+    for (uint32_t type = 0; type < MJ_TYPE_COUNT; type++)
+        if (mj_is_integer_code(type) && elements[type].bits == bits)
+            return type;
+    return MOEJIT_TYPE_NONE;
+}
+
 double mj_load_number(const void *array, uint32_t type, size_t index)
 {
-    static const double e2m1_values[16] = {0,    0.5,  1,  1.5,  2,  3,  4,  6,
-                                           -0.0, -0.5, -1, -1.5, -2, -3, -4, -6};
-    const uint8_t *bytes = array;
-    uint16_t half;
-    uint32_t word;
-    int64_t wide;
-    switch (type) {
-    case MOEJIT_TYPE_BF16:
-    case MOEJIT_TYPE_F16:
-        memcpy(&half, bytes + 2 * index, 2);
-        return type == MOEJIT_TYPE_F16 ? mj_f16_float(half) : mj_bits_float((uint32_t)half << 16);
-    case MOEJIT_TYPE_F32:
-    case MOEJIT_TYPE_I32:
-    case MOEJIT_TYPE_U32:
-        memcpy(&word, bytes + 4 * index, 4);
-        return type == MOEJIT_TYPE_F32   ? mj_bits_float(word)
-               : type == MOEJIT_TYPE_U32 ? (double)word
-                                         : (int32_t)word;
-    case MOEJIT_TYPE_I64: memcpy(&wide, bytes + 8 * index, 8); return (double)wide;
-    case MOEJIT_TYPE_E4M3: return e4m3_value(bytes[index]);
-    case MOEJIT_TYPE_E2M1: return e2m1_values[bytes[index] & 15];
-    case MOEJIT_TYPE_E8M0: return bytes[index] == 255 ? NAN : ldexp(1, bytes[index] - 127);
-    case MOEJIT_TYPE_I8: return (int8_t)bytes[index];
-    default: return bytes[index];
-    }
+    const struct element *element = element_of(type);
+    return element->load((const uint8_t *)array + index * ((element->bits + 7) / 8));
 }
 
 /* A 16-bit float with this many mantissa bits. Rounds once, straight from the double. */

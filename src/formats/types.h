@@ -1,22 +1,35 @@
-/* Single numbers of each moejit_type, by their definitions. */
+/* What the host knows about each moejit_type, from the table in formats/elements.h. */
 #pragma once
 
+#include "formats/elements.h"
 #include "util/error.h"
+
+#define MJ_INDEX(name, ...) MJ_ROW_OF_##name,
+enum { MJ_ELEMENTS(MJ_INDEX) MJ_TYPE_COUNT };
+#undef MJ_INDEX
+
+/* A value that is no type is of MJ_KIND_OTHER. */
+static inline mj_kind mj_kind_of(uint32_t type)
+{
+#define MJ_KIND(name, id, kind, ...) MJ_KIND_##kind,
+    static const mj_kind kinds[] = {MJ_ELEMENTS(MJ_KIND)};
+#undef MJ_KIND
+    return type < MJ_TYPE_COUNT ? kinds[type] : MJ_KIND_OTHER;
+}
 
 static inline uint32_t mj_type_bytes(uint32_t type)
 {
     return (moejit_type_bits(type) + 7) / 8;
 }
 
-/* The types of activations, outputs and biases. */
 static inline bool mj_is_wide_float(uint32_t type)
 {
-    return type == MOEJIT_TYPE_BF16 || type == MOEJIT_TYPE_F16 || type == MOEJIT_TYPE_F32;
+    return mj_kind_of(type) == MJ_KIND_WIDE_FLOAT;
 }
 
 static inline bool mj_is_integer_code(uint32_t type)
 {
-    return type >= MOEJIT_TYPE_INT1 && type <= MOEJIT_TYPE_INT8;
+    return mj_kind_of(type) == MJ_KIND_CODE;
 }
 
 /* MOEJIT_TYPE_NONE if there is no such type. */

@@ -180,7 +180,7 @@ static const struct mistake {
     {"v1 sort experts=-1", "experts=-1: give a whole number"},
     {"v1 sort experts=4294967296", "up to 4294967295"},
     {"v1 gemm grouping=ids", "sorted|offsets|"},
-    {"v1 gemm weights.format=int3", "unknown format"},
+    {"v1 gemm weights.format=int9", "unknown format"},
     {"v1 gemm buckets=1,x", "token counts"},
     {"v1 route router.factor=2,5", "give a number"},
     {"v1 gemm config=a%0", "%25"},

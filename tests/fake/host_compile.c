@@ -25,7 +25,9 @@ static void translate(const char *source, mj_buffer *out)
         const size_t length = strcspn(line, "\n") + 1;
         if (!strncmp(line, "#line ", 6)) {
             const char *file = strchr(line, '"') + 1;
-            const bool is_base = !strncmp(file, "base.cuh", 8) || !strncmp(file, "portable.h", 10);
+            const bool is_base = !strncmp(file, "base.cuh", 8) ||
+                                 !strncmp(file, "portable.h", 10) ||
+                                 !strncmp(file, "formats/elements.h", 18);
             in_ptx = !strncmp(file, "ptx/", 4);
             if (has_base && !is_base && !swapped)
                 mj_buffer_printf(out, "#include \"primitives.hpp\"\n");

@@ -39,12 +39,13 @@ static void unpacking_loses_nothing(void **state)
 {
     (void)state;
     uint64_t seed = 1;
+    bool drawn[MJ_TYPE_COUNT] = {0};
     for (int round = 0; round < 300;) {
         moejit_matrix matrix = {.layout = MOEJIT_LAYOUT_PACKED_V1, .n = 1 + mj_random(&seed) % 70};
         matrix.k = 1 + mj_random(&seed) % 600;
         uint32_t *fields[] = {&matrix.format.element, &matrix.format.scale, &matrix.format.group,
                               &matrix.format.zero, &matrix.format.flags};
-        const uint32_t bounds[] = {18, 9, 17, 4, 4};
+        const uint32_t bounds[] = {MJ_TYPE_COUNT, MJ_TYPE_COUNT, 17, 4, 4};
         for (size_t i = 0; i < MJ_COUNT(fields); i++)
             *fields[i] =
                 i && mj_random(&seed) % 3 == 0 ? 0 : (uint32_t)(mj_random(&seed) % bounds[i]);
@@ -53,6 +54,7 @@ static void unpacking_loses_nothing(void **state)
         if (!moejit_matrix_bytes(&matrix))
             continue;
         round++;
+        drawn[matrix.format.element] = true;
 
         mj_layout layout;
         moejit_plain plain, back;
@@ -72,6 +74,8 @@ static void unpacking_loses_nothing(void **state)
         mj_plain_free(&back);
         free(packed);
     }
+    for (uint32_t type = 0; type < MJ_TYPE_COUNT; type++)
+        assert_int_equal(drawn[type], mj_kind_of(type) != MJ_KIND_OTHER && type != MOEJIT_TYPE_F32);
 }
 
 /* Stored weights must stay readable: a change to these bytes needs a new moejit_layout. */

@@ -63,11 +63,34 @@ static void names_read_back(void **state)
     assert_string_equal(mj_format_name(&q4_0.format).text, "int4-g32-f16");
 }
 
+static void every_element_has_its_name_and_width(void **state)
+{
+    (void)state;
+    for (uint32_t type = 1; type < MJ_TYPE_COUNT; type++) {
+        const char *name = moejit_type_name(type);
+        const uint32_t bits = moejit_type_bits(type);
+        moejit_format format;
+        assert_int_equal(mj_type_named(name), type);
+        if (mj_kind_of(type) == MJ_KIND_OTHER) {
+            assert_refused(moejit_format_parse(name, &format), MOEJIT_ERR_UNSUPPORTED, name);
+            continue;
+        }
+        assert_ok(moejit_format_parse(name, &format));
+        assert_int_equal(format.element, type);
+        if (mj_is_integer_code(type)) {
+            assert_int_equal(name[strlen("int")] - '0', bits);
+            assert_int_equal(mj_integer_code_type(bits), type);
+        }
+    }
+    assert_string_equal(moejit_type_name(MJ_TYPE_COUNT), "unknown");
+    assert_int_equal(moejit_type_bits(MJ_TYPE_COUNT), 0);
+}
+
 static void bad_names_are_refused(void **state)
 {
     (void)state;
     static const char *const names[][2] = {
-        {"", "unknown format"},         {"int3-g128", "int3-g128"},
+        {"", "unknown format"},         {"int9-g128", "int9-g128"},
         {"int4-g0", "int4-g0"},         {"int4-g24", "groups of 24"},
         {"int4-g32-g64", "unknown"},    {"e2m1-g32-zp", "no zero"},
         {"i32", "weights of type i32"}, {"int4-g99999999999", "groups of"},
@@ -81,9 +104,12 @@ static void bad_names_are_refused(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(halves_survive_a_round_trip),     cmocka_unit_test(rounding_goes_to_even),
-        cmocka_unit_test(bytes_have_their_defined_values), cmocka_unit_test(names_read_back),
+        cmocka_unit_test(halves_survive_a_round_trip),
+        cmocka_unit_test(rounding_goes_to_even),
+        cmocka_unit_test(bytes_have_their_defined_values),
+        cmocka_unit_test(names_read_back),
         cmocka_unit_test(bad_names_are_refused),
+        cmocka_unit_test(every_element_has_its_name_and_width),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

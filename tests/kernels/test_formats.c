@@ -1,9 +1,17 @@
 /* Every kind of format, and the extremes of their codes, through every family. */
 #include "support/gemm_case.h"
 
+/* Each row of the table of elements that can be packed runs under one scheme of scales. */
+#define FORMAT_OF_CODE(name) #name "-g32-f16-zp",
+#define FORMAT_OF_SMALL_FLOAT(name) #name "-row",
+#define FORMAT_OF_WIDE_FLOAT(name) #name,
+#define FORMAT_OF_OTHER(name)
+#define FORMAT_OF(name, id, kind, ...) FORMAT_OF_##kind(name)
+
 static const char *const formats[] = {
+    MJ_ELEMENTS(FORMAT_OF)
+    /* The other schemes of scales: */
     "int1-g32-f32",
-    "int1-g64-f16-zp",
     "int2-g16-f16",
     "int2-g64-f16-fzp",
     "int4-g48-f32-zp",
@@ -11,10 +19,8 @@ static const char *const formats[] = {
     "int4-zp-row",
     "int4-bf16-fzp",
     "int8-g128",
-    "int8-g32-f16-zp",
     "int8-g64-f32-fzp",
     "int8-row",
-    "e4m3-row",
     "e4m3-g128-f32",
     "mxfp8",
     "mxfp4",
@@ -25,8 +31,6 @@ static const char *const formats[] = {
     "q4_k",
     "q5_k",
     "q6_k",
-    "bf16",
-    "f16",
 };
 
 static void set_bytes(void *array, size_t count, size_t period, uint8_t value)
@@ -154,6 +158,8 @@ int main(void)
     for (size_t i = 0; i < MJ_COUNT(cases); i++) {
         const uint32_t type = MOEJIT_TYPE_BF16 + i % 3;
         if (on_fake && i % 3 != i / 3 % 3) /* there, each format takes one type, in turn */
+            continue;
+        if (!strcmp(formats[i / 3], "f32")) /* it is read in place, never packed */
             continue;
         snprintf(names[count], sizeof *names, "%s on %s", formats[i / 3], moejit_type_name(type));
         cases[count] = (gemm_case){
