@@ -126,6 +126,8 @@ def test_from_pretrained_packs_the_experts(kind, format, tmp_path):
     subject = subject_of(kind, tmp_path, unit=128)
     model = subject.check_from_pretrained(format, DEVICE)
     assert type(model) is subject.model_class
+    listed = {models.short_name(name) for name, _ in model.named_modules()}
+    assert set(subject.blocks) <= listed  # Tied blocks too must be modules of their own.
     assert any(isinstance(own, Layer) for own in model.modules()) and not models.experts_of(model)
 
 

@@ -189,5 +189,6 @@ class _Quantizer(HfQuantizer):  # type: ignore[misc]
             model.set_submodule(name, torch.nn.Identity())  # This frees the room that it held.
             model.set_submodule(name, plan.load_experts(name, device))
         for twin, first in plan.twins.items():
-            model.set_submodule(twin, model.get_submodule(first))
+            # A copy shares the weights, and unlike the same object is listed by named_modules().
+            model.set_submodule(twin, copy.copy(model.get_submodule(first)))
         return model

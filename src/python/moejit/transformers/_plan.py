@@ -121,11 +121,11 @@ class Plan:
 
     def load_experts(self, name: str, device: torch.device | str) -> Layer:
         stacks, layer = stacks_of(self._experts[name]), self.packed[name]
-        desc = self._checkpoint.layer(layer)
+        activation = c.Activation(**self._activations[name]._asdict())
+        desc = self._checkpoint.experts(layer, activation)
         found = [desc.experts, desc.routed.down.weights.n, desc.routed.down.weights.k]
         if found != (expected := list(stacks.tensors["routed.down.weight"].shape)):
             raise ValueError(f"layer {layer} has down projections {found}; {name} takes {expected}")
-        activation = c.Activation(**self._activations[name]._asdict())
         options = {"activation": activation, "weights_input": stacks.weights_input}
         return load_experts(self._checkpoint, layer, device, None, **options)
 
