@@ -1,4 +1,4 @@
-// Short names and small helpers for every template.
+// Short type names, the kernels' `Type`, and small helpers that every template uses.
 #pragma once
 
 #include "formats/elements.h"
@@ -41,7 +41,7 @@ template <class A, class B> struct Choose<false, A, B> {
 };
 template <bool FIRST, class A, class B> using Either = typename Choose<FIRST, A, B>::Result;
 
-// Hands a lambda a compile-time number.
+// Passes a compile-time number to a generic lambda, like std::integral_constant.
 template <int VALUE> struct Constant {
     static constexpr int value = VALUE;
 };
@@ -94,18 +94,20 @@ template <class T> DEV T warp_sum(T value)
     return value;
 }
 
-// Calls body(block) for each of `count` blocks. Only if CAPPED may the grid have fewer.
+// Calls body(index) for each of `count` CTAs' worth of work. Without CAPPED the grid has exactly
+// `count` CTAs. With it the grid may be smaller, and each CTA loops over its share.
 template <bool CAPPED, class Body> DEV void for_each_cta(u32 count, Body body)
 {
     if constexpr (!CAPPED)
         return body(blockIdx.x);
     ROLLED_FOR (u32 cta = blockIdx.x; cta < count; cta += gridDim.x) {
         body(cta);
-        __syncthreads(); // the next turn reuses shared memory
+        __syncthreads(); // the next iteration reuses the smem
     }
 }
 
-// Registers that move to and from memory in the widest accesses that their size allows.
+// An array of 32-bit registers, aligned so that the compiler loads and stores it with the widest
+// vector instructions that its size allows.
 template <int COUNT> struct alignas(COUNT % 4 == 0 ? 16 : COUNT % 2 == 0 ? 8 : 4) Words {
     u32 at[COUNT];
 };

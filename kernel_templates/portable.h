@@ -1,4 +1,5 @@
-/* What headers need that compile both as C, in the library, and as C++, in NVRTC. */
+/* Types and macros for the headers that are compiled twice: as C in the library, and as C++ in
+ * NVRTC, where no system header is available. */
 #pragma once
 
 #ifdef __cplusplus
@@ -42,6 +43,8 @@ MJ_PORTABLE float mj_bits_float(uint32_t bits)
     return both.value;
 }
 
+/* An f16's fields, moved into an f32, have the right value but for the exponents' biases, which
+ * differ by 112. That holds for subnormals too. */
 MJ_PORTABLE float mj_f16_float(uint32_t half)
 {
     const uint32_t sign = (half & 0x8000) << 16, magnitude = (half & 0x7fff) << 13;

@@ -1,4 +1,4 @@
-/* Statuses, the version, and the types of numbers. */
+/* Status codes, the library's version, and the types of numbers. */
 #ifndef MOEJIT_CORE_H
 #define MOEJIT_CORE_H
 
@@ -14,13 +14,13 @@
 typedef enum moejit_status {
     MOEJIT_OK = 0,
     MOEJIT_ERR_INVALID = 1,     /* an argument breaks the call's contract */
-    MOEJIT_ERR_UNSUPPORTED = 2, /* a sound request that this library or GPU can't serve */
+    MOEJIT_ERR_UNSUPPORTED = 2, /* a valid request that this library or GPU can't serve */
     MOEJIT_ERR_NO_MEMORY = 3,   /* on the host or the device */
     MOEJIT_ERR_NO_DRIVER = 4,   /* no CUDA driver, or no such device */
     MOEJIT_ERR_NO_COMPILER = 5, /* a kernel must be compiled, and there is no usable NVRTC */
     MOEJIT_ERR_COMPILE = 6,     /* NVRTC refused a kernel; the message holds its log */
     MOEJIT_ERR_DRIVER = 7,      /* a driver call failed */
-    MOEJIT_ERR_NOT_CACHED = 8,  /* the cache lacks a kernel that may not be compiled */
+    MOEJIT_ERR_NOT_CACHED = 8,  /* the cache lacks a kernel, and this call may not compile it */
     MOEJIT_ERR_IO = 9,          /* a file can't be read or written */
     MOEJIT_ERR_CORRUPT = 10,    /* a file is truncated or inconsistent */
 } moejit_status;
@@ -40,11 +40,13 @@ typedef enum moejit_type {
     MOEJIT_TYPE_E2M1 = 5,
     MOEJIT_TYPE_E8M0 = 6, /* 2^(byte - 127); 255 is NaN */
     MOEJIT_TYPE_U8 = 7,
-    MOEJIT_TYPE_I8 = 8,
+    MOEJIT_TYPE_I8 = 8, /* a signed byte (int8_t): for activations and tensors, never an element */
     MOEJIT_TYPE_I32 = 9,
     MOEJIT_TYPE_U32 = 10,
     MOEJIT_TYPE_I64 = 11,
-    /* Unsigned weight codes. Without a zero point, code 2^(bits - 1) means zero. */
+    /* The elements of integer weights. Despite their names they are unsigned codes, and a weight is
+     * its code minus a zero point, which by default is 2^(bits - 1). So MOEJIT_TYPE_INT8 is not
+     * MOEJIT_TYPE_I8: its byte 128 means 0, and its byte 0 means -128. */
     MOEJIT_TYPE_INT1 = 12,
     MOEJIT_TYPE_INT2 = 13,
     MOEJIT_TYPE_INT4 = 14,

@@ -14,7 +14,8 @@ typedef struct moejit_tensor {
     uint64_t shape[4];
 } moejit_tensor;
 
-/* Whose tensors these are. docs/checkpoints.md lists each one's tensors and options. */
+/* The quantization tool whose layout the tensors have. docs/checkpoints.md lists the tensors and
+ * options of each origin. */
 typedef enum moejit_origin {
     MOEJIT_ORIGIN_COMPRESSED_TENSORS = 1, /* integers, packed or one to a byte */
     MOEJIT_ORIGIN_UNQUANTIZED = 2,        /* bf16 or f16 [n, k] */
@@ -36,7 +37,7 @@ typedef enum moejit_origin {
 #define MOEJIT_ALL_ROWS UINT32_MAX
 
 typedef struct moejit_range {
-    uint32_t first, count; /* the default count is all the rest */
+    uint32_t first, count; /* a count of 0 means all the rest */
 } moejit_range;
 
 /* One matrix as its quantization tool stored it. An option or a tensor that the origin lacks is
@@ -54,21 +55,22 @@ typedef struct moejit_source {
     moejit_tensor codes, scales, zeros;
     moejit_tensor group_index;  /* act-order: i32 [k] */
     moejit_tensor global_scale; /* one f32: NVFP4's, or the optional `.scale` of a GGUF tensor */
-    /* The part to pack; by default all of it. `columns` starts at a group. */
+    /* The rows and columns to pack; by default all. `columns` must start where a group does. */
     moejit_range rows, columns;
 } moejit_source;
 
 #define MOEJIT_MAX_PARTS 2
 
 /* Checks the parts, which are stacked along N (gate, then up), and describes the packed matrix.
- * Reads no tensor's data, so any `group_index` means act-order: leave out one that is in order.
- * You may then set its `interleaved`, as a layer needs, and for 8-bit activations its layout. */
+ * It reads no tensor's data, so it takes any `group_index` to mean act-order; leave out one that is
+ * already in order. Before packing, you may set the matrix's `interleaved`, as a layer needs, and
+ * change its layout to MOEJIT_LAYOUT_PACKED_8BIT_V1 for 8-bit activations. */
 MOEJIT_API moejit_status moejit_describe(const moejit_source *parts, uint32_t count,
                                          moejit_matrix *matrix);
 
-/* For tensor parallelism: a rank's part of an expert's width, given the whole `down`. It is that
- * matrix's `columns`, and the `rows` of gate and of up. Parts are whole groups, so may be uneven.
- */
+/* For tensor parallelism: finds a rank's shard of an expert's width, given the whole `down` matrix.
+ * Pass the range as the `columns` of down's source, and as the `rows` of gate's and up's. Shards
+ * are made of whole groups, so their sizes may differ. */
 MOEJIT_API moejit_status moejit_shard(const moejit_matrix *down, uint32_t rank, uint32_t ranks,
                                       moejit_range *width);
 
@@ -108,7 +110,7 @@ MOEJIT_API moejit_status moejit_pack_plain(const moejit_matrix *matrix, const mo
 MOEJIT_API moejit_status moejit_unpack(const moejit_matrix *matrix, const void *packed,
                                        uint64_t packed_bytes, const moejit_plain *plain);
 
-/* Decodes one packed matrix in host memory to the f32 [n, k] that the reference multiplies by.
+/* Dequantizes one packed matrix in host memory to the f32 [n, k] that the reference multiplies by.
  * Columns are in the source's order, even with act-order. Rows are in their packed order. */
 MOEJIT_API moejit_status moejit_dequantize(const moejit_matrix *matrix, const void *packed,
                                            uint64_t packed_bytes, float *weights);

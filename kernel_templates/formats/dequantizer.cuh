@@ -1,13 +1,20 @@
-// A decoder turns a lane's share of a slice into exact, unscaled values. It provides:
+// The interface of a dequantizer, which turns one lane's codes of a half-strip into the values of
+// an MMA's A operand. The values are exact and not yet scaled. `words` holds the codes in the order
+// of layout.h, and `zero` is an integer zero point, which float elements ignore.
 //
-//     BITS                            per code
-//     pair<Pair>(words, index, zero)  pair `index` of the lane's 16, less a whole-number zero point
+//     BITS                            the bits of one code
+//     pair<Pair>(words, index, zero)  the lane's pair `index`, of 16, as two bf16 or two f16
 //
-// Decoders of integers that fit the mantissa also have biased_pair(), which subtracts nothing.
-// Those that serve 8-bit MMAs, from the narrow layout, also have:
+// Integers that fit the mantissa also have biased_pair(), which leaves the subtraction to the
+// caller. A dequantizer that serves 8-bit MMAs, from MOEJIT_LAYOUT_PACKED_8BIT_V1, also has:
 //
-//     quad<MMA>(words, index, zero)   four adjacent columns, for feature index % 2 of the slice
-//     QUAD_FACTOR<MMA>                what the sums of such quads must be multiplied by
+//     quad<MMA>(words, index, zero)   four adjacent columns of one feature, as bytes of type MMA;
+//                                     index % 2 says which of the lane's two features it is
+//     QUAD_FACTOR<MMA>                the power of two by which those bytes are too small, and by
+//                                     which the epilogue therefore multiplies the accumulator
+//
+// integer.cuh has the primary template, which serves every integer width. Each float element
+// specializes it.
 #pragma once
 
 #include "formats/numbers.cuh"
@@ -17,7 +24,8 @@ template <Type T, bool SPREAD = false> struct Dequantizer;
 
 constexpr u32 EACH_BYTE = 0x01010101, BYTE_SIGNS = 0x80808080;
 
-// A word has 4-bit codes of two features in turn, and two words have 8-bit ones.
+// Picks the four codes of a quad, one to a byte. The lane's two features alternate: by nibble
+// within a word for 4-bit codes, and by byte within two words for 8-bit codes.
 template <int BITS> DEV u32 quad_codes(const u32 *words, int index)
 {
     static_assert(BITS == 4 || BITS == 8, "the 8-bit layout holds only 4- and 8-bit codes");

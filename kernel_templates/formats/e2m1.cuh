@@ -1,14 +1,16 @@
-// The 4-bit floats of MXFP4 and NVFP4.
+// The dequantizer of E2M1, the 4-bit float of MXFP4 and NVFP4.
 #pragma once
 
 #include "formats/dequantizer.cuh"
 
-// With its bits at the low end of a wider float's exponent, a small float keeps its value but for
-// the difference in bias, subnormals included.
+// A code is shifted so that its exponent bits become the low bits of a wider float's exponent. That
+// float then has the code's value, subnormals included, times a power of two that comes from the
+// difference in exponent bias. One multiplication removes that power.
 template <bool SPREAD> struct Dequantizer<Type::e2m1, SPREAD> {
     static constexpr int BITS = 4;
 
-    // Undoes mj_place_code(): the sign goes to bit 15, the magnitude to bits 8 to 6.
+    // Undoes mj_place_code(). In each half of the word, the sign goes to bit 15 and the magnitude
+    // to bits 8 to 6, where bf16 needs them.
     static DEV u32 gather(u32 word, int field)
     {
         if (!SPREAD)
@@ -17,7 +19,8 @@ template <bool SPREAD> struct Dequantizer<Type::e2m1, SPREAD> {
                                word << (12 - 4 * field) & SIGNS);
         if (field < 3)
             return word << 3 * field & 0x81c081c0;
-        return (word >> 10 & 0x001b001b) * (1 << 2 | 1 << 7 | 1 << 12) & 0x81c081c0; // no carries
+        // The product adds three shifted copies of the bits, which don't overlap or carry.
+        return (word >> 10 & 0x001b001b) * (1 << 2 | 1 << 7 | 1 << 12) & 0x81c081c0;
     }
 
     template <class Pair> static DEV u32 pair(const u32 *words, int index, u32)

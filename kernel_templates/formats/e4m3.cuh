@@ -1,4 +1,4 @@
-// The 8-bit floats of FP8 and MXFP8.
+// The dequantizer of E4M3, the 8-bit float of FP8 and MXFP8.
 #pragma once
 
 #include "formats/dequantizer.cuh"
@@ -11,11 +11,13 @@ template <> struct Dequantizer<Type::e4m3> {
         if constexpr (Pair::TYPE == Type::f16) {
             return cvt_f16x2_e4m3x2(__byte_perm(words[index / 2], 0, 0x3120), index % 2);
         } else {
-            // The code's bits go to the low end of bf16's exponent, and a product fixes the bias.
+            // The code's exponent becomes the low bits of a bf16's, and a multiplication makes up
+            // for the difference in bias.
             const u32 top = index % 2 ? words[index / 2] : words[index / 2] << 8;
             const u32 value = multiply<Pair>(lop3_and_or(0x07f007f0, top >> 4, top & SIGNS),
                                              power_of_two<Pair>(Pair::BIAS - 7));
-            // Read as a bf16 with its low byte set, only a NaN code is not finite.
+            // That turns a NaN code into a number. As the top byte of a bf16 whose low byte is all
+            // ones, only a NaN code is a NaN, so adding that bf16 times 0 restores just the NaNs.
             return Pair::fma(top | 0x00ff00ff, 0, value);
         }
     }

@@ -1,6 +1,10 @@
-/* Where a checkpoint keeps a value, as data. Every maker's layout fits one rule: write the row and
- * the column in a mixed radix, and give each digit a stride in bits. So one packer reads them all.
- */
+/* Describes where a checkpoint keeps each code, scale or zero point, so that one packer can read
+ * the layouts of all quantization tools. They all fit one rule: write the row and the column as
+ * mixed-radix numbers, and give each digit a stride in bits.
+ *
+ * For example, GGUF's Q4_0 keeps weights 0 to 15 of a block in the low nibbles of 16 bytes, and
+ * weights 16 to 31 in the high nibbles. Its column digits, as {stride, radix}, are {8, 16}, {4, 2}
+ * and {the bits of a block, 0}. */
 #pragma once
 
 #include "portable.h"
@@ -13,15 +17,15 @@ typedef struct mj_digit {
 } mj_digit;
 
 typedef struct mj_axis {
-    mj_digit digits[MJ_DIGITS];
+    mj_digit digits[MJ_DIGITS]; /* the least significant first */
 } mj_axis;
 
 typedef struct mj_field {
     const uint8_t *data; /* NULL reads as 0 */
     uint64_t first_bit;
     mj_axis row, column;
-    uint32_t bits;        /* fewer than 8 stay within a byte; more are whole bytes, unaligned */
-    uint32_t word_addend; /* not for codes: added to the 32-bit word around the value */
+    uint32_t bits;        /* of one value; mj_load_bits() states the limits */
+    uint32_t word_addend; /* added first to the value's 32-bit word; codes ignore it */
     uint32_t flip;        /* XORed into the value */
 } mj_field;
 
@@ -44,6 +48,8 @@ MJ_PORTABLE uint32_t mj_load_bytes(const uint8_t *from, uint32_t count)
     return value;
 }
 
+/* A value of up to 8 bits must not cross a byte boundary. A wider one is whole bytes, at any
+ * alignment. Every read of a source's codes comes through here. */
 MJ_PORTABLE uint32_t mj_load_bits(const uint8_t *data, uint64_t bit, uint32_t bits)
 {
     if (bits > 8)

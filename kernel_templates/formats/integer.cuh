@@ -1,10 +1,12 @@
-// Unsigned codes of 1 to 8 bits, less a zero point.
+// The dequantizer of every integer width in elements.h: an unsigned code minus its zero point.
 #pragma once
 
 #include "formats/dequantizer.cuh"
 
-// A code in the mantissa of 2^MANTISSA reads as that power plus the code, so one subtraction
-// removes the power and the zero point. Scaling before it would round.
+// No conversion instruction is needed. The last mantissa bit of the float 2^MANTISSA is worth 1, so
+// ORing a code into that float gives 2^MANTISSA plus the code. One subtraction then removes both
+// the power and the zero point, exactly. The caller scales afterwards, since scaling first would
+// round.
 template <Type T, bool SPREAD> struct Dequantizer {
     static_assert(TypeTraits<T>::KIND == MJ_KIND_CODE,
                   "an element that is not an integer code needs a specialization of Dequantizer");
@@ -13,7 +15,8 @@ template <Type T, bool SPREAD> struct Dequantizer {
 
     template <class Pair> static constexpr u32 POWER = power_of_two<Pair>(Pair::MANTISSA);
 
-    // Moves a pair's field of one plane to bit TO of each half.
+    // Shifts the word that holds pair `index` of a plane, so that the pair's two fields start at
+    // bit TO of its halves. The caller masks off the other bits.
     template <int WIDTH, int TO> static DEV u32 field(const u32 *plane, int index)
     {
         const int from = index * WIDTH % 16;
@@ -21,7 +24,7 @@ template <Type T, bool SPREAD> struct Dequantizer {
         return from >= TO ? word >> (from - TO) : word << (TO - from);
     }
 
-    // 2^MANTISSA plus each code.
+    // Returns 2^MANTISSA plus each of the pair's codes.
     template <class Pair> static DEV u32 biased_pair(const u32 *words, int index)
     {
         const u32 biased =
@@ -33,7 +36,9 @@ template <Type T, bool SPREAD> struct Dequantizer {
             return biased;
     }
 
-    // Fields that lie in the mantissa together share one shift. The product brings each down.
+    // For codes of up to 4 bits in one plane. Neighbouring fields that fit the mantissa together
+    // share one shift of their word. A field that is left at bit `at` is 2^at times too large,
+    // which the FMA corrects while it subtracts.
     template <class Pair> static DEV u32 short_pair(const u32 *words, int index, u32 zero)
     {
         const int from = index * BITS % 16, at = from % (Pair::MANTISSA / BITS * BITS);
@@ -44,9 +49,11 @@ template <Type T, bool SPREAD> struct Dequantizer {
                              both_halves(1 << at) * zero);
     }
 
-    // bf16's mantissa is a bit short for two 4-bit fields. But its subnormals and the numbers just
-    // above them count in steps of 2^-133, so the upper field reads as 2^-129 times its code, and
-    // the largest power of two brings that to a quarter.
+    // Returns a quarter of an int4 pair, from the upper field of a byte, without shifting it down.
+    // bf16's 7-bit mantissa is one bit too short for short_pair() to do that. But bf16's
+    // subnormals, and the numbers just above them, count in steps of 2^-133, so the bare field
+    // reads as 2^-129 times its code. Multiplying by 2^127, the largest power that bf16 has, leaves
+    // a quarter.
     static DEV u32 quarter_pair(const u32 *words, int index, u32 zero)
     {
         const u32 less = Bf16::fma(POWER<Bf16> + both_halves(1) * zero,
@@ -64,7 +71,8 @@ template <Type T, bool SPREAD> struct Dequantizer {
         } else {
             static_assert(BITS == 8 && HIGH == 0, "only 8-bit codes overflow a mantissa");
             const u32 low = field<LOW, 0>(words, index);
-            // bf16 has room for 7 bits. The eighth picks what to subtract: 128 if set, else 256.
+            // bf16's mantissa holds only the low 7 bits. The eighth picks what to subtract, 128 if
+            // it is set and 256 if not, which gives the code minus 128.
             const u32 biased = lop3_and_or(0x007f007f, low, POWER<Pair>);
             const u32 centered = add<Pair>(biased, (~low & 0x00800080) | SIGNS | POWER<Pair>);
             return add<Pair>(centered, Pair::pack(128 - float(zero), 128 - float(zero)));
@@ -73,8 +81,9 @@ template <Type T, bool SPREAD> struct Dequantizer {
 
     template <Type MMA> static constexpr float QUAD_FACTOR = MMA == Type::e4m3 ? 0x1p9f : 1;
 
-    // E4M3's first 16 codes count in steps of 2^-9, so a sign and a magnitude are all it takes.
-    // The biases keep one byte from borrowing of the next.
+    // E4M3's first 16 codes count in steps of 2^-9, so the sign and magnitude of a 4-bit code minus
+    // its zero point are already an E4M3. Four bytes are subtracted as one word, and the added 0x7f
+    // or 0x80 keeps each byte from borrowing from its neighbour.
     template <Type MMA> static DEV u32 quad(const u32 *words, int index, u32 zero)
     {
         const u32 codes = quad_codes<BITS>(words, index);

@@ -1,23 +1,25 @@
-/* The packed layouts. Stored weights depend on every rule here.
+/* The packed layouts. Users store packed weights, so no rule here may change within a layout id.
  *
- *     expert  strips, then f32 factors[32 * strips], then i32 columns[k] (act-order's permutation)
- *     strip   32 features: its units, in order of K
- *     unit    one or two chunks of codes, then scales, zeros, super-scales, super-zeros
- *     chunk   64 of K: two slices
- *     slice   16 features as an MMA's 32 lanes hold them: 16 pairs a lane, in one or two planes
- *     scales  [chunk][feature / 4][span][feature % 4], or one record if a span fills the unit
+ *     expert      its strips, then f32 factors[32 * strips], then act-order's permutation of K as
+ *                 i32 columns[k]
+ *     strip       32 features: their units, in order of K
+ *     unit        one or two K blocks of codes, then scales, zeros, super-scales and super-zeros
+ *     K block     64 columns of a strip: two half-strips
+ *     half-strip  16 features by 64 columns, as the 32 lanes of an MMA hold its A operand. Each
+ * lane has 16 pairs of codes, stored as one or two bit planes (see elements.h) scales      [K
+ * block][feature / 4][span][feature % 4], or [feature] if one span fills the unit
  *
- * A span is the run of K over which a stored scale holds. Longer groups repeat theirs.
+ * A span is a run of K in which no scale changes. A group that is longer than a span has its scale
+ * stored again for each span.
  *
- * MOEJIT_LAYOUT_PACKED_8BIT_V1, the narrow layout, differs from MOEJIT_LAYOUT_PACKED_V1 in three
- * ways: the order of each 16 columns, E2M1 fields that are not spread, and two chunks in every
- * unit.
+ * MOEJIT_LAYOUT_PACKED_8BIT_V1 differs from MOEJIT_LAYOUT_PACKED_V1 in three ways: the order within
+ * each 16 columns, E2M1 codes that are not spread, and two K blocks in every unit.
  */
 #pragma once
 
 #include "formats/elements.h"
 
-enum { MJ_STRIP = 32, MJ_CHUNK = 64, MJ_MAX_UNIT_K = 128, MJ_SLICE_PAIRS = 16 };
+enum { MJ_STRIP = 32, MJ_CHUNK = 64, MJ_MAX_UNIT_K = 128, MJ_LANE_PAIRS = 16 };
 
 typedef struct mj_layout {
     uint32_t n, k, strips, units;
@@ -29,28 +31,34 @@ typedef struct mj_layout {
     uint64_t factors_at, columns_at, expert_bytes;
 } mj_layout;
 
-/* A lane gets four adjacent features, so that it can store their outputs together. */
-MJ_PORTABLE uint32_t mj_pair_feature(uint32_t slice, uint32_t lane, uint32_t pair)
+/* The feature of the strip that a lane's pair belongs to. Over both half-strips a lane has four
+ * adjacent features, so that the epilogue can store their outputs together. */
+MJ_PORTABLE uint32_t mj_pair_feature(uint32_t half_strip, uint32_t lane, uint32_t pair)
 {
-    return lane / 4 * 4 + slice * 2 + pair % 2;
+    return lane / 4 * 4 + half_strip * 2 + pair % 2;
 }
 
-/* Of one half of a pair, within the chunk. An 8-bit MMA wants four adjacent columns in a lane. */
+/* The column, within the K block, of a pair's first (half = 0) or second code. A 16-bit MMA takes
+ * two adjacent columns from each register, and an 8-bit MMA takes four. */
 MJ_PORTABLE uint32_t mj_pair_column(bool is_8bit, uint32_t lane, uint32_t pair, uint32_t half)
 {
     return is_8bit ? pair / 4 * 16 + lane % 4 * 4 + half * 2 + pair / 2 % 2
                    : pair / 2 * 8 + lane % 4 * 2 + half;
 }
 
-/* A lane has `bits` words of a plane; lanes interleave every 16 bytes, for coalesced loads. */
+/* The byte offset of a lane's word within a plane of `bits` bits, of which each lane has `bits`
+ * words. The lanes take turns every 16 bytes at most, so that a warp's loads coalesce. */
 MJ_PORTABLE uint32_t mj_word_at(uint32_t bits, uint32_t lane, uint32_t word)
 {
     return bits <= 4 ? (lane * bits + word) * 4 : (word / 4 * 32 + lane) * 16 + word % 4 * 4;
 }
 
-/* Each half of a word holds one code of 16 / bits pairs, as fields from the low end. E2M1 fields
- * are spread instead, so that a shift and a mask put sign and magnitude where bf16 has them.
- * The fourth has the bits that are left, in an order that one product undoes. */
+/* Places a code in a 16-bit half of a word. A word holds 16 / bits pairs: their first codes are in
+ * its low half and their second codes in its high half, as fields that count from the low end.
+ *
+ * E2M1 codes are spread instead, so that one shift and one mask put the sign and the magnitude
+ * where bf16 needs them. Three codes fit that way. The fourth takes the bits that are left, in an
+ * order that one multiplication undoes (see e2m1.cuh). */
 MJ_PORTABLE uint32_t mj_place_code(bool is_spread, uint32_t bits, uint32_t code, uint32_t field)
 {
     if (!is_spread)

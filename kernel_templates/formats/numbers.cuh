@@ -1,9 +1,9 @@
-// Arithmetic on pairs, and reading stored numbers as floats.
+// Arithmetic on pairs of 16-bit floats, and conversion between stored numbers and f32.
 #pragma once
 
 #include "ptx/pairs.cuh"
 
-constexpr u32 SIGNS = 0x80008000; // also a pair of -0, which adds nothing
+constexpr u32 SIGNS = 0x80008000; // also a pair of -0, which changes no sum
 
 DEV constexpr u32 both_halves(u32 half)
 {
@@ -25,7 +25,7 @@ template <class Pair> DEV u32 add(u32 a, u32 b)
     return Pair::fma(a, power_of_two<Pair>(0), b);
 }
 
-// Number `i` of those that `words` holds.
+// Returns number `i` of the densely packed numbers in `words`, as an f32.
 template <Type T> DEV float widen(const u32 *words, int i)
 {
     if constexpr (T == Type::f32) {
@@ -42,7 +42,8 @@ template <Type T> DEV float widen(const u32 *words, int i)
     } else {
         // Type::none gets here only from code that never runs.
         static_assert(T == Type::u8 || T == Type::i8 || T == Type::none, "widen() lacks this type");
-        // Under the exponent of 2^23 a byte counts in ones, which spares a slow conversion.
+        // ORing a byte into the f32 2^23 adds the byte to it, so a subtraction replaces the slower
+        // integer-to-float instruction.
         constexpr u32 SIGN = T == Type::i8 ? 0x80 : 0;
         const u32 biased =
             __byte_perm(words[i / 4] ^ SIGN * 0x01010101, 0x4b000000, 0x7440 + i % 4);

@@ -1,4 +1,5 @@
-// Packs an expert on the GPU, one unit a block. One kernel serves every format and origin.
+// Packs an expert on the GPU, with one CTA for each unit. This one kernel serves every format and
+// origin, because the job describes them at run time.
 #include "formats/pack.h"
 #include "ptx/memory.cuh"
 

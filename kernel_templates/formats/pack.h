@@ -1,7 +1,9 @@
-/* Packing one unit. The CPU and the GPU both run this code, so they write the same bytes.
+/* Packs one unit of an expert. The CPU and the GPU both run this code, so they write the same
+ * bytes.
  *
- * `threads` threads share each of the three phases, with a barrier between phases. Loops stay
- * rolled: a small expert would spend longer fetching the code than running it. */
+ * Packing has three phases, and `threads` threads share each one, with a barrier between phases.
+ * Loops are not unrolled on the GPU, where a small expert would spend longer fetching the
+ * instructions than running them. */
 #pragma once
 
 #include "formats/field.h"
@@ -16,7 +18,8 @@ typedef enum mj_factor_kind {
     MJ_FACTOR_RECIPROCAL, /* of an f32 */
 } mj_factor_kind;
 
-/* One source matrix. A value in two fields has its low bits in the first. */
+/* One source matrix, such as gate or up. A value that is split over two fields has its low bits in
+ * the first. */
 typedef struct mj_part {
     mj_field codes[2];                /* by row and column */
     mj_field scales[2], zeros[2];     /* by row and group */
@@ -25,15 +28,15 @@ typedef struct mj_part {
     uint32_t factor_kind;
     uint32_t scales_divide; /* 1 packs the reciprocals of f32 scales */
     uint32_t rows;
-    uint32_t first_row, first_column, first_group; /* of the slice that is packed */
+    uint32_t first_row, first_column, first_group; /* where the range that is packed starts */
 } mj_part;
 
 typedef struct mj_pack_job {
     mj_layout layout;
     mj_part parts[MJ_PARTS]; /* stacked along N */
-    uint8_t *packed;         /* with act-order, holds its columns already */
-    uint32_t padding_code;   /* one that decodes to zero */
-    uint32_t interleaved;    /* 1 takes rows from the two halves in turn */
+    uint8_t *packed;         /* with act-order, the permutation is already written here */
+    uint32_t padding_code;   /* fills the padding; without a zero point it means 0 */
+    uint32_t interleaved;    /* 1 alternates rows of the first and second half of N */
 } mj_pack_job;
 
 typedef struct mj_pack_scratch {
@@ -54,6 +57,7 @@ typedef struct mj_source_row {
     bool exists;
 } mj_source_row;
 
+/* Finds the source of one of the strip's features. A feature that only pads N does not exist. */
 MJ_PORTABLE mj_source_row mj_locate_row(const mj_pack_worker *w, uint32_t feature)
 {
     const uint32_t packed = w->strip * MJ_STRIP + feature, n = w->job->layout.n,
@@ -65,7 +69,8 @@ MJ_PORTABLE mj_source_row mj_locate_row(const mj_pack_worker *w, uint32_t featur
     return found;
 }
 
-/* Phase 1: a code's address is its row's plus its column's, so find each of those once. */
+/* Phase 1. A code's bit offset is the sum of an offset for its row and one for its column. Those
+ * take divisions, so compute each of them once for the unit. */
 MJ_PORTABLE void mj_pack_addresses(const mj_pack_worker *w)
 {
     const mj_layout *layout = &w->job->layout;
@@ -104,7 +109,7 @@ MJ_PORTABLE void mj_gather_field(const mj_pack_worker *w, uint32_t feature, uint
     }
 }
 
-/* Phase 2: read the unit's codes, a row to a warp. */
+/* Phase 2. Read the unit's codes into the scratch memory. Each warp reads one row at a time. */
 MJ_PORTABLE void mj_pack_gather(const mj_pack_worker *w)
 {
     const uint32_t unit_k = w->job->layout.unit_k, left = w->job->layout.k - w->unit * unit_k;
@@ -125,17 +130,18 @@ MJ_PORTABLE void mj_store_bytes(uint8_t *to, uint32_t value, uint32_t count)
         to[i] = (uint8_t)(value >> 8 * i);
 }
 
-/* Writes bits [shift, shift + bits) of one lane's codes. Slices are numbered through the unit. */
-MJ_PORTABLE void mj_pack_plane(const mj_pack_worker *w, uint8_t *plane, uint32_t slice,
+/* Writes one lane's share of a plane: bits [shift, shift + bits) of its codes. `half_strip` counts
+ * through the unit, two to each K block. */
+MJ_PORTABLE void mj_pack_plane(const mj_pack_worker *w, uint8_t *plane, uint32_t half_strip,
                                uint32_t lane, uint32_t shift, uint32_t bits)
 {
     const bool is_8bit = w->job->layout.is_8bit, is_spread = w->job->layout.is_spread;
     const uint32_t mask = (1u << bits) - 1;
     const uint16_t *own =
-        &w->scratch->codes[mj_pair_feature(slice % 2, lane, 0)]
-                          [slice / 2 * MJ_CHUNK + mj_pair_column(is_8bit, lane, 0, 0)];
+        &w->scratch->codes[mj_pair_feature(half_strip % 2, lane, 0)]
+                          [half_strip / 2 * MJ_CHUNK + mj_pair_column(is_8bit, lane, 0, 0)];
     uint32_t word = 0, field = 0, value = 0;
-    HOST_UNROLLED_FOR (uint32_t pair = 0; pair < MJ_SLICE_PAIRS; pair++) {
+    HOST_UNROLLED_FOR (uint32_t pair = 0; pair < MJ_LANE_PAIRS; pair++) {
         const uint16_t *two = &own[mj_pair_feature(0, 0, pair) * MJ_SCRATCH_ROW +
                                    mj_pair_column(is_8bit, 0, pair, 0)];
         const uint32_t second = two[mj_pair_column(is_8bit, 0, 0, 1)];
@@ -154,7 +160,8 @@ MJ_PORTABLE uint32_t mj_read_split(const mj_field *two, uint32_t row, uint32_t c
     return two[1].data ? low | mj_field_read(&two[1], row, column) << two[0].bits : low;
 }
 
-/* Of an f32's bits. A NaN is kept, since processors differ in the NaN that a division yields. */
+/* The reciprocal of an f32, as bits. A NaN is passed through, since the CPU and the GPU yield
+ * different NaNs from a division. */
 MJ_PORTABLE uint32_t mj_reciprocal_bits(uint32_t bits)
 {
     return (bits & 0x7fffffff) > 0x7f800000 ? bits : mj_float_bits(1 / mj_bits_float(bits));
@@ -192,7 +199,7 @@ MJ_PORTABLE void mj_pack_span(const mj_pack_worker *w, uint8_t *unit, uint32_t f
                    real ? mj_read_split(from.part->zeros, from.row, group) : 0, layout->zero_bytes);
 }
 
-/* What a feature has once in a unit, or once in all. */
+/* Writes a feature's super-scale and super-zero, and in the strip's first unit also its factor. */
 MJ_PORTABLE void mj_pack_feature(const mj_pack_worker *w, uint8_t *unit, uint32_t feature)
 {
     const mj_layout *layout = &w->job->layout;
@@ -211,7 +218,7 @@ MJ_PORTABLE void mj_pack_feature(const mj_pack_worker *w, uint8_t *unit, uint32_
                        from.exists ? mj_read_factor(from) : 0, 4);
 }
 
-/* Phase 3: write the unit. */
+/* Phase 3. Write the unit's codes, and then its scales and zero points. */
 MJ_PORTABLE void mj_pack_write(const mj_pack_worker *w)
 {
     const mj_layout *layout = &w->job->layout;
@@ -219,14 +226,14 @@ MJ_PORTABLE void mj_pack_write(const mj_pack_worker *w)
     uint8_t *unit =
         w->job->packed + ((uint64_t)w->strip * layout->units + w->unit) * layout->unit_bytes;
     ROLLED_FOR (uint32_t i = w->thread; i < layout->unit_k / MJ_CHUNK * 2 * 32; i += w->threads) {
-        const uint32_t slice = i / 32, lane = i % 32;
-        uint8_t *planes = unit + 128ul * slice * layout->bits;
-        mj_pack_plane(w, planes, slice, lane, 0, low_bits);
+        const uint32_t half_strip = i / 32, lane = i % 32;
+        uint8_t *planes = unit + 128ul * half_strip * layout->bits;
+        mj_pack_plane(w, planes, half_strip, lane, 0, low_bits);
         if (layout->bits > low_bits)
-            mj_pack_plane(w, planes + 128ul * low_bits, slice, lane, low_bits,
+            mj_pack_plane(w, planes + 128ul * low_bits, half_strip, lane, low_bits,
                           layout->bits - low_bits);
     }
-    /* Counting from the last thread gives these to the ones that had no codes. */
+    /* Threads count from the last one here, so that those that had no codes to write go first. */
     const uint32_t other = w->threads - 1 - w->thread;
     ROLLED_FOR (uint32_t i = other; i < layout->unit_k / layout->span * MJ_STRIP; i += w->threads)
         mj_pack_span(w, unit, i % MJ_STRIP, i / MJ_STRIP * layout->span);

@@ -1,15 +1,15 @@
-// Choosing a scale for 8-bit numbers, and rounding to them. moejit/quantize.h states the rules.
+// Quantizes activations to 8 bits: chooses a scale and rounds. moejit/quantize.h states the rules.
 #pragma once
 
 #include "formats/numbers.cuh"
 
-// Magnitudes are compared as bits, so that a NaN wins.
+// Magnitudes are compared as integers, under which a NaN is the largest. fmaxf() would drop it.
 DEV u32 magnitude(float value)
 {
     return __float_as_uint(value) & 0x7fffffff;
 }
 
-// Over each run of LANES lanes.
+// Gives each lane the maximum over its aligned run of LANES lanes.
 template <int LANES> DEV u32 largest_of_lanes(u32 largest)
 {
     UNROLLED_FOR (int distance = 1; distance < LANES; distance *= 2)
@@ -22,6 +22,7 @@ template <Type CODE, Type SCALE> struct Quantizer {
 
     float scale;
 
+    // The least scale that fits this magnitude into CODE, or NaN if the magnitude is not finite.
     static DEV Quantizer covering(u32 largest)
     {
         if (largest >= 0x7f800000)

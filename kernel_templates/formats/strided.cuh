@@ -1,10 +1,11 @@
-// Reading a matrix and its scales where they lie. The library spells out the template arguments.
+// Reads a matrix and its scales in place, from the caller's own tensors. The library supplies the
+// template arguments in a kernel's #defines.
 #pragma once
 
 #include "formats/numbers.cuh"
 #include "formats/views.h"
 
-// Rows run along K, whichever way the matrix is stored.
+// Here a row always runs along K, even if the matrix is stored column-major.
 template <Type T, bool COLUMN_MAJOR, int ALIGNED_TO> struct Strided {
     static constexpr Type TYPE = T;
     static constexpr bool BY_COLUMN = COLUMN_MAJOR;
@@ -12,7 +13,7 @@ template <Type T, bool COLUMN_MAJOR, int ALIGNED_TO> struct Strided {
 
     template <int COUNT> using Run = Words<(COUNT * BITS + 31) / 32>;
 
-    // Whether a run that starts at a multiple of COUNT is one load.
+    // Whether COUNT codes that start at a multiple of COUNT can be read with one load.
     template <int COUNT>
     static constexpr bool LOADS_WHOLE = !BY_COLUMN && 8 * ALIGNMENT >= COUNT * BITS;
 
@@ -58,8 +59,8 @@ template <Type T, bool COLUMN_MAJOR, int ALIGNED_TO> struct Strided {
 
 enum class Outer { none, matrix, row };
 
-// An outer scale is applied once to a whole sum. A block scale is of type T, and covers ROWS rows
-// by COLUMNS of K.
+// An outer scale holds along all of K, so the epilogue applies it once to the accumulator. A block
+// scale is of type T, and covers ROWS rows by COLUMNS columns of K.
 template <Outer OUTER_SCALE, Type T, int ROWS, int COLUMNS, bool IS_SWIZZLED> struct Scales {
     static constexpr Outer OUTER = OUTER_SCALE;
     static constexpr Type TYPE = T;
@@ -67,7 +68,7 @@ template <Outer OUTER_SCALE, Type T, int ROWS, int COLUMNS, bool IS_SWIZZLED> st
     static constexpr int BLOCK_ROWS = ROWS, BLOCK_K = COLUMNS;
 
     const mj_scales &all;
-    u64 origin; // the matrix of scales in hand
+    u64 origin; // the byte offset of the current matrix of scales
     u32 columns = all.columns, first_row = 0, first_column = 0;
 
     static DEV float outer(const mj_scales &all, int expert, u32 row)
@@ -78,7 +79,8 @@ template <Outer OUTER_SCALE, Type T, int ROWS, int COLUMNS, bool IS_SWIZZLED> st
                                       (OUTER == Outer::row ? 4ul * row : 0));
     }
 
-    // Past the end of K this repeats the last scale, since whatever lies there could be NaN.
+    // Past the end of K this repeats the last scale. The codes there read as zero, but the memory
+    // after the last scale could hold a NaN, which would spoil the product all the same.
     DEV const char *address(u32 row, u32 k) const
     {
         const u32 column = smaller(k / BLOCK_K - first_column, columns - 1);
@@ -89,7 +91,8 @@ template <Outer OUTER_SCALE, Type T, int ROWS, int COLUMNS, bool IS_SWIZZLED> st
         return all.blocks + at;
     }
 
-    // Loading and widening are apart, so that a caller need not wait for the load.
+    // bits() loads a scale and value() converts it. They are separate so that a caller can issue
+    // the load early, and stall on it only when it needs the value.
     DEV u32 bits(u32 row, u32 k) const
     {
         return HAS_BLOCKS ? whole_word(*reinterpret_cast<const Stored<T> *>(address(row, k))) : 0;

@@ -1,4 +1,4 @@
-// bf16 and f16 weights, which an MMA of the same type takes as they are.
+// The dequantizers of bf16 and f16 weights, which an MMA of the same type takes as they are.
 #pragma once
 
 #include "formats/dequantizer.cuh"
@@ -11,7 +11,7 @@ template <Type T> struct IdentityDequantizer {
         static_assert(Pair::TYPE == T || T == Type::f16, "f16 lacks bf16's range");
         if constexpr (Pair::TYPE == T)
             return words[index];
-        else // the one decoding that rounds, as scaling a fragment would
+        else // f16 to bf16 is the only dequantization that rounds
             return Pair::pack(F16::widen(words[index], 0), F16::widen(words[index], 1));
     }
 };
@@ -21,7 +21,7 @@ template <> struct Dequantizer<Type::bf16> : IdentityDequantizer<Type::bf16> {
 template <> struct Dequantizer<Type::f16> : IdentityDequantizer<Type::f16> {
 };
 
-// No MMA takes f32 weights, so nothing decodes them.
+// No MMA takes f32 weights, so only their width is needed.
 template <> struct Dequantizer<Type::f32> {
     static constexpr int BITS = 32;
 };

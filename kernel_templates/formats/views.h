@@ -1,4 +1,5 @@
-/* Matrices and scales that are read where the host keeps them. Strides count bytes. */
+/* Kernel parameters that describe the caller's own matrices and scales, which are read in place.
+ * Strides count bytes. */
 #pragma once
 
 #include "portable.h"
@@ -19,7 +20,7 @@ typedef struct mj_scales {
     uint32_t rows, columns; /* of one matrix of scales */
 } mj_scales;
 
-/* A CUtensorMap. */
+/* A CUtensorMap, declared here because neither side includes CUDA's headers. */
 typedef struct __attribute__((aligned(64))) mj_tensor_map {
     uint64_t opaque[16];
 } mj_tensor_map;

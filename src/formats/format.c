@@ -1,3 +1,4 @@
+/* Checks formats and matrices, and computes the sizes and offsets of their packed layouts. */
 #include "formats/format.h"
 
 #include "util/numbers.h"
@@ -51,7 +52,7 @@ moejit_status mj_format_check(const moejit_format *f)
     return MOEJIT_OK;
 }
 
-/* Adds a part to a unit or an expert, and returns where it starts. */
+/* Appends a section to a unit or an expert. Returns its offset, or 0 if it is empty. */
 static uint64_t place(uint64_t *size, uint64_t bytes)
 {
     *size += bytes;
@@ -84,7 +85,8 @@ static void pack_geometry(const moejit_format *f, mj_layout *l)
     l->expert_bytes = size;
 }
 
-/* An 8-bit MMA takes 32 of K under one scale, and codes that are exact in its type. */
+/* An 8-bit MMA sums 32 columns of K, which must share one scale. Each code minus its zero point
+ * must also be exact in the MMA's 8-bit type. */
 static moejit_status check_8bit_layout(const moejit_format *f)
 {
     const bool exact =

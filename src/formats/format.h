@@ -27,10 +27,11 @@ static inline bool mj_is_packed(uint32_t layout)
 
 moejit_status mj_format_check(const moejit_format *format);
 
-/* Checks the matrix. Unless it is packed, only its layout's sizes mean anything. */
+/* Checks the matrix and computes its layout. For a matrix that is read in place, only the sizes in
+ * the layout are meaningful, not the offsets. */
 moejit_status mj_matrix_layout(const moejit_matrix *matrix, mj_layout *layout);
 
-/* For messages: "invalid" if the format is. */
+/* A format's name by value, for use in messages. An invalid format is named "invalid". */
 typedef struct mj_name {
     char text[MOEJIT_FORMAT_NAME_SIZE];
 } mj_name;

@@ -1,3 +1,4 @@
+/* Chooses the importer for a source's origin, and has the helpers that importers share. */
 #include "formats/import.h"
 
 #include "util/buffer.h"
@@ -20,7 +21,7 @@ enum {
 static const struct origin {
     const char *name;
     moejit_status (*run)(mj_import *);
-    uint32_t takes; /* which options and tensors */
+    uint32_t takes; /* the options and tensors that it accepts, as the flags above */
 } origins[] = {
     [MOEJIT_ORIGIN_COMPRESSED_TENSORS] = {"compressed-tensors", mj_import_compressed_tensors,
                                           INTEGERS | GROUP_INDEX},

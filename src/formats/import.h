@@ -1,5 +1,6 @@
-/* What importers share. An importer checks a quantization tool's tensors, names the format, and
- * says where each value lies. It reads no data. */
+/* The interface of importers. An importer checks the shapes and types of a quantization tool's
+ * tensors, names their format, and says where each value lies (see formats/field.h). It reads no
+ * tensor's data, which may be on the GPU. */
 #pragma once
 
 #include "formats/format.h"
@@ -9,7 +10,8 @@
 
 typedef struct mj_import {
     moejit_source source;
-    /* For the importer's convenience. A group that covers the row counts as the whole row. */
+    /* The source's sizes, widened so that products of them can't overflow, and the groups in a row.
+     * A group of k or more weights is treated as a scale for the whole row. */
     uint64_t n, k, bits, groups;
     moejit_format format;
     mj_part part;
@@ -38,10 +40,12 @@ moejit_status mj_check_ggml_type(const moejit_source *source);
 #define MJ_WORDS (MJ_TYPE_SET(I32) | MJ_TYPE_SET(U32))
 #define MJ_POWERS (MJ_TYPE_SET(E8M0) | MJ_TYPE_SET(U8))
 
-/* Whether the tensor is [rows, columns], give or take dimensions of 1 and a split last one. */
+/* Whether the tensor is [rows, columns]. Its rows and its columns may each be split over several
+ * dimensions, and dimensions of 1 are ignored. */
 bool mj_has_shape(const moejit_tensor *tensor, uint64_t rows, uint64_t columns);
 
-/* Requires that shape and a type from the set. `role` names a tensor that has no name. */
+/* Fails unless the tensor is present, has that shape, and has a type in the set `types`. The
+ * message calls the tensor `role` if it has no name. */
 moejit_status mj_expect(const moejit_tensor *tensor, const char *role, uint32_t types,
                         uint64_t rows, uint64_t columns);
 
@@ -49,8 +53,9 @@ moejit_status mj_expect(const moejit_tensor *tensor, const char *role, uint32_t 
 mj_field mj_strided_field(const void *data, uint64_t bits, uint64_t row_stride,
                           uint64_t column_stride);
 
-/* Sets the format's scales from a field of this type. Float scales for a whole row become factors,
- * unless float zero points need them: so set the format's zero first. */
+/* Sets the format's scales from a field of this type. Float scales that cover a whole row become
+ * factors, unless the format has float zero points, which are stored in the scales' type. So set
+ * the format's `zero` before calling this. */
 void mj_set_scales(mj_import *import, mj_field field, uint32_t type);
 
 /* Checks a float tensor [n, groups], or its transpose, and sets the scales from it. */

@@ -1,3 +1,4 @@
+/* Builds a packing job from the caller's sources, and runs it on the CPU. */
 #include "formats/job.h"
 
 #include "formats/shard.h"
@@ -41,11 +42,11 @@ moejit_status mj_packing_from_sources(const moejit_source *parts, uint32_t count
     moejit_matrix *matrix = &packing->matrix;
     for (uint32_t i = 0; i < count; i++) {
         mj_import import;
-        const char *part =
-            (const char *)parts + (size_t)i * parts->struct_size; /* the caller's sizeof */
+        /* The caller may have been built with a shorter struct, so its size is the stride. */
+        const char *part = (const char *)parts + (size_t)i * parts->struct_size;
         MJ_TRY(mj_read_struct(&import.source, sizeof import.source, part, "moejit_source"));
         MJ_TRY(mj_import_source(&import));
-        MJ_TRY(mj_slice_import(&import));
+        MJ_TRY(mj_shard_import(&import));
         if (i && (matrix->format.flags | import.format.flags) & MOEJIT_FORMAT_FACTOR &&
             import.source.origin == MOEJIT_ORIGIN_GGUF && parts->origin == MOEJIT_ORIGIN_GGUF) {
             add_unit_factor(&matrix->format, &packing->job.parts[0]);

@@ -1,4 +1,4 @@
-/* Building a packing job from a caller's sources, and running it on the CPU. */
+/* A packing is the matrix that some sources make up, with the job that packs it. */
 #pragma once
 
 #include "formats/import.h"
@@ -12,10 +12,11 @@ typedef struct mj_packing {
 moejit_status mj_packing_from_sources(const moejit_source *parts, uint32_t count,
                                       mj_packing *packing);
 
-/* For a packing whose matrix and parts are set. */
+/* Computes the job's layout and padding, once the packing's matrix and parts are set. */
 moejit_status mj_packing_finish(mj_packing *packing);
 
-/* Takes the layout and the interleaving from a matrix that is otherwise the sources' own. */
+/* Adopts the layout and the interleaving that the caller asks for in `matrix`. Its other fields
+ * must be those of the sources. */
 moejit_status mj_packing_choose(mj_packing *packing, const moejit_matrix *matrix);
 
 moejit_status mj_packing_set_destination(mj_packing *packing, void *packed, uint64_t bytes);

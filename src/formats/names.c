@@ -1,4 +1,5 @@
-/* Format names: element[-gGROUP][-SCALE][-zp|-fzp|-offset][-row][-actorder], or a usual name. */
+/* Parses and prints the names of formats:
+ * element[-gGROUP][-SCALE][-zp|-fzp|-offset][-row][-actorder], or an alias such as mxfp4. */
 #include "formats/format.h"
 
 #include "util/buffer.h"
@@ -12,7 +13,9 @@
 
 static const struct alias {
     const char *name, *spelled_out;
-    bool printed; /* not where other makers produce the same format */
+    /* Whether moejit_format_name() writes the alias. It doesn't if that would mislead, as "q4_0"
+     * would for a GPTQ checkpoint with the same format. */
+    bool printed;
 } aliases[] = {
     {"mxfp4", "e2m1-g32-e8m0", true},      {"nvfp4", "e2m1-g16-e4m3-row", true},
     {"mxfp8", "e4m3-g32-e8m0", true},      {"q4_k", "int4-g32-u8-offset", true},

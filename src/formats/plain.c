@@ -1,3 +1,4 @@
+/* Measures and allocates the arrays of a moejit_plain, and packs from them. */
 #include "formats/plain.h"
 
 #include "formats/job.h"

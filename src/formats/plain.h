@@ -1,4 +1,4 @@
-/* The plain form of weights: its arrays, and moving between it and the packed form. */
+/* The plain form of weights (moejit_plain), which is one dense array for each kind of value. */
 #pragma once
 
 #include "formats/format.h"

@@ -1,3 +1,4 @@
+/* Makes seeded random weights and activations, for tuning, benchmarks and tests. */
 #include "formats/random.h"
 
 #include "util/numbers.h"
@@ -25,7 +26,8 @@ static void random_codes(const moejit_format *format, const mj_layout *layout, u
 {
     const size_t count = (size_t)layout->n * layout->k;
     if (layout->bits == 16) {
-        /* Any sign and mantissa under three exponents; much quicker than rounding each one. */
+        /* Draw the bits directly: any sign, any mantissa and one of three exponents. That is much
+         * quicker than rounding a random double for each weight. */
         uint16_t largest;
         mj_store_number(&largest, format->element, 0, exp2(round(log2(2 / sqrt(layout->k)))));
         const uint32_t one_exponent = format->element == MOEJIT_TYPE_F16 ? 1 << 10 : 1 << 7;
@@ -98,7 +100,8 @@ void mj_random_plain(const moejit_format *format, const mj_layout *layout, uint6
         layout->bits == 16 || (format->scale && format->scale != MOEJIT_TYPE_E4M3);
     for (size_t i = 0; i < sizes.factors / 4; i++)
         plain->factors[i] = (float)signed_near(is_sized ? 1 : size, seed);
-    for (size_t column = 0; column < sizes.group_index / 4; column++) { /* a shuffle, inside out */
+    /* An inside-out Fisher-Yates shuffle assigns the columns to their groups. */
+    for (size_t column = 0; column < sizes.group_index / 4; column++) {
         const size_t other = mj_random(seed) % (column + 1);
         plain->group_index[column] = plain->group_index[other];
         plain->group_index[other] = (int32_t)(column / layout->group);

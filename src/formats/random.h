@@ -7,11 +7,12 @@
 void mj_random_plain(const moejit_format *format, const mj_layout *layout, uint64_t *seed,
                      const moejit_plain *plain);
 
-/* Writes moejit_matrix_bytes() of host memory, for a packed matrix. */
+/* Writes one packed expert, of moejit_matrix_bytes(), to host memory. */
 moejit_status mj_random_expert(const moejit_matrix *matrix, uint64_t seed, void *expert);
 
-/* Uniform in -1..1, or over all the codes of i8 and e2m1. Two of e2m1 count as one. */
+/* Floats are uniform in -1..1, but i8 and e2m1 are uniform over all their codes. For e2m1, `count`
+ * is in bytes, each of which holds two numbers. */
 void mj_random_numbers(void *array, uint32_t type, size_t count, uint64_t *seed);
 
-/* Within a factor of four of 1. */
+/* Scales whose magnitudes are within a factor of four of 1. */
 void mj_random_scales(void *array, uint32_t type, size_t count, uint64_t *seed);

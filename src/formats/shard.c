@@ -1,9 +1,9 @@
-/* Slicing an expert for tensor parallelism. */
+/* Divides an expert into shards for tensor parallelism, and restricts an import to one shard. */
 #include "formats/shard.h"
 
 #include "util/numbers.h"
 
-/* What a slice of K starts at a multiple of. */
+/* A shard of K must start at a multiple of this, so that it splits no group or super-group. */
 static uint64_t column_grain(const moejit_format *format)
 {
     const uint64_t group = mj_or(format->group, 1);
@@ -41,7 +41,7 @@ static moejit_status resolve_range(moejit_range *range, uint32_t length, const c
     return MOEJIT_OK;
 }
 
-moejit_status mj_slice_import(mj_import *import)
+moejit_status mj_shard_import(mj_import *import)
 {
     moejit_source *s = &import->source;
     const moejit_format *f = &import->format;

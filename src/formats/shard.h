@@ -1,6 +1,7 @@
+/* Packing only a range of a source's rows and columns. */
 #pragma once
 
 #include "formats/import.h"
 
-/* Narrows an import to its source's rows and columns, and fills in their defaults. */
-moejit_status mj_slice_import(mj_import *import);
+/* Restricts an import to its source's `rows` and `columns`, and fills in their defaults. */
+moejit_status mj_shard_import(mj_import *import);

@@ -117,8 +117,9 @@ double mj_load_number(const void *array, uint32_t type, size_t index)
     return element->load((const uint8_t *)array + index * ((element->bits + 7) / 8));
 }
 
-/* A 16-bit float with this many mantissa bits. Rounds once, straight from the double. */
-static uint16_t narrow(double value, int mantissa)
+/* Returns the bits of a 16-bit float that has this many mantissa bits. It rounds straight from the
+ * double, since going through an f32 would round twice. */
+static uint16_t round_to_16_bits(double value, int mantissa)
 {
     const int bias = (1 << (14 - mantissa)) - 1, infinity = (2 * bias + 1) << mantissa;
     const int sign = signbit(value) ? 0x8000 : 0;
@@ -153,7 +154,7 @@ void mj_store_number(void *array, uint32_t type, size_t index, double value)
         const float single = (float)value;
         memcpy((char *)array + 4 * index, &single, 4);
     } else {
-        const uint16_t half = narrow(value, type == MOEJIT_TYPE_F16 ? 10 : 7);
+        const uint16_t half = round_to_16_bits(value, type == MOEJIT_TYPE_F16 ? 10 : 7);
         memcpy((char *)array + 2 * index, &half, 2);
     }
 }

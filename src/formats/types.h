@@ -32,7 +32,7 @@ static inline bool mj_is_integer_code(uint32_t type)
     return mj_kind_of(type) == MJ_KIND_CODE;
 }
 
-/* MOEJIT_TYPE_NONE if there is no such type. */
+/* Both return MOEJIT_TYPE_NONE if there is no such type. */
 uint32_t mj_type_named(const char *name);
 uint32_t mj_integer_code_type(uint32_t bits);
 
@@ -42,5 +42,5 @@ double mj_load_number(const void *array, uint32_t type, size_t index);
 /* For bf16, f16, f32, e4m3 and i8; rounds to nearest even. The 8-bit types saturate. */
 void mj_store_number(void *array, uint32_t type, size_t index, double value);
 
-/* The relative L2 error that a GEMM keeps within, which follows the narrower type. */
+/* The bound on a GEMM's relative L2 error, which the less precise of the two types decides. */
 double mj_error_bound(uint32_t input_type, uint32_t output_type);

@@ -1,4 +1,4 @@
-/* From the packed layout back to the plain form. */
+/* moejit_unpack(): reads a packed expert back into plain arrays. */
 #include "formats/pack.h"
 #include "formats/plain.h"
 #include "util/numbers.h"
@@ -34,14 +34,14 @@ static uint32_t read_plane(const mj_layout *layout, const uint8_t *plane, uint32
     return code;
 }
 
-static void unpack_slice(const unpacking *u, const uint8_t *planes, uint32_t slice,
-                         uint32_t first_row, uint32_t first_column)
+static void unpack_half_strip(const unpacking *u, const uint8_t *planes, uint32_t half_strip,
+                              uint32_t first_row, uint32_t first_column)
 {
     const mj_layout *l = &u->layout;
     const uint32_t low = mj_low_plane_bits(l->bits), code_bytes = (uint32_t)mj_ceil_div(l->bits, 8);
-    for (uint32_t i = 0; i < 32 * MJ_SLICE_PAIRS * 2; i++) {
-        const uint32_t lane = i / 32, pair = i / 2 % MJ_SLICE_PAIRS, odd = i % 2;
-        const uint32_t row = first_row + mj_pair_feature(slice, lane, pair);
+    for (uint32_t i = 0; i < 32 * MJ_LANE_PAIRS * 2; i++) {
+        const uint32_t lane = i / 32, pair = i / 2 % MJ_LANE_PAIRS, odd = i % 2;
+        const uint32_t row = first_row + mj_pair_feature(half_strip, lane, pair);
         const uint32_t position = first_column + mj_pair_column(l->is_8bit, lane, pair, odd);
         if (row >= l->n || position >= l->k)
             continue;
@@ -103,9 +103,9 @@ moejit_status moejit_unpack(const moejit_matrix *matrix, const void *packed, uin
     const uint8_t *unit = packed;
     for (uint32_t row = 0; row < l->n; row += MJ_STRIP) {
         for (uint32_t column = 0; column < l->k; column += l->unit_k, unit += l->unit_bytes) {
-            for (uint32_t slice = 0; slice < 2 * l->unit_k / MJ_CHUNK; slice++)
-                unpack_slice(&u, unit + 128ul * slice * l->bits, slice % 2, row,
-                             column + slice / 2 * MJ_CHUNK);
+            for (uint32_t half_strip = 0; half_strip < 2 * l->unit_k / MJ_CHUNK; half_strip++)
+                unpack_half_strip(&u, unit + 128ul * half_strip * l->bits, half_strip % 2, row,
+                                  column + half_strip / 2 * MJ_CHUNK);
             for (size_t feature = row; feature < mj_min(row + MJ_STRIP, l->n); feature++)
                 unpack_scales(&u, unit, feature, column);
         }

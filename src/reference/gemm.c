@@ -1,21 +1,22 @@
+/* The reference for the grouped GEMM: every grouping and format, on the CPU in double precision. */
 #include "desc/gemm.h"
-#include "reference/decode.h"
+#include "reference/dequantize.h"
 #include "reference/operand.h"
 
 #include <moejit/reference.h>
 
 #include <stdlib.h>
 
-enum { BATCH = 256 }; /* rows that share one decoding of the weights */
+enum { BATCH = 256 }; /* a row of weights is dequantized once for this many input rows */
 
 typedef struct gemm {
     mj_gemm_shape shape;
     moejit_gemm_args args;
     mj_gemm_params p;
     const mj_grouping *grouping;
-    mj_view weight_view, input_view; /* of the expert in hand */
-    moejit_plain plain;              /* of that expert, if it is packed */
-    double *weights;                 /* one row of it */
+    mj_view weight_view, input_view; /* of the current expert */
+    moejit_plain plain;              /* its weights, unpacked, if they are packed */
+    double *weights;                 /* one dequantized row of them */
     double *inputs;                  /* [BATCH, k] */
     double *sums;                    /* for scatter-add: [destinations, n] */
     bool *summed;                    /* [destinations] */
@@ -32,7 +33,7 @@ static size_t read_index(const gemm *g, const void *array, size_t i, int32_t mos
     return value < 0 ? 0 : value > most ? (size_t)most : (size_t)value;
 }
 
-/* `before` is the range of the expert before. */
+/* The positions of an expert's rows. `before` is the previous expert's range. */
 static range rows_of(const gemm *g, size_t expert, range before)
 {
     const moejit_gemm_desc *d = &g->shape.desc;
@@ -49,14 +50,14 @@ static range rows_of(const gemm *g, size_t expert, range before)
     }
 }
 
-/* Where offsets cut K: the end of so many groups. */
+/* For the K_OFFSETS grouping: the column at which the first `groups` experts' share of K ends. */
 static size_t k_cut(const gemm *g, size_t groups)
 {
     const size_t end = groups ? read_index(g, g->p.offsets, groups - 1, g->p.k) : 0;
     return end == (size_t)g->p.k ? end : end - end % mj_k_grain(&g->shape);
 }
 
-/* False if the list holds no valid route there. */
+/* Finds the route at a position. Returns false if the list holds no valid route there. */
 static bool route_at(const gemm *g, size_t position, size_t *route)
 {
     *route = g->p.routes ? (uint32_t)g->p.routes[position] : position;
@@ -120,7 +121,7 @@ static void multiply_batch(const gemm *g, size_t expert, range batch)
                         &g->inputs[(position - batch.first) * k]);
     for (size_t feature = 0; feature < d->weights.n; feature++) {
         if (g->shape.packed)
-            mj_decode_row(&d->weights.format, &g->shape.layout, &g->plain, feature, g->weights);
+            mj_dequantize_row(&d->weights.format, &g->shape.layout, &g->plain, feature, g->weights);
         else
             mj_read_row(&g->weight_view, feature, g->weights);
         const double bias = d->bias_type ? mj_load_number(g->p.bias + expert * g->p.bias_stride,
@@ -136,7 +137,7 @@ static void multiply_batch(const gemm *g, size_t expert, range batch)
     }
 }
 
-/* Scatter-add adds nothing for such rows. */
+/* Writes zeros for rows that have no valid expert. Under scatter-add such rows add nothing. */
 static void clear_rows(const gemm *g, range rows)
 {
     size_t route;

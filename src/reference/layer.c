@@ -1,4 +1,5 @@
-/* A layer from the other references, with f32 between them. Rows go by route throughout. */
+/* The reference for a layer, built from the other references with f32 arrays between them. Those
+ * arrays are indexed by route, not by sorted position. */
 #include "desc/layer.h"
 #include "desc/quantize.h"
 #include "util/buffer.h"
@@ -11,17 +12,17 @@
 typedef struct layer {
     mj_layer_shape shape;
     moejit_layer_args args;
-    int32_t *experts; /* of each route: an index here, or -1 */
+    int32_t *experts; /* each route's local expert, or -1 if it has none */
     const float *weights;
     void *sorted;
-    mj_buffer blocks; /* of pointers to free */
+    mj_buffer allocations; /* the pointers to free */
 } layer;
 
 static moejit_status allocate(layer *l, uint64_t bytes, void *pointer)
 {
     void *block = calloc(bytes + 1, 1);
-    mj_buffer_append(&l->blocks, &block, sizeof block);
-    if (!block || l->blocks.failed) {
+    mj_buffer_append(&l->allocations, &block, sizeof block);
+    if (!block || l->allocations.failed) {
         free(block);
         return mj_no_memory();
     }
@@ -76,7 +77,7 @@ static moejit_status quantize_input(layer *l, int mlp, int linear, moejit_gemm_a
     return moejit_reference_quantize(&desc, &q);
 }
 
-/* The bare products. */
+/* Runs one linear's GEMM without its bias and router weights, which finished() applies. */
 static moejit_status multiply(layer *l, int mlp, int linear, const float *input, float **output)
 {
     moejit_gemm_desc desc = mj_linear_desc(&l->shape, mlp, linear);
@@ -101,7 +102,7 @@ static moejit_status multiply(layer *l, int mlp, int linear, const float *input,
     return moejit_reference_gemm(&desc, &args);
 }
 
-/* Negative for a row that has none. */
+/* A row's expert, or a negative number if it has none. */
 static int32_t expert_of(const layer *l, int mlp, size_t row)
 {
     const size_t expert = row / l->args.tokens;
@@ -112,7 +113,8 @@ static int32_t expert_of(const layer *l, int mlp, size_t row)
     return (int64_t)(row % l->args.tokens) < l->args.counts[expert] ? (int32_t)expert : -1;
 }
 
-/* A product with its router weight and bias. `feature` counts as the bias does. */
+/* One output of multiply(), with its router weight and bias applied. `feature` is in the bias's
+ * order, which is not the packed order if the weights are interleaved. */
 static double finished(const layer *l, int mlp, int linear, const float *products, size_t row,
                        size_t feature)
 {
@@ -167,7 +169,7 @@ static double activate(const mj_activation *a, double x, double up)
     }
 }
 
-/* `products` gets those of down. */
+/* Runs gate, up, the activation and down. `products` gets down's output from multiply(). */
 static moejit_status run_mlp(layer *l, int mlp, const float *input, float **products)
 {
     const uint32_t gating = mj_mlp_of(&l->shape, mlp)->gating;
@@ -193,7 +195,7 @@ static moejit_status run_mlp(layer *l, int mlp, const float *input, float **prod
     return mj_blame(multiply(l, mlp, MJ_DOWN, hidden, products), mlp, MJ_DOWN);
 }
 
-/* One number of the sum over a row's routes. */
+/* One feature of an output row: the sum of down's outputs over the row's routes. */
 static double routed_sum(const layer *l, const float *products, size_t row, size_t feature)
 {
     const size_t slots = l->shape.desc.unreduced ? 1 : l->shape.desc.top_k;
@@ -213,7 +215,8 @@ static moejit_status project_in(layer *l, const float *input, float **rows)
     return MOEJIT_OK;
 }
 
-/* Adds up the products of routed.down, and gives `products` those of latent.out. */
+/* Sums routed.down's outputs for each token, applies the norm if there is one, and runs latent.out.
+ * `products` gets its output from multiply(). */
 static moejit_status project_out(layer *l, const float *routed, float **products)
 {
     const size_t size = l->shape.widths[MJ_LATENT];
@@ -293,8 +296,8 @@ moejit_status moejit_reference_layer(const moejit_layer_desc *desc, const moejit
         return mj_fail(MOEJIT_ERR_UNSUPPORTED,
                        "the reference can't run an activation that is a CUDA expression");
     const moejit_status status = l.args.tokens ? run(&l) : MOEJIT_OK;
-    for (size_t i = 0; i < l.blocks.size / sizeof(void *); i++)
-        free(((void **)l.blocks.data)[i]);
-    mj_buffer_free(&l.blocks);
+    for (size_t i = 0; i < l.allocations.size / sizeof(void *); i++)
+        free(((void **)l.allocations.data)[i]);
+    mj_buffer_free(&l.allocations);
     return status;
 }

@@ -1,5 +1,5 @@
 sources += files(
-  'decode.c',
+  'dequantize.c',
   'gemm.c',
   'layer.c',
   'operand.c',

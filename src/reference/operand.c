@@ -1,3 +1,4 @@
+/* Reads the rows of an operand that is not packed, with their scales applied. */
 #include "reference/operand.h"
 
 static double code_at(const mj_view *v, size_t row, size_t k)

@@ -1,4 +1,4 @@
-/* One expert's view of an operand that is read where it lies. */
+/* One expert's view of an operand that the reference GEMM reads in place. */
 #pragma once
 
 #include "desc/operand.h"
@@ -8,14 +8,15 @@ typedef struct mj_view {
     const mj_strided *matrix;
     const mj_scales *scales;
     size_t expert;
-    /* Where the grouping cuts the matrix: the group's corner and columns, and the bytes that the
-     * swizzled scales of the groups before it take. */
+    /* If the grouping cuts one matrix among the experts: where this expert's piece starts, its
+     * columns, and the bytes that the earlier experts' swizzled scales take. */
     size_t first_row, first_k, k, swizzled_before;
 } mj_view;
 
-/* The view's `k` numbers of a row, times their scales. */
+/* Writes the view's `k` numbers of one row, each multiplied by its scales. */
 void mj_read_row(const mj_view *view, size_t row, double *numbers);
 
-/* Moves a view on to the next group, of so many rows or columns. */
+/* These move a view to the next expert's piece of a matrix that is cut along its rows or along K.
+ * `rows_before` is the height of the piece that the view leaves. */
 void mj_view_next_rows(mj_view *view, size_t rows_before, size_t first_row);
 void mj_view_next_columns(mj_view *view, size_t first_k, size_t k);

@@ -1,3 +1,4 @@
+/* The references for quantizing activations to 8 bits, and for the 32_4_4 swizzle of scales. */
 #include "desc/quantize.h"
 
 #include <moejit/reference.h>
@@ -5,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-/* The numbers under one scale. */
+/* A scale block: the rows and columns that share one scale. */
 typedef struct block {
     size_t first_row, end_row, first, end;
 } block;

@@ -1,3 +1,4 @@
+/* The reference for the router: from logits to each token's experts and weights. */
 #include "desc/router.h"
 #include "formats/types.h"
 
@@ -6,7 +7,8 @@
 
 #include <math.h>
 
-/* The best of those that are open, which it closes. */
+/* Returns the index of the largest value among those that are `open`, and clears its flag. A tie
+ * goes to the lowest index, and a NaN loses to every number. */
 static uint32_t take_best(const double *values, bool *open, uint32_t count)
 {
     uint32_t best = count;
@@ -39,7 +41,8 @@ static void open_best_groups(const moejit_route_desc *d, const double *keys, boo
         open[i] = !left_out[i / size];
 }
 
-/* Under softmax, it is not yet divided by the sum. `largest` keeps that from overflowing. */
+/* An expert's score. A softmax score is not yet divided by the sum of the scores, and subtracting
+ * the `largest` logit keeps its exp() from overflowing. */
 static double score_of(uint32_t scoring, double logit, double largest)
 {
     switch (scoring) {
@@ -57,8 +60,8 @@ static double largest_of(const double *logits, uint32_t count)
     return largest;
 }
 
-/* The numbers that experts are chosen by. Every scoring keeps the logits' order, so only groups and
- * a correction of the scores need the scores themselves. */
+/* Computes the keys by which experts are chosen. Every scoring function is monotonic, so the logits
+ * serve as keys unless expert groups or a correction need the scores themselves. */
 static void make_keys(const moejit_route_desc *d, const double *logits, const float *correction,
                       double *keys)
 {

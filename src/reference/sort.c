@@ -1,3 +1,4 @@
+/* The reference for the sort: a stable counting sort of the routes by expert. */
 #include "desc/gemm.h"
 #include "desc/sorted.h"
 
@@ -5,8 +6,8 @@
 
 #include <string.h>
 
-/* A route's expert; `experts` if its id is invalid. */
-static uint32_t group_of(const moejit_sort_desc *d, const mj_sort_params *p, int32_t route)
+/* A route's expert. An invalid id gives `experts`, so that such routes sort last. */
+static uint32_t expert_of(const moejit_sort_desc *d, const mj_sort_params *p, int32_t route)
 {
     const char *ids = p->ids.data + (uint32_t)route / d->top_k * p->ids.stride;
     const double id = mj_load_number(ids, d->id_type, (uint32_t)route % d->top_k);
@@ -26,7 +27,7 @@ moejit_status moejit_reference_sort(const moejit_sort_desc *desc, const moejit_s
 
     int32_t counts[MOEJIT_MAX_EXPERTS + 1] = {0}, placed[MOEJIT_MAX_EXPERTS + 1] = {0};
     for (int32_t route = 0; route < p.rows; route++)
-        counts[group_of(&d, &p, route)]++;
+        counts[expert_of(&d, &p, route)]++;
 
     memset(p.octets, 0, (size_t)p.octet_count * sizeof *p.octets);
     mj_octet *octet = p.octets;
@@ -38,7 +39,7 @@ moejit_status moejit_reference_sort(const moejit_sort_desc *desc, const moejit_s
                            (int32_t)mj_min(8, (uint64_t)(counts[group] - done)), counts[group]};
     }
     for (int32_t route = 0; route < p.rows; route++) {
-        const uint32_t group = group_of(&d, &p, route);
+        const uint32_t group = expert_of(&d, &p, route);
         p.routes[p.starts[group] + placed[group]++] = route;
     }
     return MOEJIT_OK;

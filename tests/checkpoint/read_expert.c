@@ -6,7 +6,7 @@
  *
  * With READ_EXPERT_PAUSE set, it prints "open" once the checkpoint is, and waits for a line of
  * input. Meanwhile its working directory is another. */
-#include "reference/decode.h"
+#include "reference/dequantize.h"
 
 #include <moejit/checkpoint.h>
 
@@ -61,7 +61,7 @@ static moejit_status print_weights(weights *w)
     MJ_TRY(moejit_unpack(&w->matrix, w->packed, layout.expert_bytes, &w->plain));
     printf("%s\n", mj_format_name(&w->matrix.format).text);
     for (size_t n = 0; n < layout.n; n++) {
-        mj_decode_row(&w->matrix.format, &layout, &w->plain, n, w->row);
+        mj_dequantize_row(&w->matrix.format, &layout, &w->plain, n, w->row);
         for (size_t k = 0; k < layout.k; k++)
             printf("%.9g\n", w->row[k]);
     }

@@ -1,6 +1,7 @@
-/* What the vectors don't cover: layouts small enough to work out by hand, and refusals. */
+/* Tests of the importers beyond tests/vectors: matrices small enough to work out by hand, and
+ * sources that must be refused. */
 #include "formats/ggml_types.h"
-#include "reference/decode.h"
+#include "reference/dequantize.h"
 #include "support/testing.h"
 
 #define TENSOR(type, data, ...)                                                                    \
@@ -10,7 +11,7 @@
             __VA_ARGS__                                                                            \
         }                                                                                          \
     }
-#define SOURCE(maker, ...) {sizeof(moejit_source), MOEJIT_ORIGIN_##maker, __VA_ARGS__}
+#define SOURCE(origin_name, ...) {sizeof(moejit_source), MOEJIT_ORIGIN_##origin_name, __VA_ARGS__}
 
 static const float twos[] = {2, 2, 2, 2}, scales[] = {1, 10, 100, 1000},
                    fractions[] = {0.5f, 1.25f};
@@ -73,8 +74,8 @@ static const struct refusal {
     {"transposed scales", {SOURCE(COMPRESSED_TENSORS, 8, 64, 4, 32, CODES, .scales = TENSOR(BF16, zeros, 2, 8))}, MOEJIT_ERR_INVALID, "is bf16 [2, 8]"},
     {"codes of another type", {SOURCE(COMPRESSED_TENSORS, 8, 64, 4, 32, .codes = TENSOR(F32, zeros, 8, 8), SCALES)},
      MOEJIT_ERR_INVALID, "weight_packed is f32 [8, 8]; expected i32 or u32 [8, 8]"},
-    {"an option of another maker", {SOURCE(COMPRESSED_TENSORS, 8, 64, 4, 32, .swizzled = 1, CODES, SCALES)}, MOEJIT_ERR_UNSUPPORTED, "no `swizzled`"},
-    {"a tensor of another maker", {SOURCE(MXFP4, 8, 64, .zeros = TENSOR(U8, zeros, 8))}, MOEJIT_ERR_UNSUPPORTED, "no `zeros`"},
+    {"an option of another origin", {SOURCE(COMPRESSED_TENSORS, 8, 64, 4, 32, .swizzled = 1, CODES, SCALES)}, MOEJIT_ERR_UNSUPPORTED, "no `swizzled`"},
+    {"a tensor of another origin", {SOURCE(MXFP4, 8, 64, .zeros = TENSOR(U8, zeros, 8))}, MOEJIT_ERR_UNSUPPORTED, "no `zeros`"},
     {"a GGUF type that is known", {SOURCE(GGUF, 8, 256, .ggml_type = 10)}, MOEJIT_ERR_UNSUPPORTED, "Q2_K"},
     {"a GGUF type comes before other faults", {SOURCE(GGUF, 0, 0, .ggml_type = 43, SCALES)}, MOEJIT_ERR_UNSUPPORTED, "F8_E4M3 (43)"},
     {"a GGUF scale for each row", {SOURCE(GGUF, 2, 1, .ggml_type = 1, .codes = TENSOR(U8, zeros, 2, 2), .global_scale = TENSOR(F32, twos, 2))},
@@ -85,7 +86,7 @@ static const struct refusal {
 };
 // clang-format on
 
-static void decodes_as_worked_out(void **state)
+static void dequantizes_as_worked_out(void **state)
 {
     const struct by_hand *c = *state;
     const uint32_t count = c->parts[1].origin ? 2 : 1;
@@ -102,7 +103,7 @@ static void decodes_as_worked_out(void **state)
     assert_ok(moejit_unpack(&matrix, packed, layout.expert_bytes, &plain));
     for (size_t row = 0; row < matrix.n; row++) {
         double weights[8];
-        mj_decode_row(&matrix.format, &layout, &plain, row, weights);
+        mj_dequantize_row(&matrix.format, &layout, &plain, row, weights);
         for (size_t k = 0; k < matrix.k; k++)
             assert_float_equal(weights[k], c->weights[row * matrix.k + k], 0);
     }
@@ -160,6 +161,6 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_gguf_scale_multiplies_every_type)};
     return cmocka_run_group_tests(tests, NULL, NULL) +
-           run_table(decodes_as_worked_out, by_hand, NULL, NULL) +
+           run_table(dequantizes_as_worked_out, by_hand, NULL, NULL) +
            run_table(is_refused_by_name, refusals, NULL, NULL);
 }

@@ -1,10 +1,12 @@
+/* Packing and unpacking undo each other for every element, and the released layouts keep their
+ * bytes. */
 #include "formats/random.h"
 #include "support/testing.h"
 #include "util/hash.h"
 
 #define EQUAL(array) assert_memory_equal(back.array, plain.array, sizes.array)
 
-/* Any bits at all, NaNs among them, and not only such as random weights have. */
+/* Fills an array with arbitrary bits, including NaNs, which mj_random_plain() never makes. */
 static void scramble(void *bytes, size_t count, uint32_t bits, uint64_t *seed)
 {
     for (size_t i = 0; i < count; i++)
@@ -29,8 +31,8 @@ static void *pack_scrambled(const moejit_matrix *matrix, mj_layout *layout, moej
         plain->group_index[(i + turn) % layout->k] = (int32_t)(i / layout->group);
 
     void *packed = must_alloc(layout->expert_bytes);
-    scramble(packed, layout->expert_bytes, 8,
-             &(uint64_t){(uintptr_t)packed}); /* none of it may survive */
+    /* The frozen hashes hold only if packing overwrites every byte, padding included. */
+    scramble(packed, layout->expert_bytes, 8, &(uint64_t){(uintptr_t)packed});
     assert_ok(moejit_pack_plain(matrix, plain, packed, layout->expert_bytes));
     return packed;
 }

@@ -1,3 +1,4 @@
+/* The values and rounding of each type of number, and the names of types and formats. */
 #include "formats/format.h"
 #include "support/testing.h"
 

@@ -1,4 +1,4 @@
-/* Every kind of format, and the extremes of their codes, through every family. */
+/* Runs every element and scheme of scales, and extreme codes and scales, through every family. */
 #include "support/gemm_case.h"
 
 /* Each row of the table of elements that can be packed runs under one scheme of scales. */
@@ -55,7 +55,8 @@ static void least_powers(const mj_layout *layout, const moejit_plain *plain)
     set_bytes(plain->scales, mj_plain_sizes_of(layout).scales, 1, 0);
 }
 
-/* Magnitudes up to 1.5, so that every weight is still an f32. */
+/* The scale is 2^127, so the codes are held to magnitudes up to 1.5, which keeps weights finite in
+ * f32. */
 static void greatest_powers(const mj_layout *layout, const moejit_plain *plain)
 {
     set_bytes(plain->scales, mj_plain_sizes_of(layout).scales, 1, 254);
@@ -71,7 +72,7 @@ static void subnormal_scales(const mj_layout *layout, const moejit_plain *plain)
         plain->factors[i] = 8;
 }
 
-/* Sums of 4096 * 16 * 6 overflow f16 until the global scale brings them to 384. */
+/* The accumulator reaches 4096 * 16 * 6, which overflows f16. The global scale brings it to 384. */
 static void sixes(const mj_layout *layout, const moejit_plain *plain)
 {
     set_bytes(plain->codes, mj_plain_sizes_of(layout).codes, 1, 7);
@@ -86,7 +87,8 @@ static void scales_under_f16(const mj_layout *layout, const moejit_plain *plain)
         ((float *)plain->scales)[i] *= 0x1p-18f;
 }
 
-/* A zero point that bf16 would round by a quarter of a step, under codes that barely leave it. */
+/* bf16 would round this zero point to 200. The codes stay close to it, so that error would be large
+ * relative to the weights. */
 static void fine_zero_points(const mj_layout *layout, const moejit_plain *plain)
 {
     for (size_t i = 0; i < mj_plain_sizes_of(layout).zeros / 4; i++)
@@ -95,7 +97,8 @@ static void fine_zero_points(const mj_layout *layout, const moejit_plain *plain)
         ((uint8_t *)plain->codes)[i] = 199 + ((uint8_t *)plain->codes)[i] % 4;
 }
 
-/* Positive scales under positive input, so that an MMA's truncations all point one way. */
+/* With positive scales and positive input, the errors of an MMA's truncating additions all have the
+ * same sign, and so add up. */
 static void centered_zero_points(const mj_layout *layout, const moejit_plain *plain)
 {
     for (size_t i = 0; i < mj_plain_sizes_of(layout).scales / 4; i++) {
@@ -157,7 +160,7 @@ int main(void)
     open_gpu();
     for (size_t i = 0; i < MJ_COUNT(cases); i++) {
         const uint32_t type = MOEJIT_TYPE_BF16 + i % 3;
-        if (on_fake && i % 3 != i / 3 % 3) /* there, each format takes one type, in turn */
+        if (on_fake && i % 3 != i / 3 % 3) /* the fake driver is slow: one type for each format */
             continue;
         if (!strcmp(formats[i / 3], "f32")) /* it is read in place, never packed */
             continue;

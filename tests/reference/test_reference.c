@@ -1,4 +1,4 @@
-/* The references against results worked out by hand. */
+/* Checks the CPU references against results that were worked out by hand. */
 #include "support/testing.h"
 
 /* Two experts of [2, 2] in bf16: {{1, 2}, {3, 4}} and {{-1, 0}, {0, 8}}. */
@@ -79,7 +79,8 @@ static void each_grouping_gives_rows_to_their_experts(void **state)
                   (float[]){-1, 8, 0, 0, -5, 56});
 }
 
-/* One row of 256 ones in E4M3, times two features of them, so a sum is one of scales. */
+/* Multiplies one row of 256 ones in E4M3 by two features of ones, so each output is a sum of
+ * scales. */
 static void expect_scaled(uint32_t recipe, const void *scales, float first, float second)
 {
     static _Alignas(16) uint8_t ones[512];

@@ -35,10 +35,10 @@ def check(runner, vector, device, dtype, config):
             return done.stderr
         got, expected = (read_safetensors(path)[0]["y"] for path in (out.name, vector))
     bounds = LAYER_BOUNDS if vector.stem.startswith("moe_") else BOUNDS
-    # The bound follows the narrower of the activations and the output, and 8 bits have bf16's.
-    narrow = device == "gpu" and vector.stem.startswith("mxfp8_grouped")
+    # The less precise of the input and output types sets the bound, and 8-bit input has bf16's.
+    is_8bit = device == "gpu" and vector.stem.startswith("mxfp8_grouped")
     error = relative_error(floats(got), floats(expected))
-    bound = bounds["bf16" if narrow else dtype]
+    bound = bounds["bf16" if is_8bit else dtype]
     return None if got[1] == expected[1] and error <= bound else f"error {error:.2e}"
 
 

@@ -1,5 +1,5 @@
-/* AWQ's GEMM layout: codes and zero points pack along N, even features before odd ones in a word.
- */
+/* Imports AWQ's GEMM layout. Each word holds the codes, or the zero points, of 8 features: first
+ * the even features, then the odd ones. */
 #include "formats/import.h"
 
 static mj_field shuffled_field(const void *data, uint64_t n)

@@ -1,4 +1,5 @@
-/* compressed-tensors' integers. Packed codes run along K, and zero points along N. */
+/* Imports the integer formats of compressed-tensors. A packed word holds codes that are adjacent
+ * along K, or zero points that are adjacent along N. */
 #include "formats/import.h"
 
 #include "util/numbers.h"

@@ -1,4 +1,4 @@
-/* MXFP4 and NVFP4: E2M1 codes, low nibble first, with a scale for each group. */
+/* Imports MXFP4 and NVFP4: E2M1 codes, low nibble first, with a scale for each group. */
 #include "formats/import.h"
 
 #include "util/numbers.h"

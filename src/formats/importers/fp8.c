@@ -1,9 +1,10 @@
-/* E4M3 weights, with one scale for each block of rows and columns. */
+/* Imports E4M3 weights, which have one scale for each scale block of rows and columns. */
 #include "formats/import.h"
 
 #include "util/numbers.h"
 
-/* 32_4_4: tiles of 128 rows by 4 columns, in which rows 32 apart lie side by side. */
+/* The 32_4_4 swizzle stores scales in tiles of 128 rows by 4 columns. Within a tile, rows that are
+ * 32 apart lie side by side. */
 static moejit_status swizzle(const moejit_tensor *scales, uint64_t rows, uint64_t columns,
                              mj_field *field)
 {

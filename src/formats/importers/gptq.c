@@ -1,4 +1,5 @@
-/* GPTQ: codes pack down the columns of [K, N], zero points along N. */
+/* Imports GPTQ, whose matrix is [K, N]. A word holds codes that are adjacent along K, or zero
+ * points that are adjacent along N. */
 #include "formats/import.h"
 
 #include "util/numbers.h"
@@ -17,8 +18,8 @@ moejit_status mj_import_gptq(mj_import *import)
         MJ_TRY(mj_expect(&s->zeros, "qzeros", MJ_WORDS, import->groups, zero_words));
         import->format.zero = MOEJIT_ZERO_INT;
         import->part.zeros[0] = mj_strided_field(s->zeros.data, bits, bits, 32 * zero_words);
-        /* Version 1 subtracted 1 from every field as a whole word, so a zero borrowed from the
-         * next. */
+        /* Version 1 stores each zero point minus 1. It subtracts from the whole word at once, so a
+         * zero point of 0 borrows from its neighbour. Adding to the whole word undoes that. */
         if (s->origin == MOEJIT_ORIGIN_GPTQ_V1)
             import->part.zeros[0].word_addend = UINT32_MAX / ((1u << bits) - 1);
     }

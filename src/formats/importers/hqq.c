@@ -1,4 +1,5 @@
-/* HQQ: the rows are cut into slabs that share bytes, the first slab in the highest bits. */
+/* Imports HQQ. It cuts the rows into 8 / bits slabs, and each byte holds one code of every slab,
+ * with the first slab's in the highest bits. */
 #include "formats/import.h"
 
 moejit_status mj_import_hqq(mj_import *import)

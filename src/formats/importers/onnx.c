@@ -1,4 +1,5 @@
-/* ONNX MatMulNBits, and one expert of QMoE: codes and zero points pack along K, in bytes. */
+/* Imports ONNX's MatMulNBits, or one expert of its QMoE. A byte holds codes, or zero points, that
+ * are adjacent along K. */
 #include "formats/import.h"
 
 #include "util/numbers.h"
@@ -7,7 +8,8 @@ static moejit_status import_zeros(mj_import *import)
 {
     moejit_source *s = &import->source;
     const uint64_t bits = import->bits, row_bytes = mj_ceil_div(import->groups * bits, 8);
-    if (s->origin == MOEJIT_ORIGIN_ONNX_QMOE && !s->group) { /* these pack along N instead */
+    /* With one zero point for each row, QMoE packs them along N instead. */
+    if (s->origin == MOEJIT_ORIGIN_ONNX_QMOE && !s->group) {
         import->part.zeros[0] = mj_strided_field(s->zeros.data, bits, bits, 0);
         return mj_expect(&s->zeros, "zero_points", MJ_TYPE_SET(U8), 1,
                          mj_ceil_div(import->n * bits, 8));
@@ -21,8 +23,8 @@ moejit_status mj_import_onnx(mj_import *import)
 {
     moejit_source *s = &import->source;
     const bool qmoe = s->origin == MOEJIT_ORIGIN_ONNX_QMOE;
-    /* MatMulNBits pads a short last block; QMoE doesn't, and older files label it [K, N * bits /
-     * 8]. */
+    /* MatMulNBits pads a short last group, and QMoE doesn't. Older QMoE files give the same bytes
+     * the shape [K, N * bits / 8]. */
     const uint64_t columns = qmoe || !s->group ? import->k : mj_round_up(import->k, s->group);
     const uint64_t row_bytes = mj_ceil_div(columns * import->bits, 8);
     if (qmoe && import->n * row_bytes % import->k == 0 &&

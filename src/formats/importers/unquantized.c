@@ -1,4 +1,4 @@
-/* bf16 and f16 matrices, outputs first or inputs first. */
+/* Imports bf16 and f16 matrices, stored as [N, K] or as [K, N]. */
 #include "formats/import.h"
 
 moejit_status mj_import_unquantized(mj_import *import)

@@ -1,4 +1,5 @@
-/* Vectors of a whole block, from its router's logits. Stacked bf16 experts are read in place. */
+/* Runs the vectors of a whole MoE block, starting from its router's logits. Stacked bf16 experts
+ * are read in place. */
 #include "runner.h"
 
 #include <stdio.h>
@@ -61,7 +62,7 @@ static moejit_tensor slice(const char *stem, const char *suffix, uint32_t expert
     return tensor(name, experts, expert);
 }
 
-/* One tensor for all the experts: ONNX's, MXFP4 blocks, or bf16 with the inputs first. */
+/* Takes a linear whose experts share one tensor: ONNX's, MXFP4's, or bf16 stored as [K, N]. */
 static void take_stacked(const block *b, const char *stem, uint32_t n, uint32_t k,
                          moejit_linear *linear, moejit_linear_args *args)
 {

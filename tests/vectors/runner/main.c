@@ -130,10 +130,10 @@ result make_result(uint32_t type, size_t matrices, size_t rows, size_t columns)
 static void write_y(const char *path, result r)
 {
     const size_t count = mj_or(r.matrices, 1) * r.rows * r.columns, bytes = 4 * count;
-    void *narrow = gpu ? host_block(bytes) : r.data, *y = host_block(bytes);
+    void *stored = gpu ? host_block(bytes) : r.data, *y = host_block(bytes);
     if (gpu)
-        check(moejit_copy(gpu, narrow, r.data, count * mj_type_bytes(r.type)));
-    check(moejit_convert(y, MOEJIT_TYPE_F32, narrow, r.type, count));
+        check(moejit_copy(gpu, stored, r.data, count * mj_type_bytes(r.type)));
+    check(moejit_convert(y, MOEJIT_TYPE_F32, stored, r.type, count));
 
     const moejit_tensor stacked = {y, "y", MOEJIT_TYPE_F32, 3, {r.matrices, r.rows, r.columns}},
                         flat = {y, "y", MOEJIT_TYPE_F32, 2, {r.rows, r.columns}};

@@ -1,5 +1,5 @@
-/* What the parts of run_vector share. A failure ends the program, which releases all that these
- * hand out. */
+/* What the parts of run_vector share. Any failure ends the program, and nothing that these
+ * functions return needs to be freed. */
 #pragma once
 
 #include "checkpoint/files/read.h"
@@ -16,17 +16,18 @@ void check(moejit_status status);
 
 void *host_block(size_t bytes);
 
-/* On the CPU that is the host's own memory. */
+/* Copies to the GPU. When running on the CPU, the "device" is host memory. */
 void *to_device(const void *from, size_t bytes);
 
-/* Where a new plan goes. */
+/* Returns a place to keep a new plan, so that it is destroyed at exit. */
 moejit_plan **plan_slot(void);
 
 /* The vector's metadata: "" and 0 for what it lacks. */
 const char *text(const char *key);
 int32_t number(const char *key);
 
-/* With `experts` above 0, that expert's slice. Its data is NULL if the vector lacks it. */
+/* With `experts` above 0, that expert's part of the tensor. Its data is NULL if the vector lacks
+ * it. */
 moejit_tensor tensor(const char *name, uint32_t experts, uint32_t expert);
 
 /* A tensor that the vector must have, on the device: as `type`, or as it is if that is none. */

@@ -3,11 +3,11 @@
 
 #include <string.h>
 
-static const struct maker {
+static const struct tool {
     const char *format;
     uint32_t origin;
     const char *codes, *scales, *zeros, *group_index, *global_scale;
-} makers[] = {
+} tools[] = {
     {"ct_pack_quantized", MOEJIT_ORIGIN_COMPRESSED_TENSORS, "weight_packed", "weight_scale",
      "weight_zero_point", "weight_g_idx"},
     {"gptq", MOEJIT_ORIGIN_GPTQ_V1, "qweight", "scales", "qzeros", "g_idx"},
@@ -26,10 +26,10 @@ static const struct maker {
 
 static moejit_source source_of(uint32_t experts, uint32_t expert)
 {
-    const struct maker *m = makers;
-    while (m < makers + MJ_COUNT(makers) && strcmp(m->format, text("format")) != 0)
+    const struct tool *m = tools;
+    while (m < tools + MJ_COUNT(tools) && strcmp(m->format, text("format")) != 0)
         m++;
-    if (m == makers + MJ_COUNT(makers))
+    if (m == tools + MJ_COUNT(tools))
         check(mj_fail(MOEJIT_ERR_UNSUPPORTED, "vectors of format \"%s\" are not supported",
                       text("format")));
     moejit_source s = {.struct_size = sizeof s,

@@ -2,7 +2,7 @@
 #include "cli/bench/bench.h"
 
 #include "formats/plain.h"
-#include "reference/decode.h"
+#include "reference/dequantize.h"
 #include "reference/operand.h"
 
 #include <math.h>
@@ -80,8 +80,8 @@ static moejit_status feature_sum(check *c, size_t expert, size_t feature, double
 {
     const mj_gemm_shape *shape = c->w->shape;
     if (shape->packed)
-        mj_decode_row(&shape->desc.weights.format, &shape->layout, &c->plain, feature,
-                      c->weights.numbers);
+        mj_dequantize_row(&shape->desc.weights.format, &shape->layout, &c->plain, feature,
+                          c->weights.numbers);
     else
         MJ_TRY(read_row(c, &c->weights, expert, feature, c->first_k, c->k));
     *sum = 0;

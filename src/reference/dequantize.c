@@ -1,4 +1,5 @@
-#include "reference/decode.h"
+/* Dequantizes weights on the CPU, in double precision, by the definitions in moejit/format.h. */
+#include "reference/dequantize.h"
 
 #include <stdlib.h>
 
@@ -9,8 +10,8 @@ static double scaled_value(const void *values, const uint16_t *supers, uint32_t 
     return supers ? value * mj_load_number(supers, MOEJIT_TYPE_F16, super_group) : value;
 }
 
-void mj_decode_row(const moejit_format *format, const mj_layout *layout, const moejit_plain *plain,
-                   size_t row, double *weights)
+void mj_dequantize_row(const moejit_format *format, const mj_layout *layout,
+                       const moejit_plain *plain, size_t row, double *weights)
 {
     const mj_plain_sizes sizes = mj_plain_sizes_of(layout);
     const double factor = sizes.factors ? plain->factors[row] : 1;
@@ -48,7 +49,7 @@ moejit_status moejit_dequantize(const moejit_matrix *matrix, const void *packed,
     if (status == MOEJIT_OK)
         status = moejit_unpack(matrix, packed, packed_bytes, &plain);
     for (size_t n = 0; n < layout.n && status == MOEJIT_OK; n++) {
-        mj_decode_row(&matrix->format, &layout, &plain, n, row);
+        mj_dequantize_row(&matrix->format, &layout, &plain, n, row);
         for (size_t k = 0; k < layout.k; k++)
             weights[n * layout.k + k] = (float)row[k];
     }
