@@ -2,7 +2,7 @@
  *
  *     output[r] = router_weights[r] * (input[r] * transpose(W[e]) + bias[e])
  *
- * Sums are kept in f32. One config gives the same bits on every run. docs/operands.md says which
+ * Accumulators are f32. One config gives the same bits on every run. docs/operands.md says which
  * operands go together, and how PyTorch's grouped GEMMs map to this call. */
 #ifndef MOEJIT_GEMM_H
 #define MOEJIT_GEMM_H
@@ -28,19 +28,22 @@ typedef enum moejit_grouping {
     /* As BATCHED, but only the first `counts[e]` rows are real. The rest may hold anything,
      * and their output is left unwritten. */
     MOEJIT_GROUPING_CAPACITY = 5,
-    /* vLLM's list: `routes` in blocks of `block_rows`, each padded at its end with values that are
-     * no routes. `block_experts` names each block's expert, and an invalid one gives zeros.
-     * `counts[0]` is how many entries of `routes` are in use. Any amount of padding gives
-     * the same result, but it is fastest to pad each expert only to its next block. */
+    /* A block-padded list, as vLLM makes: `routes` in blocks of `block_rows`, each padded at its
+     * end with values that are not valid routes. `block_experts` names each block's expert, and an
+     * invalid one gives zeros. `counts[0]` is how many entries of `routes` are in use. Any amount
+     * of padding gives the same result, but it is fastest to pad each expert only to its next
+     * block. */
     MOEJIT_GROUPING_BLOCKS = 6,
-    /* For the gradient of weights. The input is one matrix of `rows` rows and the weights one of n,
-     * both `tokens` long; `offsets[experts]` holds where each expert's part of that length ends.
-     * Each expert has an output matrix, of zeros if its part is empty. An end that is inside a
-     * block of scales moves down to the block's start, unless it is `tokens`. */
+    /* For the gradient of weights, where the experts divide K. The input is [rows, K] and the
+     * weights are [n, K], and each run gives K as `tokens`. `offsets[experts]` holds where each
+     * expert's part of K ends. Each expert has its own output matrix, which is zeros if its part is
+     * empty. An end that is inside a scale block moves down to the block's start, unless it is
+     * `tokens`. */
     MOEJIT_GROUPING_K_OFFSETS = 7,
 } moejit_grouping;
 
-/* Which row of a matrix belongs to a route. Groupings without routes have positions only. */
+/* Which row of a matrix belongs to a route, which is a (token, slot) pair. Groupings without routes
+ * have only positions. */
 typedef enum moejit_rows {
     MOEJIT_ROWS_DEFAULT = 0,  /* by token for the input, by route for the output */
     MOEJIT_ROWS_TOKEN = 1,    /* route / top_k; input only */
@@ -77,14 +80,15 @@ typedef struct moejit_gemm_desc {
         output_layout; /* MOEJIT_LAYOUT_ROW_MAJOR (the default) or COLUMN_MAJOR */
     /* For 8- and 4-bit operands. Packed weights carry their own scales. */
     moejit_scaling input_scaling, weight_scaling;
-    /* 1 lets E4M3 products be summed in the tensor cores' own precision, which drops low bits. By
-     * default their sums move to f32 every 128 of K. */
+    /* 1 lets E4M3 products accumulate in the tensor cores' own precision, which drops low bits. By
+     * default the partial accumulator is promoted to f32 at least every 128 columns of K. */
     uint32_t fast_accumulation;
-    /* Above 1, K is cut in so many slices, which a second launch adds up in order. Apart from this,
-     * a config may split K within one launch. */
+    /* Split-K: above 1, K is cut into this many parts, whose results a second launch adds up in
+     * order. Independently of this, a config may split K within one launch. */
     uint32_t split_k;
-    /* i32 or i64: the type of `destinations`. Each row of the result is then added to its
-     * destination in the output, in the order of the rows, in f32 and with one rounding. */
+    /* Turns scatter-add on, and gives the type of `destinations`: i32 or i64. Each row of the
+     * result is then added to its destination in the output, in the order of the rows, in f32 and
+     * with one rounding. */
     uint32_t scatter_add;
     uint32_t reserved;
 } moejit_gemm_desc;
@@ -92,7 +96,9 @@ typedef struct moejit_gemm_desc {
 /* All pointers are device memory that must outlive the work. */
 typedef struct moejit_gemm_args {
     uint32_t struct_size;
-    uint32_t tokens; /* 0 is valid, and launches nothing unless K_OFFSETS must write zeros */
+    /* The batch's tokens; each expert's rows if it is batched; or K under K_OFFSETS. 0 is valid,
+     * and launches nothing unless K_OFFSETS must write zeros. */
+    uint32_t tokens;
     /* A stride is between rows, or between the columns of a column-major matrix. An expert's stride
      * is between matrices, where each expert has one. Every stride defaults to dense. */
     const void *weights;
@@ -114,7 +120,7 @@ typedef struct moejit_gemm_args {
     /* For scatter_add: the output's row for each row of the result. One that is out of range adds
      * nothing. Where the result is by route, NULL sends each route to its token. */
     const void *destinations;
-    uint64_t destination_rows; /* how many the output has; default `tokens` */
+    uint64_t destination_rows; /* the rows of the output; default `tokens` */
     uint64_t min_rows;         /* experts with fewer rows are skipped, their output left as it is */
     void *workspace;           /* aligned to 16 bytes; may hold garbage */
     uint64_t workspace_bytes;  /* at least moejit_plan_workspace_bytes() */

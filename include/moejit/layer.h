@@ -43,8 +43,9 @@ typedef struct moejit_activation {
     const char *expression;
 } moejit_activation;
 
-/* Where the gate's rows, and its biases, are. Packed weights that hold CONCATENATED rows must have
- * been packed `interleaved`; their biases stay concatenated. */
+/* Where the gate's rows and biases are. To pack CONCATENATED weights, set their matrix's
+ * `interleaved`: packing then alternates the gate's rows with those of up, so that the epilogue has
+ * each pair together. The gating still says CONCATENATED, and the biases stay concatenated. */
 typedef enum moejit_gating {
     MOEJIT_GATING_CONCATENATED = 0, /* the first half of `up` */
     MOEJIT_GATING_INTERLEAVED = 1,  /* the even rows of `up` */
@@ -58,8 +59,8 @@ typedef struct moejit_linear {
     moejit_scaling weight_scaling;
     uint32_t weight_alignment;
     uint32_t bias_type;
-    /* e4m3 or i8, to quantize its input first, by ROW, 1X128, 1X32, or a TENSOR scale that each run
-     * gives. Gate and up must agree. */
+    /* To quantize the linear's input first, set the type to e4m3 or i8, and the recipe to ROW,
+     * 1X128, 1X32 or TENSOR. With TENSOR, each run gives the scale. Gate and up must agree. */
     uint32_t input_type, input_recipe;
     uint32_t fast_accumulation;
     uint32_t reserved[3];
@@ -87,7 +88,7 @@ typedef struct moejit_latent {
 
 typedef struct moejit_layer_desc {
     uint32_t struct_size;
-    uint32_t experts;    /* whose weights are here */
+    uint32_t experts;    /* those whose weights this rank holds */
     uint32_t top_k;      /* default 1 */
     uint32_t max_tokens; /* bounds runs and what a warm call covers; default: no bound */
     uint32_t type;       /* of the input and the output: bf16 (the default), f16 or f32 */
@@ -98,21 +99,26 @@ typedef struct moejit_layer_desc {
 
     moejit_router router; /* if it has a scoring, runs pass logits in place of ids and weights */
     uint32_t id_type;     /* i32 (the default), u32 or i64 */
-    uint32_t
-        weights_input;    /* 1 computes expert(w * input) in place of w * expert(input): Llama-4 */
+    /* 1 applies each route's router weight w to the expert's input, as Llama-4 does: the term is
+     * expert(w * input) in place of w * expert(input). The name does not refer to the experts'
+     * weight matrices. */
+    uint32_t weights_input;
     uint32_t shared_gate; /* 1 multiplies the shared expert by the sigmoid of a logit */
-    uint32_t unreduced;   /* 1 leaves each slot's term in a row of its own */
+    uint32_t unreduced;   /* 1 skips the sum, and writes a row for each route */
 
-    /* For expert parallelism. Ids and logits name so many experts, and `expert_map` says which are
-     * here. The others add nothing. */
+    /* For expert parallelism: the number of experts on all ranks, to which ids and logits refer.
+     * `expert_map` says which of them this rank holds. Routes to the others add nothing. */
     uint32_t global_experts;
-    /* 1 if the host has dealt out the tokens: input and output are [experts, tokens, hidden], of
-     * which each expert's first `counts[e]` rows are real. There is then no routing, and no sum. */
+    /* 1 if the host has already gathered each expert's tokens. Input and output are then [experts,
+     * tokens, hidden], where only expert e's first `counts[e]` rows are real, and the layer neither
+     * routes nor sums. */
     uint32_t capacity;
-    uint32_t max_multiprocessors; /* no kernel runs more blocks at once; default: no bound */
+    /* Caps the CTAs of each kernel, to leave SMs free for other work. Default: no cap. */
+    uint32_t max_multiprocessors;
     uint32_t batch_invariant; /* 1 gives a token the same bits in any batch, whatever was tuned */
-    /* 1 lets the first kernel start before the stream's previous one ends, on sm_90 and later. It
-     * waits for that end before it touches memory. */
+    /* 1 launches the first kernel with programmatic dependent launch (PDL), on sm_90 and later. It
+     * may then start before the stream's previous kernel ends, and waits for that end before it
+     * touches memory. */
     uint32_t dependent_launch;
     /* The shared expert's own limit; INFINITY for none. Default: the activation's `limit`. */
     float shared_limit;
@@ -145,21 +151,27 @@ typedef struct moejit_layer_args {
     uint32_t tokens;   /* 0 is valid and launches nothing */
     const void *input; /* [tokens, hidden] */
     uint64_t input_stride;
-    void
-        *output; /* [tokens, hidden], or unreduced [tokens * top_k, hidden]; apart from the input */
+    /* [tokens, hidden], or [tokens * top_k, hidden] if unreduced. It must not overlap the input. */
+    void *output;
     uint64_t output_stride;
     moejit_mlp_args routed, shared;
 
     const void *ids; /* [tokens, top_k]; one that names no expert adds nothing */
     uint64_t ids_stride;
-    const float *weights; /* [tokens, top_k], dense */
-    const void *logits;   /* or [tokens, experts], with the router's `correction` */
+    /* The router's weight of each route: [tokens, top_k], dense. The experts' weight matrices are
+     * in `routed` and `shared`. */
+    const float *weights;
+    /* With a router, runs pass these in place of `ids` and `weights`: [tokens, experts], or
+     * [tokens, global_experts] if that is set. */
+    const void *logits;
     uint64_t logits_stride;
+    /* If the router has a correction: one for each column of `logits`. */
     const float *correction;
     const void *shared_logits; /* for shared_gate: [tokens], of the router's logits_type */
     uint64_t shared_logits_stride;
-    const int32_t *expert_map; /* [global_experts]: each one's index here, or -1 */
-    const int32_t *counts;     /* for capacity: [experts] */
+    /* [global_experts]: each one's index on this rank, or -1 */
+    const int32_t *expert_map;
+    const int32_t *counts; /* for capacity: [experts] */
 
     void *workspace;          /* aligned to 16 bytes; may hold garbage */
     uint64_t workspace_bytes; /* at least moejit_plan_workspace_bytes() */

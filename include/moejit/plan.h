@@ -17,9 +17,10 @@ MOEJIT_API void moejit_plan_destroy(moejit_plan *plan);
 /* The device workspace that a run of up to `tokens` tokens needs, whichever config wins. */
 MOEJIT_API uint64_t moejit_plan_workspace_bytes(const moejit_plan *plan, uint32_t tokens);
 
-/* Readies every bucket up to the plan's most tokens, or with `tokens` above 0 only that one.
- * After it a run never compiles, allocates or waits. A bucket that lacked the memory to be tuned
- * runs untuned, and the next warm call tries again. Don't call it while `stream` is capturing. */
+/* Prepares every bucket up to the plan's max_tokens or, if `tokens` is above 0, only the bucket of
+ * that count. After it a run never compiles, allocates or waits. A bucket that lacked the memory to
+ * be tuned runs untuned, and the next warm call tries again. Don't call it while `stream` is
+ * capturing. */
 MOEJIT_API moejit_status moejit_plan_warm(moejit_plan *plan, uint32_t tokens, void *stream);
 
 typedef struct moejit_compile_args {
@@ -28,8 +29,9 @@ typedef struct moejit_compile_args {
     moejit_plan *const *plans; /* of one context */
     const uint32_t *tokens;    /* the buckets to cover; default: all */
     uint32_t token_count;
-    /* 0 compiles the defaults and the stored winners, with no device those of every GPU of the
-     * architecture; 1 also what tuning would try. */
+    /* 0 compiles the defaults and the stored winners. In a context with no device, those are the
+     * winners of every GPU of the architecture. 1 also compiles the candidates that tuning would
+     * try. */
     uint32_t candidates;
     uint32_t packer; /* 1 also compiles the kernel that moejit_pack() runs on a GPU */
     uint32_t reserved;

@@ -1,4 +1,5 @@
-/* Each op in plain C, on host memory, with sums in double. Slow, and needs no context. */
+/* Each op in plain C, on host memory, accumulating in double. These are slow, and need no
+ * context. */
 #ifndef MOEJIT_REFERENCE_H
 #define MOEJIT_REFERENCE_H
 

@@ -28,12 +28,13 @@ typedef struct moejit_router {
     uint32_t scoring;     /* a moejit_scoring */
     uint32_t logits_type; /* bf16, f16 or f32 (the default) */
     uint32_t normalize;   /* 1 divides a token's weights by their sum */
-    float factor;         /* then multiplies them; default 1 */
+    float factor;         /* multiplies the weights after that; default 1 */
     /* 1 if runs pass a correction. It is added to the scores to choose the experts, but is no part
      * of their weights. Under SOFTMAX, the scores are the softmax of all the logits. */
     uint32_t correction;
-    /* The experts may form `groups` equal runs, each rated by the sum of its two best corrected
-     * scores. A token then chooses within the best `top_groups`. */
+    /* The experts may be divided into `groups` equal groups of consecutive experts, each rated by
+     * the sum of its two best corrected scores. A token then chooses within its best `top_groups`
+     * groups. */
     uint32_t groups, top_groups;
     uint32_t flags; /* moejit_router_flag bits */
 } moejit_router;
@@ -53,7 +54,7 @@ typedef struct moejit_route_args {
     uint64_t logits_stride;  /* default: dense */
     const float *correction; /* [experts] */
     int32_t *ids;            /* gets [tokens, top_k] */
-    float *weights;          /* likewise */
+    float *weights;          /* gets the weight of each of those routes */
     void *stream;            /* a CUstream or cudaStream_t */
 } moejit_route_args;
 

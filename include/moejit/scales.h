@@ -1,10 +1,11 @@
-/* The scales of an operand that is read where it lies. Scales multiply. */
+/* The scales of an operand that is read in place. A number's value is its code times its scale. */
 #ifndef MOEJIT_SCALES_H
 #define MOEJIT_SCALES_H
 
 #include <moejit/plan.h>
 
-/* Blocks are rows by columns of K. Those at an edge may be short. */
+/* Which numbers share a scale. A recipe such as 1X128 has a scale for each block of 1 row by 128
+ * columns of K. Blocks at an edge may be short. */
 typedef enum moejit_recipe {
     MOEJIT_RECIPE_NONE = 0,
     MOEJIT_RECIPE_TENSOR = 1,  /* one f32 */
@@ -19,20 +20,23 @@ typedef enum moejit_recipe {
 
 typedef struct moejit_scaling {
     uint32_t recipe; /* a moejit_recipe */
-    /* 1 if the scales of 1X32 or 1X16 are in the 32_4_4 swizzle. Each expert's matrix is swizzled
-     * apart. So is each group that offsets or sizes cut out of one matrix; those follow each other.
-     */
+    /* 1 if the scales of 1X32 or 1X16 are in the 32_4_4 swizzle. Each expert's scales are swizzled
+     * as a matrix of their own. That also holds where offsets or sizes divide one operand among the
+     * experts: their swizzled matrices then follow one another. */
     uint32_t swizzled;
 } moejit_scaling;
 
-/* Device memory. Where each expert has a matrix of its own, it has its own scales too. So it does
- * under K_OFFSETS, for the recipe ROW. Every stride defaults to dense, with K's blocks adjacent. */
+/* The pointers are device memory. Where each expert has its own matrix, it has its own scales too.
+ * Under K_OFFSETS, each expert also has its own scales of the recipe ROW. Every stride defaults to
+ * dense, with a row's scales adjacent. */
 typedef struct moejit_scales {
     const void *data;
     const float *global;               /* 1X16 only: [experts] */
     uint64_t row_stride, block_stride; /* of plain block scales: across rows, and along K */
     uint64_t expert_stride;
-    uint64_t bytes; /* swizzled scales only: the length of `data`, which bounds bad offsets */
+    /* For swizzled scales only: the length of `data`, so that bad offsets can't cause a read past
+     * its end. */
+    uint64_t bytes;
 } moejit_scales;
 
 /* The size of one matrix of one-byte scales in the 32_4_4 swizzle, which pads it with zeros to 128

@@ -1,5 +1,6 @@
-// Adds up a layer's terms. A thread has MJ_RUN features of one token. Without MJ_SORTED the rows
-// are in the routes' order, and there are no positions.
+// The combine: adds up each token's routed rows and the shared expert's row. A thread handles
+// MJ_RUN features of one token. With MJ_SORTED it finds each route's row by its position; otherwise
+// the rows are in the order of the routes.
 #include "moe/combine.cuh"
 #include "ptx/pdl.cuh"
 
@@ -8,8 +9,8 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS)
 {
     constexpr u32 RUNS = MJ_N / MJ_RUN;
     pdl_wait_and_launch();
-    for (u64 block = blockIdx.x; block < p.blocks; block += gridDim.x) {
-        const u64 index = block * MJ_THREADS + threadIdx.x;
+    for (u64 cta = blockIdx.x; cta < p.ctas; cta += gridDim.x) {
+        const u64 index = cta * MJ_THREADS + threadIdx.x;
         if (index / RUNS < p.tokens)
             combine<Type::MJ_TYPE, Type::MJ_LOGITS, MJ_TOP_K, MJ_RUN>(
                 p.terms, index / RUNS, int(index % RUNS) * MJ_RUN,

@@ -1,11 +1,12 @@
-// One token's output: its routes' rows in the order of their slots, and then the shared expert's.
+// One token's sum, shared by the combine kernel and the GEMM's fused combine. It adds the routes in
+// slot order and then the shared expert, so every run gives the same bits.
 #pragma once
 
 #include "formats/strided.cuh"
 #include "moe/layer.h"
 
-// COUNT features from `feature` on, which is one of them or a 16-byte run. row_of(route) is
-// negative for a route with no expert.
+// Writes COUNT features from `feature` on: either a single one, or 16 bytes of them. row_of(route)
+// gives the route's row, and is negative for a route with no expert.
 template <Type T, Type LOGITS, int TOP_K, int COUNT, class RowOf>
 DEV void combine(const mj_terms &terms, u32 token, int feature, RowOf row_of)
 {

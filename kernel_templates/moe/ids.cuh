@@ -4,7 +4,8 @@
 #include "base.cuh"
 #include "moe/layer.h"
 
-// EXPERT_COUNT if the id is invalid, or its expert is elsewhere. Negative ids read as too large.
+// Returns EXPERT_COUNT if the id is invalid, or if its expert is on another rank. Ids are read as
+// unsigned, so a negative one counts as too large.
 template <u32 EXPERT_COUNT, u32 SLOTS> DEV int expert_of(const mj_ids &ids, u32 route)
 {
     const char *row = ids.data + route / SLOTS * ids.stride;

@@ -1,4 +1,4 @@
-/* The arguments of the kernels that only a layer runs, and what they add to a GEMM's. */
+/* The parameters of the router, the combine and the norm, and those that a layer adds to a GEMM. */
 #pragma once
 
 #include "formats/views.h"
@@ -21,16 +21,16 @@ typedef struct mj_route_params {
     uint32_t tokens;
 } mj_route_params;
 
-/* Those that the layer lacks have no data. */
+/* The terms of each token's sum, and its destination. A term that the layer lacks has NULL data. */
 typedef struct mj_terms {
-    mj_strided routed; /* a row for each route, in sorted order if there is one */
+    mj_strided routed; /* a row for each route, in sorted order if the layer sorted */
     mj_strided shared, shared_logits, output;
 } mj_terms;
 
 typedef struct mj_combine_params {
     const int32_t *positions; /* each route's row of `terms.routed`; negative if it has none */
     mj_terms terms;
-    uint32_t tokens, blocks;
+    uint32_t tokens, ctas;
 } mj_combine_params;
 
 typedef struct mj_norm_params {
@@ -39,12 +39,15 @@ typedef struct mj_norm_params {
     uint32_t tokens;
 } mj_norm_params;
 
+/* What connects a layer's GEMM to the launches around it. */
 typedef struct mj_gemm_links {
-    uint32_t early; /* 1 if the kernel before wrote neither the routing nor the weights */
-    /* For combining in the down GEMM: how many routes have written each strip of each token. The
-     * GEMM before zeroes them. */
+    /* 1 if the previous kernel wrote neither the routing nor the weights. Under PDL the GEMM may
+     * then read them before it waits for that kernel. */
+    uint32_t early;
+    /* For the down GEMM's fused combine: how many routes have written each strip of each token. The
+     * up GEMM zeroes these counters. */
     uint32_t counter_count, *counters;
     mj_terms terms;
-    mj_strided gate;   /* where a GEMM of its own has made it */
-    mj_strided scales; /* of a quantized output: each row's, or the tensor's given one */
+    mj_strided gate;   /* the output of a separate gate GEMM */
+    mj_strided scales; /* of a quantized output: block scales, or the given tensor scale */
 } mj_gemm_links;

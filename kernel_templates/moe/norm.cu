@@ -1,5 +1,5 @@
-// The RMSNorm before a latent layer's last projection, in place. A block takes one token's row, and
-// a thread takes 16 bytes of it at a time.
+// The RMSNorm before a latent layer's last projection, in place. A CTA takes one token's row, and a
+// thread takes 16 bytes of it at a time.
 #include "formats/strided.cuh"
 #include "moe/layer.h"
 #include "ptx/memory.cuh"
@@ -8,7 +8,7 @@
 constexpr Type TYPE = Type::MJ_TYPE;
 constexpr int N = MJ_N, RUN = 16 / BYTES<TYPE>, WARPS = MJ_THREADS / 32;
 
-DEV float block_sum(float value)
+DEV float cta_sum(float value)
 {
     auto &of_warps = dynamic_smem<float[WARPS]>();
     value = warp_sum(value);
@@ -27,7 +27,7 @@ DEV void normalize(const mj_norm_params &p, u32 token)
         UNROLLED_FOR (int i = 0; i < RUN; i++)
             squares += widen<TYPE>(run.at, i) * widen<TYPE>(run.at, i);
     }
-    const float scale = 1 / sqrtf(block_sum(squares) / N + MJ_EPSILON);
+    const float scale = 1 / sqrtf(cta_sum(squares) / N + MJ_EPSILON);
     for (int first = RUN * int(threadIdx.x); first < N; first += RUN * MJ_THREADS) {
         const auto run = rows.run<RUN, N % RUN == 0>(token, first, N);
         float values[RUN];

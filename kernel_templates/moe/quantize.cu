@@ -1,11 +1,12 @@
-// Quantizes rows to 8 bits. A thread takes a run of COLUMNS at a time.
+// Quantizes rows of activations to 8 bits. A thread takes COLUMNS consecutive columns at a time.
 #include "formats/quantizer.cuh"
 #include "formats/strided.cuh"
 #include "moe/quantize.h"
 #include "ptx/memory.cuh"
 #include "ptx/pdl.cuh"
 
-// A tensor's scale takes two launches, `maxima` and then `tensor`, unless it is `given`.
+// `blocks` and `rows` find each scale and apply it in one launch. A scale for the whole tensor
+// takes two launches, `maxima` and then `tensor`, unless the caller has `given` it.
 enum class Job { blocks, rows, maxima, tensor, given };
 
 using Params = mj_quantize_params;
@@ -16,7 +17,7 @@ using Rounding = Quantizer<Output::TYPE, Type::MJ_SCALE>;
 constexpr Job JOB = Job::MJ_JOB;
 constexpr int K = MJ_K, COLUMNS = MJ_COLUMNS, BLOCK_K = MJ_BLOCK_K, WARPS = MJ_THREADS / 32;
 
-// Columns past K read as zero.
+// A thread's columns of one row, as floats. Columns past K read as zero.
 struct Columns {
     float values[COLUMNS];
 
@@ -54,10 +55,10 @@ struct Columns {
     }
 };
 
-DEV void quantize_blocks(const Params &p, u32 which)
+DEV void quantize_blocks(const Params &p, u32 cta)
 {
     constexpr u32 LANES = BLOCK_K / COLUMNS, BLOCKS = ceil_div(K, BLOCK_K);
-    const u64 index = u64(which) * (MJ_THREADS / LANES) + threadIdx.x / LANES;
+    const u64 index = u64(cta) * (MJ_THREADS / LANES) + threadIdx.x / LANES;
     const u32 row = smaller<u64>(index / BLOCKS, p.rows - 1), block = index % BLOCKS;
     const int k = int(block * BLOCK_K + threadIdx.x % LANES * COLUMNS);
     const Columns own(p, row, k);
@@ -69,26 +70,27 @@ DEV void quantize_blocks(const Params &p, u32 which)
         rounding.store_scale(p.scales + row * p.row_stride + block * p.block_stride);
 }
 
-DEV u32 largest_of_block(u32 largest)
+DEV u32 largest_of_cta(u32 largest)
 {
     auto &of_warps = dynamic_smem<u32[WARPS]>();
     largest = largest_of_lanes<32>(largest);
     if (lane_id() == 0)
         of_warps[threadIdx.x / 32] = largest;
-    __syncthreads(); // every warp has written its own
+    __syncthreads(); // every warp has written its maximum
     return largest_of_lanes<32>(of_warps[lane_id() % WARPS]);
 }
 
-// Of every so-manyth row, or of the maxima that the launch before found.
+// The largest magnitude in rows `first`, `first + p.ctas` and so on. For the job `tensor`, it is
+// the largest of the maxima that the previous launch wrote.
 DEV u32 find_largest(const Params &p, u32 first)
 {
     u32 largest = 0;
     for (u32 i = threadIdx.x; JOB == Job::tensor && i < p.maxima_count; i += MJ_THREADS)
         largest = larger(largest, p.maxima[i]);
-    for (u32 row = first; JOB != Job::tensor && row < p.rows; row += p.blocks)
+    for (u32 row = first; JOB != Job::tensor && row < p.rows; row += p.ctas)
         for (int k = COLUMNS * int(threadIdx.x); k < K; k += COLUMNS * MJ_THREADS)
             largest = Columns(p, row, k).largest(largest);
-    return largest_of_block(largest);
+    return largest_of_cta(largest);
 }
 
 DEV void quantize_row(const Params &p, u32 row)
@@ -110,10 +112,10 @@ DEV void quantize_row(const Params &p, u32 row)
 extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_constant__ Params p)
 {
     pdl_wait_and_launch();
-    for_each_cta<true>(p.blocks, [&](u32 block) {
+    for_each_cta<true>(p.ctas, [&](u32 cta) {
         if constexpr (JOB == Job::blocks)
-            quantize_blocks(p, block);
+            quantize_blocks(p, cta);
         else
-            quantize_row(p, block);
+            quantize_row(p, cta);
     });
 }

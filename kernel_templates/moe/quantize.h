@@ -9,10 +9,10 @@ typedef struct mj_quantize_params {
     mj_strided input, output;
     char *scales;
     uint64_t row_stride, block_stride;
-    uint32_t *maxima; /* a tensor's, from each block of the first launch */
-    uint32_t rows, maxima_count, blocks;
-    /* A layer may make a row for each route, from the route's token: in the order of this list, or
-     * without one in their own. */
+    uint32_t *maxima; /* for a tensor's scale: one from each CTA of the first launch */
+    uint32_t rows, maxima_count, ctas;
+    /* With a `top_k` above 0, the output has a row for each route, made from the route's token. The
+     * rows are in the order of `routes`, or in the routes' own order if that is NULL. */
     uint32_t top_k;
     const int32_t *routes;
 } mj_quantize_params;

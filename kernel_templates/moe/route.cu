@@ -1,5 +1,5 @@
-// The router: a warp chooses one token's experts. Lane l holds the keys of experts l, l + 32, ...,
-// and ends with the expert of slot l.
+// The router: one warp chooses one token's experts. Lane l holds the sort keys of experts l, l + 32
+// and so on. The warp takes the largest key TOP_K times, and lane l keeps the expert of slot l.
 #include "formats/numbers.cuh"
 #include "moe/layer.h"
 #include "ptx/memory.cuh"
@@ -13,18 +13,19 @@ constexpr int EXPERTS = MJ_EXPERTS, TOP_K = MJ_TOP_K, HELD = ceil_div(EXPERTS, 3
 constexpr int GROUPS = MJ_GROUPS, GROUP_SIZE = EXPERTS / GROUPS, WARPS = MJ_THREADS / 32;
 constexpr bool GROUPS_BY_BEST = MJ_GROUPS_BY_BEST, CORRECT_LOGITS = MJ_CORRECT_LOGITS;
 
-// Every scoring keeps the logits' order. So unless a correction or groups come in, experts are
-// chosen by their logits, and slot 0 gets the largest.
+// Every scoring function is monotonic. So without a correction or expert groups, experts can be
+// chosen by their logits, and only the weights need scores.
 constexpr bool BY_LOGITS_ALONE = !MJ_CORRECTION && GROUPS == 1;
 
-// Keys order as their numbers do, above three that stand for no number.
+// A key is an unsigned integer that orders as its float does. These three keys are below those of
+// all numbers: for an expert that is already chosen, one outside the best expert groups, and a NaN.
 enum : u32 { TAKEN, LEFT_OUT, NOT_A_NUMBER };
 
 using Keys = u32[HELD];
 
 DEV u32 key_of(float value)
 {
-    const u32 bits = __float_as_uint(value + 0.f); // which makes -0 tie with 0
+    const u32 bits = __float_as_uint(value + 0.f); // adding 0 turns -0 into 0, so the two tie
     return value != value ? NOT_A_NUMBER : bits >> 31 ? ~bits : bits | 1u << 31;
 }
 
@@ -33,7 +34,8 @@ DEV float logit_of(const char *logits, int expert)
     return load_number<LOGITS>(logits + expert * BYTES<LOGITS>);
 }
 
-// Under softmax, it is not yet divided by the sum. `largest` keeps that from overflowing.
+// Under softmax, the score is not yet divided by the sum. Subtracting `largest` keeps exp() from
+// overflowing.
 DEV float score_of(float logit, float largest)
 {
     if constexpr (SCORING == Scoring::softmax)
@@ -45,7 +47,7 @@ DEV float score_of(float logit, float largest)
     return logit < -20 ? expf(0.5f * logit) : sqrtf(logit > 20 ? logit : log1pf(expf(logit)));
 }
 
-// It passes over NaNs.
+// The largest value in the warp, ignoring NaNs.
 DEV float warp_largest(float value)
 {
     UNROLLED_FOR (int distance = 1; distance < 32; distance *= 2)
@@ -71,7 +73,7 @@ DEV float sum_of_scores(const char *logits, float largest)
     return warp_sum(sum);
 }
 
-// Lane g rates group g. Returns a bit for each group that a token may choose from.
+// Lane g rates expert group g. Returns a mask of the groups from which the token may choose.
 DEV u32 best_groups(const float *scores)
 {
     float best = -__uint_as_float(0x7f800000), second = best;
@@ -115,6 +117,8 @@ DEV void make_keys(Keys &keys, const mj_route_params &p, const char *logits)
     }
 }
 
+// Returns the expert with the warp's largest key, the lowest id among equals, and marks it as
+// taken.
 DEV int take_best(Keys &keys)
 {
     u32 own = TAKEN, at = 0;

@@ -1,20 +1,21 @@
-// A stable counting sort of routes by expert. Each warp owns a run of routes, so the order needs
-// no atomics. One block sorts a short list alone; for a long one, a counting launch comes first.
+// A stable counting sort of routes by expert. Each warp owns consecutive routes, so their order
+// needs no atomics. One CTA sorts a short list alone. For a long list, a first launch counts each
+// CTA's routes. The sort's bins are the experts, and one more for the invalid ids.
 #include "moe/ids.cuh"
 #include "moe/sorted.h"
 #include "ptx/memory.cuh"
 #include "ptx/pdl.cuh"
 
-constexpr int EXPERTS = MJ_EXPERTS, GROUPS = EXPERTS + 1; // invalid ids form the last group
+constexpr int EXPERTS = MJ_EXPERTS, BINS = EXPERTS + 1; // invalid ids go to the last bin
 constexpr int WARPS = MJ_THREADS / 32;
 
 struct SharedStorage {
-    int next[WARPS][GROUPS]; // first each warp's count, then where its next route goes
-    int first[GROUPS + 1], first_octet[GROUPS + 1];
+    int next[WARPS][BINS]; // first each warp's count, then where its next route goes
+    int first[BINS + 1], first_octet[BINS + 1];
 };
 
-// Calls `visit(route, group, rank, peers)` on this warp's routes, 32 at a time. `peers` lanes have
-// that group, and `rank` of them come earlier. Lanes past the end have group -1.
+// Calls `visit(route, bin, rank, peers)` on this warp's routes, 32 at a time. `peers` lanes have
+// the same bin, and `rank` of those are lower lanes. Lanes past the end have bin -1.
 template <class Visit> DEV void for_own_routes(const mj_sort_params &p, Visit visit)
 {
     const u32 share = ceil_div(p.rows, gridDim.x * MJ_THREADS) * 32;
@@ -22,84 +23,85 @@ template <class Visit> DEV void for_own_routes(const mj_sort_params &p, Visit vi
     const u32 end = smaller(begin + share, u32(p.rows));
     for (u32 base = begin; base < end; base += 32) {
         const u32 route = base + lane_id();
-        const int group = route < end ? expert_of<EXPERTS, MJ_TOP_K>(p.ids, route) : -1;
-        const u32 peers = __match_any_sync(ALL_LANES, group);
-        visit(int(route), group, __popc(peers & ((1u << lane_id()) - 1)), __popc(peers));
-        __syncwarp(); // the next round reads what this one wrote
+        const int bin = route < end ? expert_of<EXPERTS, MJ_TOP_K>(p.ids, route) : -1;
+        const u32 peers = __match_any_sync(ALL_LANES, bin);
+        visit(int(route), bin, __popc(peers & ((1u << lane_id()) - 1)), __popc(peers));
+        __syncwarp(); // the next iteration reads what this one wrote
     }
 }
 
 DEV void count_routes(SharedStorage &smem, const mj_sort_params &p)
 {
     int *counts = smem.next[threadIdx.x / 32];
-    for (int group = lane_id(); group < GROUPS; group += 32)
-        counts[group] = 0;
+    for (int bin = lane_id(); bin < BINS; bin += 32)
+        counts[bin] = 0;
     __syncwarp();
-    for_own_routes(p, [&](int, int group, int rank, int peers) {
-        if (group >= 0 && rank == 0)
-            counts[group] += peers;
+    for_own_routes(p, [&](int, int bin, int rank, int peers) {
+        if (bin >= 0 && rank == 0)
+            counts[bin] += peers;
     });
 }
 
-// Turns the warps' counts of a group into offsets from `before`, and returns where they end.
-DEV int offset_warps(SharedStorage &smem, int group, int before)
+// Turns the warps' counts of a bin into offsets from `before`, and returns where they end.
+DEV int offset_warps(SharedStorage &smem, int bin, int before)
 {
     UNROLLED_FOR (int warp = 0; warp < WARPS; warp++) {
-        const int count = smem.next[warp][group];
-        smem.next[warp][group] = before;
+        const int count = smem.next[warp][bin];
+        smem.next[warp][bin] = before;
         before += count;
     }
     return before;
 }
 
-// Leaves each group's total in `first`, and each warp's offset within the group in `next`.
-DEV void total_groups(SharedStorage &smem, const mj_sort_params &p)
+// Leaves each bin's total in `first`, and each warp's offset within the bin in `next`.
+DEV void total_bins(SharedStorage &smem, const mj_sort_params &p)
 {
-    for (int group = int(threadIdx.x); group < GROUPS; group += MJ_THREADS) {
+    for (int bin = int(threadIdx.x); bin < BINS; bin += MJ_THREADS) {
         int before = 0, after = 0;
 #pragma unroll 8
-        for (u32 block = 0; block < gridDim.x; block++)
-            if (block != blockIdx.x)
-                (block < blockIdx.x ? before : after) += p.block_counts[block * GROUPS + group];
-        smem.first[group] = offset_warps(smem, group, before) + after;
+        for (u32 cta = 0; cta < gridDim.x; cta++)
+            if (cta != blockIdx.x)
+                (cta < blockIdx.x ? before : after) += p.cta_counts[cta * BINS + bin];
+        smem.first[bin] = offset_warps(smem, bin, before) + after;
     }
 }
 
-// One warp turns the totals into starts.
-DEV void scan_groups(SharedStorage &smem)
+// One warp turns the totals into each bin's first position and first octet, by prefix sums.
+DEV void scan_bins(SharedStorage &smem)
 {
     int rows = 0, octets = 0;
-    for (int base = 0; base <= GROUPS; base += 32) {
-        const int group = base + lane_id(), own = group < GROUPS ? smem.first[group] : 0;
+    for (int base = 0; base <= BINS; base += 32) {
+        const int bin = base + lane_id(), own = bin < BINS ? smem.first[bin] : 0;
         const int rows_end = rows + warp_prefix_sum(own),
                   octets_end = octets + warp_prefix_sum(ceil_div(own, 8));
-        if (group <= GROUPS) {
-            smem.first[group] = rows_end - own;
-            smem.first_octet[group] = octets_end - ceil_div(own, 8);
+        if (bin <= BINS) {
+            smem.first[bin] = rows_end - own;
+            smem.first_octet[bin] = octets_end - ceil_div(own, 8);
         }
         rows = __shfl_sync(ALL_LANES, rows_end, 31);
         octets = __shfl_sync(ALL_LANES, octets_end, 31);
     }
 }
 
-// The first route of every 8 in a group writes their octet.
+// Writes each route at its position. Every eighth route of a bin also writes the octet that it
+// begins.
 DEV void place_routes(SharedStorage &smem, const mj_sort_params &p)
 {
     int *next = smem.next[threadIdx.x / 32];
-    for_own_routes(p, [&](int route, int group, int rank, int peers) {
-        const int index = group >= 0 ? next[group] + rank : 0;
+    for_own_routes(p, [&](int route, int bin, int rank, int peers) {
+        const int index = bin >= 0 ? next[bin] + rank : 0;
         __syncwarp(); // all peers have read the offset
-        if (group < 0)
+        if (bin < 0)
             return;
         if (rank == 0)
-            next[group] += peers;
-        const int first = smem.first[group], rows = smem.first[group + 1] - first;
+            next[bin] += peers;
+        const int first = smem.first[bin], rows = smem.first[bin + 1] - first;
         p.routes[first + index] = route;
         if (p.positions)
-            p.positions[route] = group < EXPERTS ? first + index : -1;
+            p.positions[route] = bin < EXPERTS ? first + index : -1;
         if (index % 8 == 0)
-            p.octets[smem.first_octet[group] + index / 8] = {group, first + index,
-                                                             smaller(8, rows - index), rows};
+            p.octets[smem.first_octet[bin] + index / 8] = {bin, first + index,
+                                                           smaller(8, rows - index), rows};
     });
 }
 
@@ -110,21 +112,21 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const mj_sort
     count_routes(smem, p);
     __syncthreads(); // every warp has counted
     if constexpr (MJ_COUNT_ONLY) {
-        for (int group = int(threadIdx.x); group < GROUPS; group += MJ_THREADS)
-            p.block_counts[blockIdx.x * GROUPS + group] = offset_warps(smem, group, 0);
+        for (int bin = int(threadIdx.x); bin < BINS; bin += MJ_THREADS)
+            p.cta_counts[blockIdx.x * BINS + bin] = offset_warps(smem, bin, 0);
     } else {
-        total_groups(smem, p);
+        total_bins(smem, p);
         __syncthreads(); // the totals are complete
         if (threadIdx.x < 32)
-            scan_groups(smem);
+            scan_bins(smem);
         __syncthreads(); // the starts are complete
         place_routes(smem, p);
 
         const int thread = int(blockIdx.x * MJ_THREADS + threadIdx.x),
                   threads = int(gridDim.x * MJ_THREADS);
-        for (int group = thread; group < GROUPS; group += threads)
-            p.starts[group] = smem.first[group];
-        for (int i = smem.first_octet[GROUPS] + thread; i < p.octet_count; i += threads)
+        for (int bin = thread; bin < BINS; bin += threads)
+            p.starts[bin] = smem.first[bin];
+        for (int i = smem.first_octet[BINS] + thread; i < p.octet_count; i += threads)
             p.octets[i] = {};
     }
 }

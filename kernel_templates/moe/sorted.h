@@ -1,9 +1,12 @@
-/* The sorted list: starts, routes, octets, then the sort's own scratch. No config shapes it. */
+/* The sorted list, which holds the experts' starts, the routes, the octets, and then the sort's own
+ * scratch. Its layout depends on no config, so one sort serves every GEMM. */
 #pragma once
 
 #include "moe/layer.h"
 
-/* Up to 8 rows of one group. The list ends in octets of no rows. */
+/* Up to 8 consecutive rows of one expert, from position `first`. `group` is the expert, or the
+ * number of experts for routes with invalid ids, and `group_rows` counts all its rows. The list is
+ * padded with octets of 0 rows. */
 typedef struct __attribute__((aligned(16))) mj_octet {
     int32_t group, first, rows;
     int32_t group_rows;
@@ -13,7 +16,7 @@ typedef struct mj_sort_params {
     mj_ids ids;
     int32_t *starts, *routes;
     mj_octet *octets;
-    int32_t *block_counts; /* [blocks][experts + 1] */
-    int32_t *positions;    /* if wanted: the inverse of `routes`, with -1 for invalid ids */
+    int32_t *cta_counts; /* scratch: [CTAs][experts + 1] */
+    int32_t *positions;  /* if wanted: the inverse of `routes`, with -1 for invalid ids */
     int32_t rows, octet_count;
 } mj_sort_params;

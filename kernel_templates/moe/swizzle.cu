@@ -1,4 +1,5 @@
-// Moves scales into the 32_4_4 swizzle, or out of it. A thread has one, or one byte of padding.
+// Moves one-byte scales into the 32_4_4 swizzle, or out of it. Each thread moves one scale, or
+// writes one byte of padding.
 #include "base.cuh"
 #include "moe/quantize.h"
 

@@ -1,3 +1,5 @@
+/* The public calls that create, describe and destroy a context, and those that manage device
+ * memory. */
 #include "plan/context.h"
 
 #include "api/make.h"
@@ -128,7 +130,7 @@ void moejit_free(moejit_context *context, void *memory)
 {
     if (!memory || !context || !context->jit.device)
         return;
-    mj_context_enter(context); /* if that fails, the driver may still free it */
+    mj_context_enter(context); /* on failure the free is still tried */
     mj_device_free(&context->device, memory);
 }
 

@@ -1,3 +1,4 @@
+/* The tables of each descriptor's fields, from which records are written and parsed. */
 #include "api/fields.h"
 
 #include <moejit/moejit.h>

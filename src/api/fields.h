@@ -9,11 +9,11 @@ typedef enum mj_field_type {
     MJ_FIELD_FLOAT,
     MJ_FIELD_FORMAT,
     MJ_FIELD_TEXT,
-    MJ_FIELD_BUCKETS, /* a GEMM's, with their count */
+    MJ_FIELD_BUCKETS, /* a GEMM's `buckets`, together with `bucket_count` */
     MJ_FIELD_STRUCT,
 } mj_field_type;
 
-/* A list of them ends in one with no name. */
+/* One field of a descriptor. A list of fields ends with one whose name is NULL. */
 typedef struct mj_desc_field {
     const char *name;
     size_t offset, size;
@@ -33,7 +33,8 @@ typedef enum mj_plan_kind {
     MJ_PLAN_KINDS,
 } mj_plan_kind;
 
-/* Each kind's descriptor, as one struct. Its size is 0 if the op has none. */
+/* Each op's whole descriptor, as a field of type MJ_FIELD_STRUCT. Its size is 0 if the op has
+ * none. */
 extern const mj_desc_field mj_descs[MJ_PLAN_KINDS];
 
 mj_namer mj_name_kind;

@@ -1,3 +1,4 @@
+/* The calls of inspect.h: a plan's parts, configs and kernels, and dumps of their code. */
 #include "plan/plan.h"
 
 #include "jit/entry.h"
@@ -143,8 +144,8 @@ static moejit_status dump_plan(mj_jit *jit, const moejit_dump_args *args, mj_buf
     mj_kernel *kernel;
     MJ_TRY(current_spec(args->plan, args->tokens, args->index, &spec));
     spec.lineinfo = args->lineinfo;
-    if (args->emit ==
-        MOEJIT_EMIT_SOURCE) /* needs no compiler, and shows source that doesn't compile */
+    /* Rendering needs no compiler, so it can also show source that fails to compile. */
+    if (args->emit == MOEJIT_EMIT_SOURCE)
         return mj_templates_render(&jit->templates, &spec, out);
     MJ_TRY(mj_jit_get(jit, &(mj_request){&spec, &kernel}, 1));
     return emit_entry(&kernel->entry, args->emit, out);

@@ -1,3 +1,4 @@
+/* The public calls that make plans, and appending each plan to the MOEJIT_RECORD file. */
 #include "api/make.h"
 
 #include "gemm/config.h"
@@ -48,7 +49,7 @@ moejit_status mj_plan_replay(moejit_context *context, const char *line, uint32_t
                                                 : NULL;
     if (bound && max_tokens)
         *bound = (uint32_t)mj_min(mj_or(*bound, max_tokens), max_tokens);
-    context->disabled_families |= disabled; /* a plan copies them */
+    context->disabled_families |= disabled; /* the plan keeps its own copy */
     const moejit_status status = mj_plan_make(context, &r, plan);
     context->disabled_families = before;
     return status;

@@ -1,3 +1,4 @@
+/* Writing and parsing plan records. record.h shows the format. */
 #include "api/record.h"
 
 #include <ctype.h>
@@ -20,7 +21,7 @@ static void start_record(mj_record *record, mj_plan_kind kind)
 {
     memset(record, 0, sizeof *record);
     record->kind = kind;
-    record->desc.layer.struct_size = (uint32_t)mj_descs[kind].size; /* each begins with it */
+    record->desc.layer.struct_size = (uint32_t)mj_descs[kind].size; /* first in every desc */
 }
 
 moejit_status mj_record_init(mj_record *record, mj_plan_kind kind, const void *desc)
@@ -34,7 +35,7 @@ moejit_status mj_record_init(mj_record *record, mj_plan_kind kind, const void *d
     return MOEJIT_OK;
 }
 
-/* Both work in the C locale, since a host's own may spell 2.5 with a comma. */
+/* Floats are parsed and written in the C locale, since the host's may spell 2.5 with a comma. */
 static bool parse_float(const char *text, float *value)
 {
     char *end = NULL;
@@ -62,7 +63,8 @@ static void write_float(float value, mj_buffer *text)
     mj_buffer_printf(text, "%s", shortest);
 }
 
-/* Writes nothing for a value with no name, which only a linear that isn't used can have. */
+/* An enum or a format with no name writes nothing. Planning refuses such values, except in a linear
+ * that the layer doesn't use. */
 static void write_value(const mj_record *r, const mj_desc_field *f, const void *at, mj_buffer *text)
 {
     char format[MOEJIT_FORMAT_NAME_SIZE];
@@ -292,7 +294,7 @@ moejit_status mj_records_parse(mj_records *records, const char *text, size_t siz
 {
     if (size > MJ_MAX_RECORDS_BYTES)
         return mj_fail(MOEJIT_ERR_CORRUPT, "it is over %d bytes", MJ_MAX_RECORDS_BYTES);
-    size_t at = size >= 3 && !memcmp(text, "\xef\xbb\xbf", 3) ? 3 : 0; /* an editor's mark */
+    size_t at = size >= 3 && !memcmp(text, "\xef\xbb\xbf", 3) ? 3 : 0; /* a UTF-8 BOM */
     for (size_t number = 1; at < size; number++) {
         const char *end = memchr(text + at, '\n', size - at);
         const size_t length = end ? (size_t)(end - text) - at : size - at;

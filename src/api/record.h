@@ -14,7 +14,7 @@
 
 enum { MJ_MAX_RECORD_BYTES = 8192, MJ_MAX_RECORDS = 4096, MJ_MAX_RECORDS_BYTES = 4 << 20 };
 
-/* One that was parsed points into itself, so it can't be copied. */
+/* A parsed record holds pointers into itself, so it must not be copied. */
 typedef struct mj_record {
     mj_plan_kind kind;
     union {
@@ -30,7 +30,7 @@ typedef struct mj_record {
     char texts[MJ_MAX_RECORD_BYTES];
 } mj_record;
 
-/* Takes a caller's descriptor, and keeps its pointers. */
+/* Copies a caller's descriptor, but not the strings and arrays that it points to. */
 moejit_status mj_record_init(mj_record *record, mj_plan_kind kind, const void *desc);
 
 /* Appends the line, with no newline. */

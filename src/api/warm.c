@@ -9,7 +9,9 @@ moejit_status mj_each_bucket(moejit_plan *plan, uint32_t tokens, mj_bucket_visit
 {
     const mj_plan_part whole = {.plan = plan, .first = 1, .last = UINT32_MAX};
     const uint64_t most = mj_min(mj_or(tokens, UINT32_MAX), mj_or(plan->chunk_tokens, UINT32_MAX));
-    const uint64_t fewest = tokens > most ? most / 2 : tokens; /* chunks are of even sizes */
+    /* A batch longer than a chunk is cut into nearly equal chunks, each at least half the
+     * longest. */
+    const uint64_t fewest = tokens > most ? most / 2 : tokens;
     for (uint32_t index = 0; index == 0 || index < plan->part_count; index++) {
         const mj_plan_part *part = plan->part_count ? &plan->parts[index] : &whole;
         const uint32_t first = (uint32_t)mj_max(fewest, part->first),
@@ -34,12 +36,12 @@ const mj_need *mj_find_need(const mj_buffer *needs, const char *key)
 typedef struct collection {
     mj_coverage coverage;
     mj_buffer *needs;
-    const moejit_plan *plan; /* and its bucket's bound: those in hand */
+    const moejit_plan *plan; /* the plan and the bucket being visited */
     uint32_t tokens;
     mj_lineup lineup;
 } collection;
 
-/* A failure sticks to the buffer. */
+/* Adds the candidate's kernels to the needs. A failure is kept in the buffer's `failed` flag. */
 static void add_steps(const collection *c, const mj_candidate *candidate)
 {
     const mj_jit *jit = &c->plan->context->jit;
@@ -52,7 +54,7 @@ static void add_steps(const collection *c, const mj_candidate *candidate)
     }
 }
 
-/* Serving passes over a winner that can't be built, too. */
+/* A winner that can't be built is skipped, as a run would skip it. */
 static void add_winner(void *data, const mj_winner *winner)
 {
     const collection *c = data;
@@ -61,8 +63,9 @@ static void add_winner(void *data, const mj_winner *winner)
         add_steps(c, &candidate);
 }
 
-/* Serving runs the bucket's choice, which on another GPU may be another winner. It falls back on
- * the default, and tuning runs the whole lineup. */
+/* Collects the bucket's choice, the winners that other GPUs of the target would choose, and the
+ * default on which a run falls back. If the bucket is to be tuned, it also collects all its
+ * candidates. */
 static moejit_status collect_bucket(void *data, moejit_plan *plan, uint32_t bucket)
 {
     collection *c = data;
@@ -172,8 +175,8 @@ moejit_status moejit_plan_warm(moejit_plan *plan, uint32_t tokens, void *stream)
         return mj_fail(MOEJIT_ERR_INVALID,
                        "a plan can't be warmed while its stream is capturing a graph");
 
-    /* One batch keeps all cores busy. What it fails to compile, each bucket meets again and
-     * reports. */
+    /* Compiling all the buckets in one batch keeps every core busy. Its status is ignored: a bucket
+     * whose kernel failed meets the error again below, and reports it. */
     uint32_t unsettled = 0;
     if (context->mode != MOEJIT_MODE_CACHE_ONLY && (!tokens || plan->part_count))
         mj_each_bucket(plan, tokens, count_unsettled, &unsettled);

@@ -1,4 +1,5 @@
-/* The one list of what a plan can ask for, which the library and `moejit warm` both compile. */
+/* Listing the kernels that a plan can ask for. The library and `moejit warm` both compile this
+ * list. */
 #pragma once
 
 #include "plan/plan.h"
@@ -21,7 +22,8 @@ typedef struct mj_need {
     mj_kernel *kernel; /* for a request to fill in */
 } mj_need;
 
-/* Adds those that `needs`, a buffer of mj_need, lacks. The caller holds the context's lock. */
+/* Adds the plan's kernels to `needs`, a buffer of mj_need, without duplicates. The caller holds the
+ * context's lock. */
 moejit_status mj_add_needs(moejit_plan *plan, uint32_t tokens, mj_coverage coverage,
                            mj_buffer *needs);
 

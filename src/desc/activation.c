@@ -1,3 +1,4 @@
+/* The built-in activations as CUDA expressions, and the checks of their parameters. */
 #include "desc/activation.h"
 
 #include "portable.h"
@@ -8,8 +9,8 @@
 
 enum { ALPHA = 1, BETA = 2, LIMIT = 4, GATE = 8 };
 
-/* With no gate, the epilogue passes the sum as `gate`, and 1 as `up`. Winners are stored under the
- * hash of an expression, so rewording one loses them. */
+/* With no gate, the epilogue passes the accumulator as `gate`, and 1 as `up`. Winners are stored
+ * under the hash of the expression, so rewording one loses them. */
 static const struct function {
     const char *expression;
     uint32_t uses; /* the parameters that may be set, and whether it needs a gate */
@@ -91,7 +92,7 @@ moejit_status mj_set_shared_limit(mj_activation *a, float limit)
     return MOEJIT_OK;
 }
 
-/* As bits, which no locale spells differently. */
+/* The float is written as its bits, since printf's decimal point depends on the locale. */
 void mj_define_float(mj_spec *spec, const char *name, float value)
 {
     mj_append(spec->defines, sizeof spec->defines, "#define MJ_%s __uint_as_float(%#xu)\n", name,

@@ -17,8 +17,8 @@ moejit_status mj_activation_init(mj_activation *activation, const moejit_activat
 /* Turns the routed experts' activation into the shared expert's. A limit of 0 changes nothing. */
 moejit_status mj_set_shared_limit(mj_activation *activation, float limit);
 
-/* One that is all zeros defines none. */
+/* Adds the activation to a kernel's defines. One that is all zeros becomes the identity. */
 void mj_define_activation(mj_spec *spec, const mj_activation *activation);
 
-/* A float as the compiler reads it back. */
+/* Defines MJ_name as exactly this float. */
 void mj_define_float(mj_spec *spec, const char *name, float value);

@@ -1,3 +1,4 @@
+/* Checking pointers, strides, flags and types, with messages that name the field. */
 #include "desc/checks.h"
 
 #include "formats/types.h"
@@ -60,7 +61,7 @@ moejit_status mj_resolve_alignment(uint32_t *alignment, uint32_t type, uint64_t 
     return MOEJIT_OK;
 }
 
-/* Tensor maps take no longer strides. */
+/* The limit of 2^40 bytes is that of a tensor map's strides. */
 moejit_status mj_resolve_stride(uint64_t given, uint64_t least, uint32_t alignment,
                                 const char *name, uint64_t *stride)
 {

@@ -15,10 +15,10 @@ moejit_status mj_check_flag(uint32_t value, const char *name);
 moejit_status mj_check_workspace(const void *workspace, uint64_t given, uint64_t needed,
                                  uint32_t tokens);
 
-/* bf16, f16 or f32; none only if that is the fallback. */
+/* Replaces a type of 0 with `fallback`, and checks that any type is then bf16, f16 or f32. */
 moejit_status mj_resolve_float(uint32_t *type, uint32_t fallback, const char *name);
 
-/* The default is what dense lines of `length` numbers have. */
+/* Checks an alignment. If it is 0, it becomes that of dense rows of `length` numbers, up to 16. */
 moejit_status mj_resolve_alignment(uint32_t *alignment, uint32_t type, uint64_t length,
                                    const char *name);
 

@@ -3,7 +3,8 @@
 
 #include "desc/activation.h"
 
-/* As gemm/problem.cuh has them. */
+/* Where the epilogue finds the gate: in alternating features, in the first half of the features, or
+ * in the output of a separate GEMM. Stored winners depend on the order. */
 typedef enum mj_gating {
     MJ_NO_ACTIVATION,
     MJ_NO_GATE,
@@ -15,11 +16,11 @@ typedef enum mj_gating {
 typedef struct mj_fusion {
     uint32_t layer_type, logits_type;
     mj_gating gating;
-    bool bias_in_halves; /* though the weights are in pairs */
+    bool bias_in_halves; /* the bias is in halves although the weights are in pairs */
     bool weight_first;   /* the router's weight comes before the bias and the activation */
-    bool unsorted;       /* in place of a sorted list, it reads the ids */
+    bool unsorted;       /* the GEMM reads the ids, and no sorted list */
     bool skips_unrouted; /* no zeros are written for routes with no expert */
-    bool fuses_combine;  /* it combines the routes too */
+    bool fuses_combine;  /* the epilogue also adds up each token's routes */
     bool invariant;      /* all its configs give the same bits */
     uint32_t most_ctas;
     uint32_t output_recipe; /* if not none, the output is e4m3 */

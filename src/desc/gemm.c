@@ -1,3 +1,4 @@
+/* Checking a GEMM's descriptor, and filling in its defaults. */
 #include "desc/gemm.h"
 
 enum { MAX_BLOCK_ROWS = 256, MAX_SPLIT_K = 64 };
@@ -81,7 +82,8 @@ static moejit_status resolve_grouping(moejit_gemm_desc *d)
         return mj_fail(MOEJIT_ERR_INVALID,
                        "top_k is %u, but the grouping \"%s\" gives every expert `tokens` rows",
                        d->top_k, g->name);
-    /* That is as many rows as if every token chose every expert, so nothing else needs to know. */
+    /* A batched GEMM has as many rows as if every token chose every expert. With this top_k, the
+     * code that counts rows needs no special case. */
     d->top_k = g->is_batched ? d->experts : d->top_k;
     MJ_TRY(check_k_offsets(d, g->cuts_k));
     return resolve_row_orders(d, g);
@@ -89,7 +91,7 @@ static moejit_status resolve_grouping(moejit_gemm_desc *d)
 
 uint64_t mj_most_positions(const moejit_gemm_desc *d, uint64_t rows)
 {
-    /* One more group than experts, for routes that belong to none. */
+    /* The routes with invalid ids are padded as if they belonged to one more expert. */
     return d->block_rows ? mj_most_tiles(rows, d->experts + 1ul, d->block_rows) * d->block_rows
                          : rows;
 }
@@ -107,7 +109,8 @@ static moejit_status resolve_types(moejit_gemm_desc *d)
     return mj_resolve_float(&d->bias_type, MOEJIT_TYPE_NONE, "bias_type");
 }
 
-/* Why the weights can't take the input; NULL if they can. No pair is turned into another. */
+/* Returns why these weights can't multiply this input, or NULL if they can. An unsupported pair is
+ * refused, never converted to a supported one. */
 static const char *mismatch(const moejit_gemm_desc *d)
 {
     const uint32_t input = d->input_type, element = d->weights.format.element;
@@ -135,7 +138,7 @@ static const char *mismatch(const moejit_gemm_desc *d)
     return NULL;
 }
 
-/* A side that each run chooses is 0. */
+/* `rows` or `columns` is 0 if each run gives it. */
 static moejit_status resolve_operand(mj_operand *o, uint32_t type, uint32_t *layout,
                                      uint32_t *alignment, uint64_t rows, uint64_t columns,
                                      const char *name)
@@ -198,7 +201,7 @@ static moejit_status resolve_sums(mj_gemm_shape *shape)
     d->split_k = (uint32_t)mj_or(d->split_k, 1);
     if (d->split_k > most)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED,
-                       "split_k is %u; it can be up to %d, with %d of K to a slice, so here %u",
+                       "split_k is %u; it can be up to %d, with %d of K to a part, so here %u",
                        d->split_k, MAX_SPLIT_K, MJ_K_UNIT, most);
     if (d->scatter_add && d->scatter_add != MOEJIT_TYPE_I32 && d->scatter_add != MOEJIT_TYPE_I64)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "scatter_add is %u; it must be the type i32 or i64",
@@ -243,7 +246,8 @@ void mj_gemm_shape_fuse(mj_gemm_shape *shape, const mj_fusion *fusion)
 double mj_gemm_error_bound(const mj_gemm_shape *shape)
 {
     const moejit_gemm_desc *d = &shape->desc;
-    if (shape->fusion.output_recipe) /* a small error moves some numbers by a whole step */
+    /* The output is E4M3, where a small error can move a number to the next code. */
+    if (shape->fusion.output_recipe)
         return 3e-2;
     const double bound =
         d->fast_accumulation ? 2e-2 : mj_error_bound(d->input_type, d->output_type);

@@ -14,17 +14,17 @@
 typedef struct mj_grouping {
     const char *name;
     bool has_routes, is_batched, reads_offsets, reads_counts;
-    bool cuts_rows, cuts_k; /* whether groups follow each other in one matrix, that way */
+    bool cuts_rows, cuts_k; /* whether experts share one matrix, cut along rows or K */
 } mj_grouping;
 
-/* After the public ones comes that of a layer's unsorted routes, whose ids are passed as `routes`.
- */
+/* One private grouping follows the public ones. It serves a layer's unsorted GEMMs, which get the
+ * ids in `routes`. */
 enum { MJ_GROUPINGS = MOEJIT_GROUPING_K_OFFSETS + 1, MJ_GROUPING_IDS = MJ_GROUPINGS };
 extern const mj_grouping mj_groupings[MJ_GROUPINGS + 1];
 
 typedef struct mj_gemm_shape {
     moejit_gemm_desc desc; /* no field is left to its default */
-    mj_layout layout;      /* where offsets cut K, for the longest that it can be */
+    mj_layout layout;      /* under K_OFFSETS, that of the largest possible K */
     bool packed;
     mj_operand weights, input, output;
     mj_fusion fusion;
@@ -41,13 +41,14 @@ static inline uint32_t mj_outputs(const mj_gemm_shape *shape)
     return shape->desc.weights.n / (mj_halves_features(&shape->fusion) ? 2 : 1);
 }
 
-/* Of a quantized output: how many strips are under one block scale, and the bytes of a row's. */
+/* For an output that is quantized by blocks: the strips that one scale covers. Otherwise 0. */
 static inline uint32_t mj_scale_strips(const mj_gemm_shape *shape)
 {
     return mj_scale_block_k(&shape->output) * (mj_halves_features(&shape->fusion) ? 2 : 1) /
            MJ_STRIP;
 }
 
+/* For such an output, the bytes of one row's scales. Otherwise 0. */
 static inline uint64_t mj_output_scales_stride(const mj_gemm_shape *shape)
 {
     const mj_operand *o = &shape->output;
@@ -65,7 +66,8 @@ static inline uint64_t mj_rows_of(const moejit_gemm_desc *d, uint32_t tokens)
 /* The length of the list of routes, with any padding. */
 uint64_t mj_most_positions(const moejit_gemm_desc *d, uint64_t rows);
 
-/* Where offsets cut K, their ends move down to multiples of this. */
+/* Under K_OFFSETS, each expert's end is rounded down to a multiple of this, so that it cuts no
+ * scale block. */
 static inline uint32_t mj_k_grain(const mj_gemm_shape *shape)
 {
     return (uint32_t)mj_max(

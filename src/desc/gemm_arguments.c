@@ -1,4 +1,4 @@
-/* Checking a GEMM's arguments, and turning them into its kernels'. */
+/* Checking a GEMM's arguments, and turning them into its kernels' parameters. */
 #include "desc/gemm.h"
 
 static const mj_names weight_names = {"weights", "weight_stride", "expert_stride", "weight_scales"},
@@ -41,7 +41,7 @@ static moejit_status bind_operands(const mj_gemm_shape *shape, const moejit_gemm
 {
     const mj_extents e = mj_extents_of(shape, a->tokens);
     MJ_TRY(mj_bind_matrix(&shape->output, &e.output, &output_names, &p->output));
-    if (!a->tokens) /* only zeros are written */
+    if (!a->tokens) /* under K_OFFSETS, a K of 0 still writes zeros */
         return MOEJIT_OK;
     MJ_TRY(shape->packed ? bind_packed(shape, &p->weights)
                          : mj_bind_matrix(&shape->weights, &e.weights, &weight_names, &p->weights));

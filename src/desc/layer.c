@@ -1,3 +1,4 @@
+/* Checking a layer's descriptor, and deriving the descriptors of its GEMMs and quantizers. */
 #include "desc/layer.h"
 
 #include "desc/quantize.h"
@@ -23,7 +24,8 @@ uint64_t mj_linear_rows(const mj_layer_shape *s, int mlp, int linear, uint32_t t
                                                    : 1);
 }
 
-/* Of a linear's input before it is quantized, which is the caller's or lies in the workspace. */
+/* The alignment of a linear's input before any quantization: 16 in the workspace, and otherwise the
+ * caller's. */
 static uint32_t input_alignment(const mj_layer_shape *s, int mlp, int linear)
 {
     return linear == MJ_DOWN || (mlp == MJ_ROUTED && mj_has_latent(s)) ? 16 : s->desc.alignment;
@@ -233,7 +235,8 @@ moejit_status mj_layer_shape_init(mj_layer_shape *s, const moejit_layer_desc *de
         MJ_TRY(resolve_latent(s));
     MJ_TRY(check_options(d, has_shared));
     MJ_TRY(resolve_routing(s));
-    /* With one expert a token, and nothing after it, there is nothing to add up. */
+    /* With one route per token, no shared expert and no latent size, down's rows are already the
+     * output, so the layer needs no combine. */
     d->unreduced |= d->top_k == 1 && !has_shared && !d->capacity && !mj_has_latent(s);
     MJ_TRY(mj_resolve_float(&d->type, MOEJIT_TYPE_BF16, "type"));
     MJ_TRY(mj_resolve_alignment(&d->alignment, d->type, s->hidden, "alignment"));

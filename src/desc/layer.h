@@ -59,7 +59,8 @@ static inline uint32_t mj_mlp_size(const mj_layer_shape *shape, int mlp)
     return mlp == MJ_ROUTED && mj_has_latent(shape) ? shape->widths[MJ_LATENT] : shape->hidden;
 }
 
-/* Whether the MLP's rows go by a sorted list, or by ids. */
+/* Whether the MLP's rows are routed by ids. Those of the shared expert, the latent projections and
+ * a layer with `capacity` are batched. */
 static inline bool mj_is_routed(const mj_layer_shape *shape, int mlp)
 {
     return mlp == MJ_ROUTED && !shape->desc.capacity;
@@ -76,14 +77,16 @@ static inline moejit_status mj_blame(moejit_status status, int mlp, int linear)
                : mj_fail(status, "%s: %s", mj_linear_name(mlp, linear), moejit_last_error());
 }
 
-/* The rows of an MLP's input, or of its hidden numbers. */
+/* The rows of a linear's input: a row for each route for the routed down, and otherwise for each
+ * token. With `capacity`, each expert has `tokens` rows. */
 uint64_t mj_linear_rows(const mj_layer_shape *shape, int mlp, int linear, uint32_t tokens);
 
-/* One GEMM, between buffers that are aligned to 16 unless they are the caller's. */
+/* The descriptor of a linear's GEMM. Buffers in the workspace are aligned to 16 bytes, and the
+ * caller's as the layer's descriptor says. */
 moejit_gemm_desc mj_linear_desc(const mj_layer_shape *shape, int mlp, int linear);
 moejit_quantize_desc mj_linear_quantizer(const mj_layer_shape *shape, int mlp, int linear);
 
-/* Its arguments, but for the input, the output and the routing. */
+/* The arguments of a linear's GEMM, without the input, the output and the routing. */
 moejit_gemm_args mj_linear_args(const moejit_layer_args *args, int mlp, int linear);
 const moejit_linear_args *mj_given_linear(const moejit_layer_args *args, int mlp, int linear);
 

@@ -1,3 +1,4 @@
+/* Turning the values of the API's enums into words, and back. */
 #include "desc/names.h"
 
 #include "desc/gemm.h"

@@ -1,3 +1,4 @@
+/* The scale recipes, and checking the pointers and strides of an operand in place. */
 #include "desc/operand.h"
 
 #include "desc/checks.h"
@@ -66,7 +67,8 @@ moejit_status mj_bind_matrix(const mj_operand *o, const mj_extent *e, const mj_n
     if (!e->matrices && m->expert_stride)
         return mj_fail(MOEJIT_ERR_INVALID, "%s is set, but under this grouping `%s` is one matrix",
                        names->expert_stride, names->data);
-    /* Experts may interleave with lines, as in a transposed [n, experts, k]. */
+    /* An expert's stride may be as short as one line, because experts may be interleaved, as in a
+     * [n, experts, k] tensor. */
     return e->matrices
                ? mj_resolve_stride(mj_or(m->expert_stride, e->lines * m->stride), e->line_bytes,
                                    o->alignment, names->expert_stride, &m->expert_stride)
@@ -78,7 +80,7 @@ uint32_t mj_scales_type(const mj_operand *o)
     return (uint32_t)mj_or(mj_recipes[o->recipe].type, MOEJIT_TYPE_F32);
 }
 
-/* One matrix of scales, and how many of them there are: 0 for one that the experts share. */
+/* The shape of an operand's scales. `matrices` is 0 if all the experts share one matrix. */
 typedef struct grid {
     uint64_t matrices, rows, columns;
 } grid;

@@ -1,4 +1,4 @@
-/* A matrix that is read or written where it lies, and its scales. */
+/* An operand in place: a strided matrix in the caller's own layout, and its scales. */
 #pragma once
 
 #include "formats/types.h"
@@ -10,7 +10,7 @@
 
 typedef struct mj_recipe {
     const char *name;
-    const char *outer; /* as formats/strided.cuh names it */
+    const char *outer; /* its scales that are constant along K, as an Outer */
     uint32_t type;     /* of its block scales, if it has them */
     uint32_t block_rows, block_k;
 } mj_recipe;
@@ -26,16 +26,16 @@ typedef struct mj_operand {
     bool has_blocks; /* scales along K that are still to be applied */
 } mj_operand;
 
-/* Checks the scaling, and sets the operand's. */
+/* Checks a scaling, and stores it in the operand. */
 moejit_status mj_operand_scale(mj_operand *operand, moejit_scaling scaling, const char *name);
 
-/* The run of K under one of its block scales; 0 without them. */
+/* The columns of K that one block scale covers; 0 if there are no block scales. */
 static inline uint32_t mj_scale_block_k(const mj_operand *operand)
 {
     return operand->has_blocks ? mj_recipes[operand->recipe].block_k : 0;
 }
 
-/* The template arguments of Strided and Scales, as MJ_name. */
+/* These define MJ_name as the template arguments of the kernels' Strided and Scales types. */
 void mj_define_matrix(mj_spec *spec, const char *name, const mj_operand *operand);
 void mj_define_scales(mj_spec *spec, const char *name, const mj_operand *operand);
 
@@ -46,7 +46,9 @@ void mj_operand_write(const mj_operand *operand, const char *name, char *text, s
 typedef struct mj_extent {
     uint64_t matrices; /* 0 for one that all the experts share */
     uint64_t rows, columns;
-    uint64_t lines, length, line_bytes; /* of one matrix as it is stored */
+    /* A line is a row of a row-major matrix, or a column of a column-major one. `length` counts the
+     * elements in a line. */
+    uint64_t lines, length, line_bytes;
 } mj_extent;
 
 static inline mj_extent mj_extent_of(const mj_operand *o, uint64_t matrices, uint64_t rows,
@@ -67,15 +69,16 @@ typedef struct mj_names {
 moejit_status mj_bind_matrix(const mj_operand *operand, const mj_extent *extent,
                              const mj_names *names, mj_strided *matrix);
 
-/* What the grouping does to an operand's scales. */
+/* How the grouping divides an operand among the experts, which decides the shape of its scales. */
 typedef struct mj_cut {
     uint32_t experts;
-    bool rows, k; /* whether it cuts the one matrix into groups, that way */
+    bool rows, k; /* whether it cuts one matrix along its rows, or along K */
 } mj_cut;
 
 moejit_status mj_bind_scales(const mj_operand *operand, const mj_extent *extent, mj_cut cut,
                              const moejit_scales *given, const char *name, mj_scales *scales);
 
-/* The most that dense scales can take: moejit_scales' `data`, and the type of what is in it. */
+/* The most bytes that moejit_scales' `data` needs with dense strides, and the type of its
+ * elements. */
 uint64_t mj_scales_bytes(const mj_operand *operand, const mj_extent *extent, mj_cut cut);
 uint32_t mj_scales_type(const mj_operand *operand);

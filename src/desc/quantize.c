@@ -1,3 +1,4 @@
+/* Checking the descriptor and arguments of the quantizer, and the arguments of the swizzle. */
 #include "desc/quantize.h"
 
 #include "desc/checks.h"

@@ -1,3 +1,4 @@
+/* Checking the router's descriptor and arguments, and filling in their defaults. */
 #include "desc/router.h"
 
 #include "desc/checks.h"

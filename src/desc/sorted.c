@@ -1,3 +1,4 @@
+/* Checking the sort's descriptor and arguments, and the limits on experts and routes. */
 #include "desc/sorted.h"
 
 #include "desc/checks.h"
@@ -41,7 +42,7 @@ mj_sort_params mj_sort_params_of(mj_ids ids, uint32_t experts, int32_t rows, cha
                             .starts = (void *)sorted,
                             .routes = (void *)(sorted + layout.routes_at),
                             .octets = (void *)(sorted + layout.octets_at),
-                            .block_counts = (void *)(sorted + layout.block_counts_at),
+                            .cta_counts = (void *)(sorted + layout.cta_counts_at),
                             .rows = rows,
                             .octet_count = (int32_t)layout.octets};
 }

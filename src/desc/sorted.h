@@ -7,9 +7,9 @@
 
 #include <moejit/sort.h>
 
-enum { MJ_SORT_BLOCK_ROWS = 2048, MJ_SORT_MAX_BLOCKS = 128 };
+enum { MJ_SORT_CTA_ROWS = 2048, MJ_SORT_MAX_CTAS = 128 };
 
-/* The most tiles that `rows` rows can make, however they fall among the groups. */
+/* The most tiles that `rows` rows can make, however they are divided among `groups` experts. */
 static inline uint64_t mj_most_tiles(uint64_t rows, uint64_t groups, uint64_t tile_rows)
 {
     const uint64_t filled = mj_min(rows, groups);
@@ -17,8 +17,8 @@ static inline uint64_t mj_most_tiles(uint64_t rows, uint64_t groups, uint64_t ti
 }
 
 typedef struct mj_sorted_layout {
-    uint64_t routes_at, octets_at, block_counts_at, bytes;
-    uint32_t octets, blocks;
+    uint64_t routes_at, octets_at, cta_counts_at, bytes;
+    uint32_t octets, ctas;
 } mj_sorted_layout;
 
 static inline mj_sorted_layout mj_sorted_layout_of(uint32_t experts, uint64_t rows)
@@ -28,10 +28,10 @@ static inline mj_sorted_layout mj_sorted_layout_of(uint32_t experts, uint64_t ro
         .routes_at = 4 * groups,
         .octets_at = mj_round_up(4 * (groups + rows), sizeof(mj_octet)),
         .octets = (uint32_t)mj_most_tiles(rows, groups, 8),
-        .blocks = (uint32_t)mj_min(mj_ceil_div(rows, MJ_SORT_BLOCK_ROWS), MJ_SORT_MAX_BLOCKS),
+        .ctas = (uint32_t)mj_min(mj_ceil_div(rows, MJ_SORT_CTA_ROWS), MJ_SORT_MAX_CTAS),
     };
-    l.block_counts_at = l.octets_at + sizeof(mj_octet) * l.octets;
-    l.bytes = l.block_counts_at + (l.blocks > 1 ? mj_round_up(4 * groups * l.blocks, 16) : 0);
+    l.cta_counts_at = l.octets_at + sizeof(mj_octet) * l.octets;
+    l.bytes = l.cta_counts_at + (l.ctas > 1 ? mj_round_up(4 * groups * l.ctas, 16) : 0);
     return l;
 }
 
@@ -44,5 +44,5 @@ moejit_status mj_sort_desc_init(moejit_sort_desc *resolved, const moejit_sort_de
 moejit_status mj_sort_params_init(const moejit_sort_desc *resolved, const moejit_sort_args *args,
                                   mj_sort_params *params);
 
-/* The same, for arguments that need no checks. */
+/* Builds the sort's parameters without checks, for a layer, which has made its own. */
 mj_sort_params mj_sort_params_of(mj_ids ids, uint32_t experts, int32_t rows, char *sorted);

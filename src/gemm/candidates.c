@@ -1,3 +1,4 @@
+/* Choosing the configs that a GEMM's bucket tries, and building a config into a candidate. */
 #include "gemm/candidates.h"
 
 #include "gemm/config.h"
@@ -11,10 +12,12 @@ static mj_load load_of(const mj_problem *problem, uint32_t tokens)
 {
     const moejit_gemm_desc *d = &problem->shape.desc;
     const uint64_t rows = mj_rows_of(d, tokens);
-    if (problem->shape.fusion.unsorted) /* as it only runs few of them, whatever the bucket */
+    /* An unsorted GEMM runs only small batches, and gives each route a tile of its own. */
+    if (problem->shape.fusion.unsorted)
         return (mj_load){1, (uint32_t)mj_min(rows, MOEJIT_MAX_EXPERTS)};
     mj_load load = {(double)rows / d->experts, (uint32_t)mj_min(rows, d->experts)};
-    if (d->block_rows && load.rows_per_expert > d->block_rows) { /* each block stands alone */
+    /* A tile never spans two blocks of a block-padded list, so each counts as an expert. */
+    if (d->block_rows && load.rows_per_expert > d->block_rows) {
         load.rows_per_expert = d->block_rows;
         load.active_experts = (uint32_t)(rows / d->block_rows);
     }
@@ -22,6 +25,7 @@ static mj_load load_of(const mj_problem *problem, uint32_t tokens)
     return load;
 }
 
+/* Completes the problem with the fields that depend on the family and the bucket. */
 static mj_problem as_seen_by(const mj_family *family, const mj_problem *problem, uint32_t tokens)
 {
     const moejit_gemm_desc *d = &problem->shape.desc;
@@ -67,14 +71,14 @@ static moejit_status build_main(const mj_problem *seen, mj_load load, mj_config 
     mj_specialize_main(seen, config, step);
     mj_config_define(config, &step->spec);
 
-    const uint32_t blocks = (uint32_t)mj_or(config->blocks, 1);
-    if (blocks > 16 || blocks * step->spec.threads > mj_threads_per_multiprocessor(seen->target))
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "%u blocks of %u threads don't fit a multiprocessor",
-                       blocks, step->spec.threads);
-    if (step->spec.shared_bytes > mj_shared_per_block(seen->target, blocks))
+    const uint32_t ctas = (uint32_t)mj_or(config->blocks, 1);
+    if (ctas > 16 || ctas * step->spec.threads > mj_threads_per_multiprocessor(seen->target))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "%u CTAs of %u threads don't fit a multiprocessor",
+                       ctas, step->spec.threads);
+    if (step->spec.shared_bytes > mj_shared_per_block(seen->target, ctas))
         return mj_fail(MOEJIT_ERR_UNSUPPORTED,
-                       "it needs %u bytes of shared memory, and each of %u blocks can have %u",
-                       step->spec.shared_bytes, blocks, mj_shared_per_block(seen->target, blocks));
+                       "it needs %u bytes of shared memory, and each of %u CTAs can have %u",
+                       step->spec.shared_bytes, ctas, mj_shared_per_block(seen->target, ctas));
     return MOEJIT_OK;
 }
 
@@ -105,7 +109,7 @@ moejit_status mj_gemm_build(const mj_problem *problem, uint32_t tokens, const ch
     return MOEJIT_OK;
 }
 
-/* Adds the family's proposals that fit and are new. */
+/* Adds the family's configs, leaving out duplicates and those that don't fit the target. */
 static void add_family(const mj_problem *problem, uint32_t tokens, const mj_family *family,
                        mj_proposals *proposals)
 {

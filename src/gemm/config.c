@@ -1,3 +1,4 @@
+/* Parsing and writing configs, and lists of disabled families. */
 #include "gemm/config.h"
 
 #include "util/numbers.h"

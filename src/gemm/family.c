@@ -1,4 +1,4 @@
-/* What the families share. */
+/* The list of kernel families, and the helpers that they share. */
 #include "gemm/family.h"
 
 #define ADDRESS_OF(name) &mj_##name,
@@ -50,7 +50,8 @@ moejit_status mj_check_scale_strips(const mj_problem *problem, uint32_t strips)
     return MOEJIT_OK;
 }
 
-/* Splitting changes the order of the sums, and gives each tile a cluster of its own. */
+/* Split-K changes the order of the additions, which batch invariance forbids. It also launches a
+ * cluster for every tile, so it can't keep to a cap on CTAs. */
 uint32_t mj_most_cluster_split(const mj_problem *problem)
 {
     const mj_gemm_shape *s = &problem->shape;
@@ -80,7 +81,8 @@ bool mj_can_scale_fragments(const mj_problem *problem)
                !path->input.has_blocks;
     if (path->input.type != MOEJIT_TYPE_F16)
         return path->input.type == MOEJIT_TYPE_BF16;
-    /* f16 has no range for wider scales, nor for the fraction of a small step. */
+    /* A scaled weight must fit f16. Scales of a wider type may exceed its range, and so may what
+     * float zero points and 8-bit codes with E4M3 scales produce. */
     const bool wide =
         f->scale == MOEJIT_TYPE_BF16 || f->scale == MOEJIT_TYPE_F32 || f->scale == MOEJIT_TYPE_E8M0;
     return !wide && f->zero != MOEJIT_ZERO_FLOAT &&
@@ -114,7 +116,8 @@ moejit_status mj_configure_pipeline(const mj_problem *problem, mj_config *c, mj_
                    extra = pipeline.stage_extra;
     const uint32_t k_block_bytes =
         mj_pipeline_k_block_bytes(problem, c->rows, pipeline.strips) + pipeline.k_block_extra;
-    /* Longer stages mean fewer barriers, but most rings need three to hide a load. */
+    /* Longer stages need fewer barriers, but a pipeline usually needs three stages to hide the
+     * latency of a load. Two are enough if a stage is slow to multiply. */
     const uint32_t fewest = pipeline.is_slow ? 2 : 3;
     uint32_t depth = pipeline.most_depth;
     while (depth > unit_k_blocks &&

@@ -1,41 +1,43 @@
-/* A family is a main loop in kernel_templates/gemm/, and one file here that says what it takes,
- * which configs are worth trying, and how to launch it. */
+/* What a kernel family gives the planner, and the helpers that families share. A family is a main
+ * loop in kernel_templates/gemm/families/, with host code in families/ here that says which
+ * problems it accepts, which configs are worth timing, and how to launch them. */
 #pragma once
 
 #include "gemm/path.h"
 #include "plan/candidate.h"
 #include "util/numbers.h"
 
-/* A shape on a target. */
+/* A GEMM to be run on one target. */
 typedef struct mj_problem {
     mj_gemm_shape shape;
     const mj_target *target;
     uint32_t disabled; /* a bit for each family that is switched off */
 
-    /* For the family in hand, and the bucket. */
+    /* These depend on the family that is being asked, and on the bucket. */
     mj_gemm_path path;
-    uint32_t k; /* of a tile, before a config splits it */
+    uint32_t k; /* the K that one tile covers, before a config splits it further */
 } mj_problem;
 
-/* What a bucket brings, if its rows fall evenly. */
+/* The work in a bucket, assuming that its rows are spread evenly over the experts. */
 typedef struct mj_load {
     double rows_per_expert;
     uint32_t active_experts;
 } mj_load;
 
-/* Knobs. Each family has some of them; 0 leaves one for the family to choose. */
+/* A family and its knobs. Each family has only some of the knobs, and chooses a value for any that
+ * is 0. Their names are public, as the text of a config. */
 typedef struct mj_config {
     const struct mj_family *family;
     uint32_t rows;      /* of a tile */
-    uint32_t step;      /* between the MMA widths that are compiled, up to `rows` */
-    uint32_t warps;     /* of a block */
-    uint32_t split;     /* warps, or blocks of a cluster, that share a strip along K */
-    uint32_t share;     /* blocks of a cluster that share one copy of the weights */
-    uint32_t cluster;   /* blocks that share a strip along K, beside those warps */
+    uint32_t step;      /* the MMA's N is compiled for each multiple of this, up to `rows` */
+    uint32_t warps;     /* of a CTA */
+    uint32_t split;     /* split-K among warps (skinny), or a cluster's CTAs (hopper) */
+    uint32_t share;     /* the CTAs of a cluster to which the weights are multicast */
+    uint32_t cluster;   /* skinny's split-K among a cluster's CTAs, on top of `split` */
     uint32_t consumers; /* warpgroups */
-    uint32_t depth;     /* chunks of K in a stage, or in flight in a warp */
+    uint32_t depth;     /* the K blocks in a stage, or in flight in a warp */
     uint32_t stages;
-    uint32_t blocks; /* resident on a multiprocessor */
+    uint32_t blocks; /* the CTAs that are resident on one SM */
 } mj_config;
 
 #define MJ_KNOB(name)                                                                              \
@@ -75,13 +77,14 @@ typedef struct mj_family {
     /* Ranks the family for one bucket, given the problem's tiled family. It is NULL for a variant
      * whose configs another family proposes. */
     mj_rank (*rank)(const mj_problem *problem, mj_load load, const struct mj_family *tiled);
-    /* Why it can't take the problem; NULL if it can. */
+    /* Returns why the family can't run the problem, or NULL if it can. */
     const char *(*declines)(const mj_problem *problem);
-    /* Adds the configs worth timing, its best guess first. Those that don't fit are dropped later.
-     * They may name a variant of the family, which then needs no such function. */
+    /* Adds the configs that are worth timing, with the best guess first. The planner drops those
+     * that don't fit. A config may name a variant of the family, which then needs no such function
+     * of its own. */
     void (*propose)(const mj_problem *problem, mj_load load, mj_configs *configs);
-    /* Chooses the knobs that are 0, checks them all, and sets the step's geometry and own defines.
-     */
+    /* Chooses the knobs that are 0 and checks them all. Then sets the step's threads, smem, grid
+     * and the family's own defines. */
     moejit_status (*configure)(const mj_problem *problem, mj_load load, mj_config *config,
                                mj_step *step);
 } mj_family;
@@ -105,34 +108,37 @@ extern const mj_family *const mj_families[];
 mj_rank mj_tiled_rank(const mj_family *family, const mj_problem *problem, mj_load load,
                       const mj_family *tiled);
 
-/* Checks that a knob is a multiple of `multiple` from there up to `most`. */
+/* Checks that a knob is a positive multiple of `multiple`, and at most `most`. */
 moejit_status mj_check_knob(const char *name, uint32_t value, uint32_t multiple, uint32_t most);
 
-/* Why the MMA families can't take the problem; NULL if they can. */
+/* Returns why no MMA family can run the problem, or NULL if they can. */
 const char *mj_mma_declines(const mj_problem *problem);
 
-/* Checks that a tile of so many strips has whole blocks of a quantized output. */
+/* If the epilogue quantizes by blocks, checks that a tile of `strips` strips holds whole scale
+ * blocks. */
 moejit_status mj_check_scale_strips(const mj_problem *problem, uint32_t strips);
 
-/* The most blocks of a cluster that may share K. */
+/* The most CTAs of a cluster among which K may be split; 1 if it may not be. */
 uint32_t mj_most_cluster_split(const mj_problem *problem);
 
-/* Whether the MMAs may keep one set of sums: any scales apply to the decoded weights. */
+/* Whether the main loop can do without promotion, because any scales may be applied to the
+ * dequantized weights before the MMA. */
 bool mj_can_scale_fragments(const mj_problem *problem);
 
 bool mj_has_offsets(const mj_problem *problem);
 
-/* The run of K in which neither operand's scale changes, as far as the sums see it. */
+/* The span: the length of K, at most a K block, over which the main loop sees no scale of either
+ * operand change. */
 uint32_t mj_span(const mj_problem *problem);
 
-/* One chunk of one strip, with its scales. */
+/* The bytes of one K block of one strip, with the scales that are packed in it. */
 uint32_t mj_strip_k_block_bytes(const mj_problem *problem);
 
-/* What one chunk takes in a ring's stage: its rows, and its weights for `strips` strips. */
+/* The bytes of one K block in a pipeline stage: `rows` rows of input and `strips` strips of
+ * weights. */
 uint32_t mj_pipeline_k_block_bytes(const mj_problem *problem, uint32_t rows, uint32_t strips);
 
-/* For the families with a ring: chooses `depth` and `stages` if they are 0, checks them, and sets
- * the step's shared memory. */
+/* What a family needs from its smem pipeline. */
 typedef struct mj_pipeline {
     uint32_t strips;
     uint32_t stage_extra, extra; /* bytes beside the operands: in each stage, and once */
@@ -141,10 +147,11 @@ typedef struct mj_pipeline {
     bool is_slow; /* whether a stage takes longer to multiply than the next to load */
 } mj_pipeline;
 
+/* Chooses `depth` and `stages` if they are 0, checks them, and sets the step's smem. */
 moejit_status mj_configure_pipeline(const mj_problem *problem, mj_config *config,
                                     mj_pipeline pipeline, mj_step *step);
 
-/* Defines what the operand decodes to, and where its scales apply. */
+/* Defines the type of the MMA's operands, and whether the main loop promotes. */
 void mj_define_arithmetic(mj_spec *spec, uint32_t mma_type, bool promotes);
 
 /* Whether the MMAs are of 8-bit numbers. */
@@ -163,13 +170,14 @@ static inline uint32_t mj_k_blocks(const mj_problem *problem)
     return (uint32_t)mj_ceil_div(problem->k, mj_k_block_size(problem));
 }
 
-/* A stage holds a whole number of these. */
+/* The K blocks in one packed unit. A stage holds whole units, so `depth` is a multiple of this. */
 static inline uint32_t mj_unit_k_blocks(const mj_problem *problem)
 {
     return problem->shape.packed ? problem->shape.layout.unit_k / mj_k_block_size(problem) : 1;
 }
 
-/* One chunk of the input's block scales, as gemm/operands/row_scales.cuh stages them. */
+/* The smem for one K block of the input's block scales, as gemm/operands/row_scales.cuh stages
+ * them. */
 static inline uint32_t mj_row_scales_bytes(const mj_problem *problem, uint32_t rows)
 {
     const uint32_t block = mj_scale_block_k(&problem->path.input);
@@ -183,6 +191,7 @@ static inline uint32_t mj_rows_k_block_bytes(const mj_problem *problem, uint32_t
            mj_row_scales_bytes(problem, rows);
 }
 
+/* The tiles across N. */
 static inline uint32_t mj_columns(const mj_problem *problem, uint32_t tile_strips)
 {
     return (uint32_t)mj_ceil_div(problem->shape.layout.strips, tile_strips);

@@ -1,8 +1,8 @@
 /* Launching a GEMM's steps. */
 #include "gemm/candidates.h"
 
-/* So many blocks fill a GPU, and each has to scan all the destinations. */
-enum { SCATTER_BLOCKS = 256 };
+/* This many CTAs fill a GPU. More would add work, since each CTA scans all the destinations. */
+enum { SCATTER_CTAS = 256 };
 
 typedef struct run {
     const mj_gemm_shape *shape;
@@ -13,7 +13,7 @@ typedef struct run {
     char *workspace;
 } run;
 
-/* Of one block of a block-padded list. */
+/* The tiles that cover one block of a block-padded list. */
 static uint64_t tiles_per_block(const moejit_gemm_desc *d, const mj_step *step)
 {
     return mj_ceil_div(d->block_rows, step->grid.tile_rows) * step->grid.columns *
@@ -35,16 +35,17 @@ uint64_t mj_gemm_tiles(const mj_gemm_shape *shape, const mj_step *step, uint64_t
            across;
 }
 
-static moejit_status launch(const run *r, const mj_step *step, uint64_t blocks,
+static moejit_status launch(const run *r, const mj_step *step, uint64_t ctas,
                             mj_gemm_params *params)
 {
-    params->blocks = (uint32_t)blocks;
+    params->blocks = (uint32_t)ctas;
     if (r->shape->desc.block_rows)
         params->tiles_per_block = (uint32_t)tiles_per_block(&r->shape->desc, step);
-    return mj_enqueue(r->queue, step, blocks, params);
+    return mj_enqueue(r->queue, step, ctas, params);
 }
 
-/* Copies the matrix that `p` has as its input to the workspace, and describes the copy. */
+/* Launches the pass that copies `p.input` to the workspace at `at`, and describes the copy in
+ * `*copy`. */
 static moejit_status prepare(const run *r, const mj_step *step, mj_gemm_params p, uint32_t type,
                              uint64_t at, mj_strided *copy)
 {
@@ -76,7 +77,8 @@ static moejit_status prepare_operands(const run *r, const mj_candidate *candidat
                    &p->weights);
 }
 
-/* Sides from the innermost out, and the strides of all but that one. */
+/* The shape of a tensor map. Dimensions run from the innermost out, and the innermost has no
+ * stride. */
 typedef struct view {
     uint32_t rank, box[5];
     uint64_t sides[5], strides[4];
@@ -91,7 +93,8 @@ static view plain_view(mj_box box, const mj_operand *operand, mj_extent extent, 
         {m->stride, mj_or(m->expert_stride, m->stride)}};
 }
 
-/* A box has 8 rows of the first half, then the same of the second, and so on. */
+/* For gate and up stored in halves. With this view, TMA loads 8 rows of the gate, then the same 8
+ * rows of up, and so on, so that each half-strip holds matching rows of both. */
 static view in_halves(view v)
 {
     const uint32_t each = 8;
@@ -160,7 +163,7 @@ static moejit_status launch_main(const run *r, const mj_step *step, const mj_gem
 static moejit_status scatter(const run *r, const mj_step *step, const mj_gemm_params *main)
 {
     const uint64_t destinations = mj_or(r->args->destination_rows, r->args->tokens);
-    const uint64_t block_rows = mj_min(mj_ceil_div(destinations, SCATTER_BLOCKS), 32);
+    const uint64_t cta_rows = mj_min(mj_ceil_div(destinations, SCATTER_CTAS), 32);
     mj_scatter_params p = {.partials = main->output.data,
                            .stride = main->output.stride,
                            .slice_stride = main->slice_stride,
@@ -171,8 +174,8 @@ static moejit_status scatter(const run *r, const mj_step *step, const mj_gemm_pa
                            .output_stride = r->given->output.stride,
                            .rows = main->rows,
                            .output_rows = (int32_t)destinations,
-                           .block_rows = (int32_t)block_rows};
-    return mj_enqueue(r->queue, step, mj_ceil_div(destinations, block_rows), &p);
+                           .block_rows = (int32_t)cta_rows};
+    return mj_enqueue(r->queue, step, mj_ceil_div(destinations, cta_rows), &p);
 }
 
 static moejit_status reduce(const run *r, const mj_step *step, const mj_gemm_params *main)

@@ -1,3 +1,4 @@
+/* The GEMM as an op: making its plan, choosing its buckets, and its public calls. */
 #include "gemm/op.h"
 
 #include "gemm/candidates.h"
@@ -7,8 +8,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Beyond so many rows per expert, the best config no longer changes. One dense matrix needs more
- * of them before it has tiles for many waves. */
+/* Beyond this many rows per expert the best config no longer changes, so the buckets end there. A
+ * dense GEMM needs more rows before its tiles make several waves. */
 enum { LAST_BUCKET_ROWS = 512, LAST_DENSE_ROWS = 4096 };
 
 typedef struct gemm_plan {
@@ -64,7 +65,8 @@ static moejit_status choose_buckets(const moejit_gemm_desc *d, mj_buckets *bucke
     if ((uint64_t)last * d->top_k > MOEJIT_MAX_ROUTES)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "the last bucket (%u) times top_k (%u) is over %d",
                        last, d->top_k, MOEJIT_MAX_ROUTES);
-    /* The most tokens only drops buckets, so plans that differ in it share kernels and winners. */
+    /* `max_tokens` only drops buckets from the end, so plans that differ in it share their kernels
+     * and winners. */
     if (d->max_tokens)
         buckets->count = mj_bucket_of(buckets, d->max_tokens) + 1;
     return MOEJIT_OK;

@@ -1,3 +1,4 @@
+/* Deciding which operands a main loop reads in place, and laying out the GEMM's workspace. */
 #include "gemm/path.h"
 
 static bool has_short_blocks(const mj_operand *o, uint32_t up_to)
@@ -5,19 +6,21 @@ static bool has_short_blocks(const mj_operand *o, uint32_t up_to)
     return o->has_blocks && mj_scale_block_k(o) <= up_to;
 }
 
-/* Whether quantized input is multiplied as bf16, in which it and its 8-bit scales are exact. */
+/* Whether quantized input must be widened to bf16, because 8-bit MMAs can't take its type or its
+ * scale blocks. Codes times 8-bit scales are exact in bf16. */
 static bool widens_input(const mj_gemm_shape *s, bool has_mma)
 {
     if (s->packed || mj_is_wide_float(s->input.type) || (!has_mma && !s->desc.rows))
         return false;
-    /* An 8-bit MMA spans 32 of K. Where offsets cut K, a main loop finds only blocks of whole
-     * units. */
+    /* One 8-bit MMA covers 32 columns of K, so its scale blocks can't be shorter. Under K_OFFSETS,
+     * the main loop can only locate scale blocks of at least MJ_K_UNIT columns. */
     const uint32_t too_short = s->desc.rows ? MJ_K_UNIT - 1 : 16;
     return s->input.type == MOEJIT_TYPE_E2M1 || s->weights.type == MOEJIT_TYPE_E2M1 ||
            has_short_blocks(&s->input, too_short) || has_short_blocks(&s->weights, too_short);
 }
 
-/* MMA families read the input in place only as aligned runs of 16 bytes along K. */
+/* Whether the input needs a copy. The MMA families read it in place only as aligned runs of 16
+ * bytes along K. */
 static bool is_awkward(const mj_gemm_shape *s)
 {
     return s->input.by_column || s->input.alignment < 16 ||
@@ -74,8 +77,8 @@ static uint64_t place(mj_workspace *w, uint64_t bytes)
 mj_workspace mj_workspace_of(const mj_gemm_shape *s, uint32_t tokens)
 {
     const moejit_gemm_desc *d = &s->desc;
-    const mj_gemm_path path = mj_gemm_path_of(
-        s, mj_may_widen(s) ? MJ_LOOP_WIDE_MMA : MJ_LOOP_MMA); /* which needs the most */
+    /* The workspace must serve every candidate, so it is sized for the path that needs the most. */
+    const mj_gemm_path path = mj_gemm_path_of(s, mj_may_widen(s) ? MJ_LOOP_WIDE_MMA : MJ_LOOP_MMA);
     const uint64_t rows = mj_min(mj_rows_of(d, tokens), MOEJIT_MAX_ROUTES),
                    k = mj_prepared_k(s, tokens);
     mj_workspace w = {0};

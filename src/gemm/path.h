@@ -1,5 +1,5 @@
-/* How a GEMM's operands reach a main loop, and how its sums reach the output: in place, or by way
- * of the workspace. */
+/* How a GEMM's operands reach a main loop, and how its accumulators reach the output: directly, or
+ * through the workspace. */
 #pragma once
 
 #include "desc/gemm.h"
@@ -10,12 +10,15 @@ typedef struct mj_gemm_path {
     mj_operand weights, input, output;
     uint32_t mma_type;
     bool prepares_input, prepares_weights;
-    bool widens_weights; /* in registers, which changes the order of K */
+    /* Whether the weights are widened in registers. That permutes K, so the input's copy is
+     * permuted to match. */
+    bool widens_weights;
 } mj_gemm_path;
 
 mj_gemm_path mj_gemm_path_of(const mj_gemm_shape *shape, mj_loop loop);
 
-/* Whether 8-bit MMAs could multiply these operands, and bf16 ones give the same products. */
+/* Whether the operands are MXFP8 in place, which either 8-bit or bf16 MMAs can multiply with the
+ * same products. */
 bool mj_may_widen(const mj_gemm_shape *shape);
 
 /* Whether the main loop writes f32 rows to the workspace, for another launch to add up. */
@@ -24,7 +27,7 @@ static inline bool mj_has_partials(const mj_gemm_shape *shape)
     return shape->desc.split_k > 1 || shape->desc.scatter_add;
 }
 
-/* The columns of a prepared operand. */
+/* The padded K of an operand's copy in the workspace. */
 uint64_t mj_prepared_k(const mj_gemm_shape *shape, uint32_t tokens);
 
 /* Offsets in the workspace, which has room for every path. */

@@ -1,3 +1,4 @@
+/* Writing a batch's routing on the host, in the form of each grouping. */
 #include "gemm/routing.h"
 
 #include "desc/sorted.h"

@@ -1,3 +1,4 @@
+/* Writing the defines that specialize the templates of a GEMM's main loop and of its passes. */
 #include "gemm/steps.h"
 
 #include <stdio.h>
@@ -9,7 +10,7 @@ static const char *const row_names[] = {"default", "token", "route", "position"}
 static const char *const gating_names[] = {"no_activation", "no_gate", "pairs", "halves", "apart"};
 static const char *const zero_names[] = {"none", "integer", "fraction", "offset"};
 
-/* What differs among the kernels that walk a GEMM's tiles. */
+/* The part of the problem that differs between the main loop and the passes around it. */
 typedef struct view {
     mj_operand input, output;
     bool prepared; /* whether `input` is the workspace's copy */
@@ -25,7 +26,8 @@ static void define_problem(const mj_gemm_shape *shape, const view *v, mj_spec *s
     mj_define(spec, "CAPPED", shape->fusion.most_ctas != 0);
     mj_define_text(spec, "GATING", gating_names[shape->fusion.gating]);
     mj_define(spec, "N", d->weights.n);
-    mj_define(spec, "K", d->rows ? 2ul * MJ_MAX_DIMENSION : d->weights.k); /* past any padding */
+    /* Under K_OFFSETS each run gives K, so the kernel gets a bound that no padded K reaches. */
+    mj_define(spec, "K", d->rows ? 2ul * MJ_MAX_DIMENSION : d->weights.k);
     mj_define(spec, "K_PARTS", v->k_parts);
     mj_define(spec, "K_GRAIN", d->rows ? mj_k_grain(shape) : 1);
     mj_define(spec, "SLICES", d->split_k);
@@ -108,7 +110,7 @@ void mj_specialize_main(const mj_problem *problem, const mj_config *config, mj_s
     }
 }
 
-/* Starts a step that walks the tiles, and multiplies nothing. */
+/* Appends a pass that walks the GEMM's tiles but multiplies nothing. */
 static mj_step *add_mover(const mj_gemm_shape *shape, const char *kind, const view *v,
                           mj_candidate *candidate)
 {
@@ -125,7 +127,9 @@ static void add_prepare(const mj_problem *problem, mj_operand from, const mj_ope
                         mj_candidate *candidate)
 {
     const mj_gemm_shape *shape = &problem->shape;
-    from.has_blocks = from.has_blocks && !to->has_blocks; /* else the main loop applies them */
+    /* The pass applies the block scales only if the copy will have none. Otherwise the main loop
+     * does. */
+    from.has_blocks = from.has_blocks && !to->has_blocks;
     mj_step *step = add_mover(shape, "prepare", &(view){from, *to, .k_parts = 1}, candidate);
     const uint32_t rows =
         from.by_column || shape->desc.rows ? THREADS * PREPARE_COLUMNS / MJ_K_UNIT : 8;

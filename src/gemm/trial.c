@@ -1,3 +1,4 @@
+/* Checking a GEMM's candidates against the generic kernel, and timing those that agree with it. */
 #include "gemm/trial.h"
 
 #include "gemm/candidates.h"
@@ -11,14 +12,14 @@
 enum {
     REFERENCE_TILES = 2048, /* the generic family is slow, so it computes a sample */
     COMPARE_THREADS = 256,
-    COMPARE_BLOCKS = 256,
-    COMPARE_WARPS = COMPARE_BLOCKS * COMPARE_THREADS / 32,
+    COMPARE_CTAS = 256,
+    COMPARE_WARPS = COMPARE_CTAS * COMPARE_THREADS / 32,
     POISON = 0xff, /* NaN in every output type */
 };
 
 typedef struct trial {
     const mj_device *device;
-    const mj_candidate *candidate; /* the one in hand */
+    const mj_candidate *candidate; /* the one that launch() runs */
     const mj_kernel *compare;
     mj_timer timer;
     mj_workload workload;
@@ -60,6 +61,8 @@ static moejit_status enqueue(void *data, size_t index, mj_stream stream)
     return launch(data, index, 1);
 }
 
+/* Fills the output and the workspace with NaNs first, so that whatever a candidate leaves unwritten
+ * is noticed. */
 static moejit_status launch_poisoned(const trial *t, uint64_t tile_step)
 {
     const mj_workload *w = &t->workload;
@@ -68,7 +71,7 @@ static moejit_status launch_poisoned(const trial *t, uint64_t tile_step)
     return launch(t, 0, tile_step);
 }
 
-/* What the main loop writes: the output, or the partial sums that it is made from. */
+/* What the main loop writes: the output, or the f32 partial results that a later pass adds up. */
 static mj_compare_params written_by_main(const mj_workload *w)
 {
     const moejit_gemm_desc *d = &w->shape->desc;
@@ -96,23 +99,24 @@ static moejit_status run_reference(trial *t, const mj_candidate *generic)
     t->compared.reference = t->reference;
     t->compared.sums = t->sums;
     t->candidate = generic;
-    MJ_TRY(launch_poisoned(t, tiles / REFERENCE_TILES | 1)); /* odd, to reach every column */
+    /* The sample takes every n-th tile. An odd n reaches every column of tiles when their count is
+     * a power of two. */
+    MJ_TRY(launch_poisoned(t, tiles / REFERENCE_TILES | 1));
     return mj_copy(t->device, t->reference, t->compared.candidate, bytes, t->timer.stream);
 }
 
 /* The candidate's relative error; infinite if it left a number unwritten or not finite. */
 static moejit_status measure_error(trial *t, double *error)
 {
-    const uint64_t blocks =
-        mj_min(COMPARE_BLOCKS, mj_ceil_div(t->compared.rows, COMPARE_THREADS / 32));
+    const uint64_t ctas = mj_min(COMPARE_CTAS, mj_ceil_div(t->compared.rows, COMPARE_THREADS / 32));
     mj_compare_sums sums[COMPARE_WARPS];
     MJ_TRY(launch_poisoned(t, 1));
-    MJ_TRY(mj_launch(t->device, t->compare, blocks, &t->compared, t->timer.stream));
-    MJ_TRY(mj_copy_now(t->device, sums, t->sums, blocks * COMPARE_THREADS / 32 * sizeof *sums,
+    MJ_TRY(mj_launch(t->device, t->compare, ctas, &t->compared, t->timer.stream));
+    MJ_TRY(mj_copy_now(t->device, sums, t->sums, ctas * COMPARE_THREADS / 32 * sizeof *sums,
                        t->timer.stream));
 
     double squares = 0, reference = 0, not_finite = 0;
-    for (size_t i = 0; i < blocks * COMPARE_THREADS / 32; i++) {
+    for (size_t i = 0; i < ctas * COMPARE_THREADS / 32; i++) {
         squares += sums[i].error;
         reference += sums[i].reference;
         not_finite += sums[i].not_finite;
@@ -167,14 +171,15 @@ moejit_status mj_trial_run(const moejit_context *context, const mj_gemm_shape *s
                            uint32_t tokens, const mj_candidate *candidates,
                            const mj_candidate helpers[2], mj_race *race)
 {
-    mj_gemm_shape unbounded = *shape; /* a bucket is tuned at its bound, even past max_tokens */
+    /* A bucket is tuned at its bound, which may be above the plan's max_tokens. */
+    mj_gemm_shape unbounded = *shape;
     unbounded.desc.max_tokens = 0;
     trial t = {.device = &context->device, .compare = helpers[1].steps[0].kernel};
     const moejit_status status =
         run_trial(&t, context, &unbounded, tokens, candidates, &helpers[0], race);
     for (size_t i = 0; i < race->count; i++)
         mj_timer_discard(&t.timer, race->graphs[i]);
-    mj_timer_close(&t.timer); /* waits, so the memory is idle */
+    mj_timer_close(&t.timer); /* waits for the stream, so the memory can be freed */
     mj_context_return(context, t.sums);
     mj_context_return(context, t.reference);
     mj_workload_destroy(&t.workload);

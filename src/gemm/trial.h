@@ -4,10 +4,12 @@
 #include "gemm/family.h"
 #include "plan/context.h"
 
-/* The generic GEMM, and the kernel that compares with its output. */
+/* Builds the two helpers of a trial: the generic GEMM, and the kernel that compares a candidate's
+ * output with its output. */
 moejit_status mj_trial_helpers(const mj_problem *problem, uint32_t tokens, mj_candidate helpers[2]);
 
-/* `race->count` says how many candidates there are. Its times come back per launch. */
+/* `race->count` is the number of candidates. The race's times come back in microseconds per
+ * launch. */
 moejit_status mj_trial_run(const moejit_context *context, const mj_gemm_shape *shape,
                            uint32_t tokens, const mj_candidate *candidates,
                            const mj_candidate helpers[2], mj_race *race);

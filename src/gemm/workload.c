@@ -1,3 +1,4 @@
+/* Allocating and filling the random operands on which a GEMM is timed. */
 #include "gemm/workload.h"
 
 #include "formats/random.h"
@@ -20,6 +21,8 @@ static void renumber_experts(mj_workload *w, const bool *used)
         w->ids[i] = numbers[w->ids[i]];
 }
 
+/* Chooses how many launches, and how many copies of the weights, it takes to read `cold_bytes`
+ * before any weights are read again. */
 static void choose_rotation(mj_workload *w, mj_rotation rotation)
 {
     bool used[MOEJIT_MAX_EXPERTS] = {0};
@@ -39,7 +42,8 @@ static void choose_rotation(mj_workload *w, mj_rotation rotation)
     w->copies = (uint32_t)mj_min(mj_ceil_div(rotation.cold_bytes, d->experts * bytes), w->launches);
     w->copies = (uint32_t)mj_max(w->copies, 1);
 
-    /* A few tokens touch a few of a large model's experts, and those alone overflow L2. */
+    /* A small batch touches few of a large model's experts. If those alone overflow L2, the others
+     * need no weights. */
     const uint32_t touched = w->active_experts * w->launches;
     w->stored_experts = d->experts;
     if (rotation.compacts && !d->rows && w->copies == 1 && touched < d->experts) {
@@ -48,7 +52,7 @@ static void choose_rotation(mj_workload *w, mj_rotation rotation)
     }
 }
 
-/* Hands out the next piece of one allocation. With no `base` it only measures. */
+/* Returns the next piece of one allocation. With a NULL `base` it only adds up the size. */
 static void *carve(char *base, uint64_t *used, uint64_t bytes)
 {
     const uint64_t start = *used;
@@ -145,7 +149,8 @@ static moejit_status fill(const mj_workload *w, const void *to, draw_fn *draw, u
     return status;
 }
 
-/* So that i8 numbers are near 1 too, and a product of two sums fits f16. */
+/* Draws scales for i8 codes, 128 times smaller than usual. The scaled numbers are then near 1, as
+ * in the other types, and gate times up stays within f16's range. */
 static void draw_small_scales(void *array, uint32_t type, size_t count, uint64_t *seed)
 {
     mj_random_scales(array, type, count, seed);
@@ -167,7 +172,7 @@ static moejit_status fill_scales(const mj_workload *w, const moejit_scales *scal
                 mj_scales_type(operand), mj_scales_bytes(operand, extent, cut), stream);
 }
 
-/* Each token's destination in turn. */
+/* Sends the rows to destinations 0 to tokens - 1 in turn. */
 static moejit_status fill_destinations(const mj_workload *w, mj_stream stream)
 {
     const uint64_t size = mj_type_bytes(w->shape->desc.scatter_add);

@@ -5,16 +5,18 @@
 #include "desc/gemm.h"
 #include "plan/context.h"
 
-/* Packed weights repeat every MJ_PATTERN_ROWS features and MJ_PATTERNS experts, so they are quick
- * to make. Odd periods keep a wrong index from landing on equal data. */
+/* Packed weights repeat every MJ_PATTERN_ROWS features and every MJ_PATTERNS experts, which makes
+ * them quick to generate. The periods are odd, so an index that is off by a power of two reads
+ * different data. */
 enum { MJ_PATTERN_ROWS = 5 * MJ_STRIP, MJ_PATTERNS = 3 };
 
 typedef struct mj_rotation {
-    uint64_t cold_bytes; /* of other weights, between two launches on the same ones */
+    uint64_t cold_bytes; /* the weights to read before any are read again */
     uint32_t fewest_launches, most_launches;
     /* The first launch's ids; by default mj_random_routing(). */
     void (*route)(int32_t *ids, uint32_t tokens, uint32_t experts, uint32_t top_k);
-    /* Renumbers the experts that the launches use from 0, and makes weights for only those. */
+    /* Whether to renumber the experts that the launches use from 0, and allocate weights for only
+     * those. */
     bool compacts;
 } mj_rotation;
 
@@ -22,14 +24,15 @@ typedef struct mj_workload {
     const moejit_context *context;
     const mj_gemm_shape *shape;
     uint32_t tokens, launches, copies, active_experts;
-    uint32_t stored_experts; /* the first so many have weights, and no route goes to another */
+    uint32_t stored_experts; /* only experts below this have weights and routes */
     uint64_t rows;           /* routes: tokens times top-k */
     uint64_t output_bytes, expert_bytes, copy_bytes;
     mj_extents extents;
     mj_gemm_links links;   /* for a GEMM of a layer */
     moejit_gemm_args args; /* of the first launch */
     char *memory;          /* on the device */
-    char *routings;        /* on the device, `routing_bytes` for each round of the copies */
+    /* On the device: one routing of `routing_bytes` for each pass over the copies. */
+    char *routings;
     uint64_t routing_bytes;
     /* On the host. */
     int32_t *ids; /* of the first launch */

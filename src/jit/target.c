@@ -1,3 +1,4 @@
+/* The table of GPU architectures, and making a target from a device or an architecture's name. */
 #include "jit/target.h"
 
 #include "util/buffer.h"
@@ -10,7 +11,7 @@
 static const struct generation {
     uint32_t sm, shared_kib, threads;
     const char *gpus; /* names that people know it by */
-    bool is_tegra;    /* and so shares no cubins with other versions */
+    bool is_tegra;    /* a Tegra shares no cubins with other versions */
 } generations[] = {
     {70, 96, 2048, "volta v100"},
     {72, 96, 2048, "xavier", true},
@@ -119,7 +120,8 @@ moejit_status mj_target_init(mj_target *target, const char *arch, const mj_devic
             return mj_fail(MOEJIT_ERR_UNSUPPORTED, "%s is sm_%u; moejit needs sm_70 or later",
                            device->name, device->sm);
         target->sm = device->sm;
-        /* No more than the table says, or a cache warmed by name would hold other kernels. */
+        /* The limit is capped at the table's, so that this device gets the same kernels as a cache
+         * that was warmed by its architecture's name. */
         const struct generation *known = find_generation(device->sm);
         target->shared_limit =
             (uint32_t)mj_min(device->shared_limit, known ? known->shared_kib * 1024 : UINT32_MAX);
@@ -149,10 +151,10 @@ size_t mj_target_relatives(const mj_target *target, mj_target relatives[MJ_MAX_R
     return count;
 }
 
-uint32_t mj_shared_per_block(const mj_target *target, uint32_t blocks)
+uint32_t mj_shared_per_block(const mj_target *target, uint32_t ctas)
 {
-    const uint32_t reserved = target->sm >= 80 ? 1024 : 0; /* by the driver, for each block */
-    return (target->shared_limit + reserved) / blocks - reserved;
+    const uint32_t reserved = target->sm >= 80 ? 1024 : 0; /* by the driver, for each CTA */
+    return (target->shared_limit + reserved) / ctas - reserved;
 }
 
 uint32_t mj_threads_per_multiprocessor(const mj_target *target)

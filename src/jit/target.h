@@ -5,9 +5,9 @@
 
 typedef struct mj_target {
     char name[16];         /* NVRTC's: "sm_90a", or "compute_80" for PTX */
-    char gpu_name[16];     /* the same as a device gives it, so "sm_100" for "sm_100f" */
+    char gpu_name[16];     /* as a device would name it: "sm_100" for "sm_100f" */
     uint32_t sm;           /* 90 */
-    uint32_t shared_limit; /* bytes per block */
+    uint32_t shared_limit; /* the most smem of one CTA, in bytes */
     bool has_wgmma;        /* Hopper's warpgroup MMA, which only sm_90a has */
     /* Whether kernels may be launched as clusters of CTAs. Later GPUs have clusters too, but
      * moejit uses them only on sm_90a. */
@@ -22,7 +22,7 @@ moejit_status mj_target_init(mj_target *target, const char *arch, const mj_devic
 enum { MJ_MAX_RELATIVES = 8 };
 size_t mj_target_relatives(const mj_target *target, mj_target relatives[MJ_MAX_RELATIVES]);
 
-/* The shared memory that each of `blocks` blocks can have on one multiprocessor. */
-uint32_t mj_shared_per_block(const mj_target *target, uint32_t blocks);
+/* The smem that each CTA can have when `ctas` of them share one SM. */
+uint32_t mj_shared_per_block(const mj_target *target, uint32_t ctas);
 
 uint32_t mj_threads_per_multiprocessor(const mj_target *target);

@@ -1,4 +1,4 @@
-/* Adding up a layer's terms, and normalizing their sum in a latent size. */
+/* The ops that add up a layer's terms, and the RMSNorm of their sum in a latent size. */
 #include "moe/ops.h"
 
 #include <stdio.h>
@@ -8,7 +8,7 @@ enum { THREADS = 256 };
 typedef struct combine_plan {
     moejit_plan base;
     mj_spec spec;
-    uint32_t token_threads; /* not for the norm, which gives each token a block */
+    uint32_t token_threads; /* unused by the norm, which gives each token a CTA */
 } combine_plan;
 
 static moejit_status build(const moejit_plan *plan, uint32_t tokens, const char *config,
@@ -22,7 +22,8 @@ static moejit_status build(const moejit_plan *plan, uint32_t tokens, const char 
 static const mj_op combine_op = {.name = "combine", .propose = mj_propose_only, .build = build};
 static const mj_op norm_op = {.name = "norm", .propose = mj_propose_only, .build = build};
 
-/* A token's sum has `top_k` rows of `n` numbers, besides the shared expert's. */
+/* Each token's sum has `top_k` rows of `n` features, plus the shared expert's row. If `sorted`, the
+ * kernel finds the rows by their positions. */
 typedef struct sum {
     uint32_t n, top_k, alignment;
     bool sorted;
@@ -67,9 +68,9 @@ moejit_status mj_combine_enqueue(moejit_plan *plan, mj_combine_params params, mj
 {
     const mj_candidate *candidate;
     MJ_TRY(mj_plan_candidate(plan, params.tokens, queue->stream, &candidate));
-    params.blocks = (uint32_t)mj_ceil_div(
+    params.ctas = (uint32_t)mj_ceil_div(
         (uint64_t)params.tokens * ((const combine_plan *)plan)->token_threads, THREADS);
-    return mj_enqueue(queue, candidate->steps, params.blocks, &params);
+    return mj_enqueue(queue, candidate->steps, params.ctas, &params);
 }
 
 moejit_status mj_plan_norm(moejit_context *context, const mj_layer_shape *s, moejit_plan **plan)

@@ -1,3 +1,4 @@
+/* moejit_pack(): packing a quantization tool's tensors, on the host or with a kernel. */
 #include "desc/gemm.h"
 #include "formats/job.h"
 #include "moe/ops.h"
@@ -24,7 +25,8 @@ moejit_status mj_plan_pack(moejit_context *context, moejit_plan **plan)
     return mj_plan_create(context, &pack_op, sizeof(moejit_plan), plan);
 }
 
-/* The permutation is small, and its checks must reach the caller, so the host makes it. */
+/* The host computes the permutation of act-order columns, since it is small and its errors must
+ * reach the caller. */
 static moejit_status order_columns(const mj_device *device, const mj_packing *packing,
                                    uint8_t *host, mj_stream stream)
 {

@@ -1,3 +1,4 @@
+/* The op that quantizes activations to 8 bits. */
 #include "moe/ops.h"
 
 #include <stdio.h>
@@ -14,6 +15,8 @@ const mj_quantize_shape *mj_quantize_shape_of(const moejit_plan *plan)
     return &((const quantize_plan *)plan)->shape;
 }
 
+/* A scale for the whole tensor takes a first launch to find its largest magnitude, unless the
+ * caller gives the scale. */
 static bool needs_maxima(const moejit_quantize_desc *d)
 {
     return d->recipe == MOEJIT_RECIPE_TENSOR && !d->given_scale;
@@ -88,14 +91,14 @@ moejit_status mj_quantize_enqueue(moejit_plan *plan, mj_quantize_params params, 
     const uint64_t block_k = mj_scale_block_k(&shape->output);
     const mj_candidate *candidate;
     MJ_TRY(mj_plan_candidate(plan, params.rows, queue->stream, &candidate));
-    params.blocks = params.maxima_count;
+    params.ctas = params.maxima_count;
     if (candidate->main)
-        MJ_TRY(mj_enqueue(queue, candidate->steps, params.blocks, &params));
-    const uint64_t blocks = block_k ? mj_ceil_div(params.rows * mj_round_up(shape->desc.k, block_k),
-                                                  (uint64_t)MOST_THREADS * THREAD_COLUMNS)
-                                    : params.rows;
-    params.blocks = (uint32_t)blocks;
-    return mj_enqueue(queue, &candidate->steps[candidate->main], blocks, &params);
+        MJ_TRY(mj_enqueue(queue, candidate->steps, params.ctas, &params));
+    const uint64_t ctas = block_k ? mj_ceil_div(params.rows * mj_round_up(shape->desc.k, block_k),
+                                                (uint64_t)MOST_THREADS * THREAD_COLUMNS)
+                                  : params.rows;
+    params.ctas = (uint32_t)ctas;
+    return mj_enqueue(queue, &candidate->steps[candidate->main], ctas, &params);
 }
 
 moejit_status moejit_quantize(moejit_plan *plan, const moejit_quantize_args *args)

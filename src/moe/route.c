@@ -1,10 +1,11 @@
+/* The op that chooses each token's experts and weights from its logits. */
 #include "moe/ops.h"
 
 #include <stdio.h>
 
 enum { WARPS = 2 };
 
-/* As moe/route.cu spells them. */
+/* The names of the enumerators of Scoring in moe/route.cu. */
 static const char *const scorings[] = {[MOEJIT_SCORING_SOFTMAX] = "softmax",
                                        [MOEJIT_SCORING_SIGMOID] = "sigmoid",
                                        [MOEJIT_SCORING_SQRT_SOFTPLUS] = "sqrt_softplus"};

@@ -1,3 +1,4 @@
+/* The op that sorts routes by expert. */
 #include "moe/ops.h"
 
 #include "desc/sorted.h"
@@ -67,11 +68,10 @@ moejit_status mj_sort_enqueue(moejit_plan *plan, mj_sort_params params, mj_queue
     const mj_candidate *candidate;
     const uint32_t tokens = (uint32_t)params.rows / desc_of(plan)->top_k;
     MJ_TRY(mj_plan_candidate(plan, tokens, queue->stream, &candidate));
-    const uint32_t blocks =
-        mj_sorted_layout_of(desc_of(plan)->experts, (uint64_t)params.rows).blocks;
-    if (blocks > 1) /* one block needs no counts from others */
-        MJ_TRY(mj_enqueue(queue, candidate->steps, blocks, &params));
-    return mj_enqueue(queue, &candidate->steps[candidate->main], blocks, &params);
+    const uint32_t ctas = mj_sorted_layout_of(desc_of(plan)->experts, (uint64_t)params.rows).ctas;
+    if (ctas > 1) /* a lone CTA needs no counts from other CTAs */
+        MJ_TRY(mj_enqueue(queue, candidate->steps, ctas, &params));
+    return mj_enqueue(queue, &candidate->steps[candidate->main], ctas, &params);
 }
 
 moejit_status moejit_sort(moejit_plan *plan, const moejit_sort_args *args)

@@ -1,3 +1,4 @@
+/* The op that moves one-byte scales into or out of the 32_4_4 swizzle. */
 #include "moe/ops.h"
 
 #include "desc/quantize.h"

@@ -5,34 +5,39 @@
 #include "jit/jit.h"
 #include "tune/race.h"
 
-/* A step's grid follows from the run's rows: a block for each tile of rows and each column. */
+/* The rule that gives a step's grid from the rows of a run. By default there is one CTA for each
+ * tile: for every `tile_rows` rows, `columns` tiles across N. */
 typedef struct mj_grid {
     uint32_t tile_rows;
     uint32_t columns;
-    uint32_t
-        resident; /* if not 0, only so many blocks per multiprocessor, which loop over the tiles */
-    uint32_t k_parts;   /* tiles for each of those, along K; 0 for one */
-    uint32_t tile_ctas; /* blocks that share a tile; 0 for one */
-    /* Whether it has a block for every tile of a block-padded list, however little is in use. That
-     * is for clusters, whose barriers serve once, and for kernels with no registers for a loop. */
+    /* If not 0, the kernel is persistent: it has only this many CTAs per SM, which loop over the
+     * tiles. */
+    uint32_t resident;
+    uint32_t k_parts;   /* the pieces of a split-K, each a tile of its own; 0 means 1 */
+    uint32_t tile_ctas; /* the CTAs that share a tile; 0 means 1 */
+    /* Whether the grid covers the whole of a block-padded list, however little of it is in use, so
+     * that no CTA takes a second tile. Split-K clusters need that, as their barriers work only
+     * once, and so do kernels that have no registers to spare for a loop. */
     bool spans_list;
 } mj_grid;
 
-/* A box of a tensor map: elements along a line, by lines. No lines mean no map. */
+/* The box that one TMA copy moves: `lines` lines of `along` contiguous elements. If `lines` is 0,
+ * the operand has no tensor map. */
 typedef struct mj_box {
     uint32_t along, lines;
-    uint32_t swizzle; /* the driver's constant */
+    uint32_t swizzle; /* a CUtensorMapSwizzle */
 } mj_box;
 
 typedef struct mj_step {
     mj_spec spec;
     mj_grid grid;
-    uint32_t cluster; /* blocks; 0 or 1 for none */
+    uint32_t cluster; /* in CTAs; 0 or 1 for no cluster */
     mj_box weights, input, output;
     mj_kernel *kernel;
 } mj_step;
 
-/* What a main loop multiplies with. A scalar one reads any operand in place. */
+/* What a main loop multiplies with: scalar instructions, which can read any operand in place; MMAs
+ * of the input's type; or bf16 MMAs on 8-bit operands that are widened first. */
 typedef enum mj_loop { MJ_LOOP_SCALAR, MJ_LOOP_MMA, MJ_LOOP_WIDE_MMA } mj_loop;
 
 enum { MJ_MAX_STEPS = 3 };
@@ -40,7 +45,7 @@ enum { MJ_MAX_STEPS = 3 };
 typedef struct mj_candidate {
     char config[MOEJIT_CONFIG_SIZE];
     moejit_choice choice;
-    mj_loop loop;              /* of a GEMM, whose path follows from this */
+    mj_loop loop;              /* for a GEMM, this decides its mj_gemm_path */
     uint32_t step_count, main; /* `main` is the step that the config describes */
     mj_step steps[MJ_MAX_STEPS];
 } mj_candidate;

@@ -1,3 +1,4 @@
+/* Entering a context's device, and borrowing scratch memory on it. */
 #include "plan/context.h"
 
 moejit_status mj_context_enter(const moejit_context *context)

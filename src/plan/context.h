@@ -1,3 +1,4 @@
+/* The state behind a moejit_context, which all its plans share. */
 #pragma once
 
 #include "jit/jit.h"
@@ -22,9 +23,11 @@ struct moejit_context {
     double tune_seconds;
 };
 
-/* Fails unless the context has a device, on which this thread then has a CUDA context. */
+/* Makes sure that this thread has a current CUDA context on the device. It fails if the moejit
+ * context has no device. */
 moejit_status mj_context_enter(const moejit_context *context);
 
-/* Scratch on the device, from the host's allocator if it gave one. Zero bytes give NULL. */
+/* Allocates scratch memory on the device, from the host's allocator if it gave one. Zero bytes give
+ * NULL. */
 moejit_status mj_context_borrow(const moejit_context *context, uint64_t bytes, void **memory);
 void mj_context_return(const moejit_context *context, void *memory);

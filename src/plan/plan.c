@@ -121,7 +121,8 @@ moejit_status mj_plan_choose(const moejit_plan *plan, uint32_t bucket, mj_candid
     return build_default(plan, tokens, candidate, settled);
 }
 
-/* A stored winner whose kernel can't be had yields to the default, which the cache may hold. */
+/* If a stored winner's kernel is not cached and can't be compiled, the bucket falls back on its
+ * default, which the cache may hold. */
 static moejit_status load_untuned(const moejit_plan *plan, uint32_t bucket, mj_candidate *candidate)
 {
     mj_jit *jit = &plan->context->jit;
@@ -168,7 +169,8 @@ static moejit_status make_ready(moejit_plan *plan, uint32_t bucket, mj_stream st
     mj_log(&context->reporter, MOEJIT_LOG_WARNING, "keeping %s untuned for %u tokens%s: %s",
            candidate->config, tokens, slot->lacked_memory ? ", until there is memory" : "",
            moejit_last_error());
-    /* A try may make the host flush its allocator, so they come ever more rarely. */
+    /* Each attempt may make the host's allocator flush its cache, so the wait between attempts
+     * doubles. */
     slot->retry_wait = fmax(FIRST_RETRY_SECONDS, 2 * slot->retry_wait);
     slot->retry_at = mj_seconds() + slot->retry_wait;
     *final = why == WARM || !slot->lacked_memory;
@@ -191,7 +193,8 @@ static moejit_status name_cure(const moejit_plan *plan, moejit_status status)
                    moejit_last_error());
 }
 
-/* NULL if the bucket has work to do first. */
+/* Returns the candidate that this occasion can use, or NULL if the bucket must be prepared
+ * first. */
 static const mj_candidate *prepared_for(const mj_slot *slot, occasion why)
 {
     if (why == WARM)
@@ -201,7 +204,8 @@ static const mj_candidate *prepared_for(const mj_slot *slot, occasion why)
     return why == CAPTURE || mj_seconds() < slot->retry_at ? slot->provisional : NULL;
 }
 
-/* Takes the candidate. One that is no better than what the slot has is dropped. */
+/* Takes ownership of the candidate, and returns the one to run. The new one is freed if it is no
+ * better than what the slot has. */
 static const mj_candidate *install(mj_slot *slot, mj_candidate *candidate, bool final)
 {
     const mj_candidate *same = slot->ready ? (slot->lacked_memory ? slot->ready : NULL)

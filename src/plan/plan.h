@@ -9,25 +9,29 @@
 
 #include <stdatomic.h>
 
-/* `tokens` is always a bucket's bound. */
+/* What an op gives the code that all plans share. Except in `workspace_bytes`, `tokens` is a
+ * bucket's bound. */
 typedef struct mj_op {
     const char *name;
     void (*propose)(const moejit_plan *plan, uint32_t tokens, mj_proposals *proposals);
     moejit_status (*build)(const moejit_plan *plan, uint32_t tokens, const char *config,
                            mj_candidate *candidate);
     uint64_t (*workspace_bytes)(const moejit_plan *plan, uint32_t tokens); /* may be NULL */
-    /* For ops that propose several configs. Adds the kernels that check them to `helpers`. */
+    /* For ops that propose several configs: builds the two helpers, which compute a reference and
+     * compare a candidate with it. */
     moejit_status (*build_helpers)(const moejit_plan *plan, uint32_t tokens,
                                    mj_candidate helpers[2]);
-    /* Checks and times candidates, which are loaded, as are the helpers. Those with no steps sit
-     * out. */
+    /* Checks and times the candidates. Their kernels and the helpers' are loaded. A candidate with
+     * no steps failed to compile, and is skipped. */
     moejit_status (*race)(const moejit_plan *plan, uint32_t tokens, const mj_candidate *candidates,
                           const mj_candidate helpers[2], mj_race *race);
 } mj_op;
 
+/* What one bucket runs. */
 typedef struct mj_slot {
-    /* Runs take it with no lock. Only a warm call replaces it, and only if it lacked the memory to
-     * be tuned. The old one is then `retired`, since another thread may still be launching it. */
+    /* Runs read this without a lock. Only a warm call replaces it, and only if the bucket lacked
+     * the memory to be tuned. The old candidate is kept as `retired`, since another thread may
+     * still be launching it. */
     _Atomic(mj_candidate *) ready;
     mj_candidate *retired;
     mj_candidate *provisional; /* what runs while a capture or a lack of memory prevents tuning */
@@ -35,7 +39,7 @@ typedef struct mj_slot {
     double retry_at, retry_wait; /* in seconds: when a run may try tuning again */
 } mj_slot;
 
-/* A plan that another runs for token counts from `first` to `last`. */
+/* A plan that a layer owns, and runs for chunks of `first` to `last` tokens. */
 typedef struct mj_plan_part {
     const char *name;
     moejit_plan *plan;
@@ -44,7 +48,7 @@ typedef struct mj_plan_part {
 
 enum { MJ_MAX_PARTS = 32 };
 
-/* An op's own plan begins with this, and is one allocation. */
+/* Each op's plan struct has this as its first member, so one free() releases both. */
 struct moejit_plan {
     const mj_op *op;
     moejit_context *context;
@@ -53,19 +57,20 @@ struct moejit_plan {
     char config[MOEJIT_CONFIG_SIZE]; /* explicit; else "" */
     mj_slot slots[MJ_MAX_BUCKETS];
     mj_buffer record;         /* its descriptor as text; a part has none */
-    const moejit_plan *whole; /* of which it is a part; else NULL */
+    const moejit_plan *whole; /* the layer's plan, if this is one of its parts */
     /* A plan with parts has no kernels of its own. It runs a batch in chunks. */
     uint32_t part_count, chunk_tokens;
     mj_plan_part parts[MJ_MAX_PARTS];
 };
 
-/* How many of the tokens that are `left` the next chunk takes. Chunks are of even sizes. */
+/* The size of the next chunk, when `left` tokens remain. A batch is cut into chunks of nearly equal
+ * size. */
 static inline uint32_t mj_next_chunk(const moejit_plan *plan, uint32_t left)
 {
     return (uint32_t)mj_ceil_div(left, mj_ceil_div(left, plan->chunk_tokens));
 }
 
-/* A zeroed plan of `bytes`, with one bucket for all sizes. */
+/* Allocates a zeroed plan of `bytes` bytes, with one bucket for all token counts. */
 moejit_status mj_plan_create(moejit_context *context, const mj_op *op, size_t bytes,
                              moejit_plan **plan);
 
@@ -84,7 +89,7 @@ moejit_status mj_plan_expect(const moejit_plan *plan, const mj_op *op);
 moejit_status mj_plan_prepare(moejit_plan *plan, uint32_t bucket, mj_stream stream,
                               const mj_candidate **candidate);
 
-/* Readies a bucket for good, so that no run of it tunes. */
+/* Loads a bucket's final candidate, so that no later run of it tunes. */
 moejit_status mj_plan_warm_bucket(moejit_plan *plan, uint32_t bucket, mj_stream stream);
 
 /* The loaded candidate for a run. */
@@ -99,7 +104,8 @@ static inline moejit_status mj_plan_candidate(moejit_plan *plan, uint32_t tokens
 
 /* The calls below need the context's lock. */
 
-/* What a bucket runs without tuning. `settled` is false if tuning might still improve on it. */
+/* Chooses what a bucket runs without tuning: the explicit config, else a stored winner, else the
+ * default. `settled` is false if tuning might find a better one. */
 moejit_status mj_plan_choose(const moejit_plan *plan, uint32_t bucket, mj_candidate *candidate,
                              bool *settled);
 

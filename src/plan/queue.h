@@ -1,4 +1,4 @@
-/* The launches of one call, in order. */
+/* Enqueuing the kernels of one call on a stream, with PDL between them where the GPU has it. */
 #pragma once
 
 #include "plan/candidate.h"
@@ -7,8 +7,8 @@
 typedef struct mj_queue {
     const mj_device *device;
     mj_stream stream;
-    bool supports_pdl;  /* whether the kernels can wait for the ones before by themselves */
-    bool uses_pdl;      /* whether the next launch is a dependent one */
+    bool supports_pdl;  /* whether a kernel may start early and wait with griddepcontrol */
+    bool uses_pdl;      /* whether the next launch has the PDL attribute */
     uint32_t most_ctas; /* 0 for no bound */
 } mj_queue;
 
@@ -18,13 +18,13 @@ static inline mj_queue mj_queue_of(const mj_jit *jit, mj_stream stream)
                       .supports_pdl = jit->target.sm >= 90 && jit->allows_dependent_launch};
 }
 
-/* With a bound on blocks, the kernel must loop over those that it stands for. */
-static inline moejit_status mj_enqueue(mj_queue *queue, const mj_step *step, uint64_t blocks,
+/* Launches a step on `ctas` CTAs, or on `most_ctas` if that is fewer. The kernel must then loop to
+ * do the work of the others. */
+static inline moejit_status mj_enqueue(mj_queue *queue, const mj_step *step, uint64_t ctas,
                                        void *params)
 {
     const mj_launch_options options = {step->cluster, queue->uses_pdl};
     queue->uses_pdl = queue->supports_pdl;
-    return mj_launch_with(queue->device, step->kernel,
-                          mj_min(blocks, mj_or(queue->most_ctas, blocks)), options, params,
-                          queue->stream);
+    return mj_launch_with(queue->device, step->kernel, mj_min(ctas, mj_or(queue->most_ctas, ctas)),
+                          options, params, queue->stream);
 }

@@ -27,8 +27,8 @@ static bool has_kernels(const mj_candidate *candidate)
     return true;
 }
 
-/* A candidate that the compiler refuses sits out. Any other gap would make a fallback the winner.
- */
+/* A candidate that fails to compile is left out of the race. Any other failure ends the tuning,
+ * since a slower candidate would otherwise be stored as the winner. */
 static moejit_status load_lineup(mj_jit *jit, mj_lineup *lineup)
 {
     const moejit_status status = mj_get_kernels(jit, lineup->at, lineup->count + 2);
@@ -56,15 +56,17 @@ static moejit_status tune_lineup(moejit_plan *plan, uint32_t bucket, mj_stream s
     const uint32_t tokens = plan->buckets.bounds[bucket];
     MJ_TRY(mj_plan_lineup(plan, bucket, lineup));
     MJ_TRY(load_lineup(&context->jit, lineup));
-    MJ_TRY(MJ_CU(context->device.cu, cuStreamSynchronize,
-                 stream)); /* the caller's work would skew the times */
+    /* The caller's queued work would skew the times, so it must finish first. */
+    MJ_TRY(MJ_CU(context->device.cu, cuStreamSynchronize, stream));
 
     mj_race race = {.count = lineup->count};
     const double start = mj_seconds();
     mj_progress(&context->reporter, "tuning", 0, 1);
     const mj_candidate *helpers = &lineup->at[lineup->count];
     moejit_status status = plan->op->race(plan, tokens, lineup->at, helpers, &race);
-    if (mj_jit_reclaim(&context->jit, status)) { /* Streams and graphs need the driver's memory. */
+    /* Streams and graphs take memory from the driver, so the race runs again after the host's
+     * reclaim callback has had a chance to release some. */
+    if (mj_jit_reclaim(&context->jit, status)) {
         race = (mj_race){.count = lineup->count};
         status = plan->op->race(plan, tokens, lineup->at, helpers, &race);
     }

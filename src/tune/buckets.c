@@ -1,3 +1,4 @@
+/* Making a plan's buckets, by doubling or from the caller's bounds. */
 #include "tune/buckets.h"
 
 mj_buckets mj_doubling_buckets(uint64_t enough)

@@ -1,3 +1,4 @@
+/* Writing and importing exports. export.h shows the format. */
 #include "tune/export.h"
 
 #include "jit/entry.h"
@@ -119,7 +120,7 @@ static moejit_status store_item(const mj_jit *jit, const item *it, mj_imported *
     return MOEJIT_OK;
 }
 
-/* With no `counts` it only checks. */
+/* Checks every item and, unless `counts` is NULL, stores it. */
 static moejit_status read_items(const mj_jit *jit, reader r, mj_imported *counts)
 {
     while (r.size - r.at != strlen(END) || memcmp(r.data + r.at, END, strlen(END)) != 0) {

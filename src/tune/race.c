@@ -1,13 +1,15 @@
+/* Racing graphs: heats among all of them, then a final between the fastest and the default. */
 #include "tune/race.h"
 
 enum { HEAT_ROUNDS = 5, FINAL_ROUNDS = 9 };
 
 static const double margin = 1.01;
 
-/* Below this, the gap before a lone replay would be a visible part of its time. */
+/* A graph shorter than this gets an untimed replay before each timed one. Otherwise the GPU would
+ * be idle at the start, and the launch latency would be a visible part of its time. */
 static const double short_microseconds = 1000;
 
-/* Rounds interleave the graphs, so that a drifting clock touches all alike. */
+/* Each round times every graph once, so that a drift in the GPU's clock affects them all alike. */
 static moejit_status time_rounds(const mj_timer *timer, const mj_graph_exec *graphs, size_t count,
                                  int rounds, double (*samples)[FINAL_ROUNDS])
 {
@@ -36,8 +38,9 @@ moejit_status mj_race_run(const mj_timer *timer, mj_race *race)
     if (best == 0 || !race->graphs[0])
         return MOEJIT_OK;
 
-    /* The best of many is partly lucky. In a fresh final it must win all rounds but one. Each
-     * stands alone, since a GPU at its power limit changes speed from one to the next. */
+    /* The fastest of many candidates owes some of its lead to noise, so it must beat the default
+     * again, in all rounds of a final but one. Rounds are judged one by one, since a GPU at its
+     * power limit changes speed between them. */
     const mj_graph_exec finalists[] = {race->graphs[0], race->graphs[best]};
     MJ_TRY(time_rounds(timer, finalists, 2, FINAL_ROUNDS, samples));
     int lost = 0;

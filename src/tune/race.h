@@ -7,7 +7,8 @@ enum { MJ_MAX_CANDIDATES = 16 };
 
 typedef struct mj_race {
     size_t count;
-    /* The first is the default, which only a clear margin displaces. NULL sits the race out. */
+    /* The first is the default, which wins unless another is clearly faster. A NULL graph is left
+     * out. */
     mj_graph_exec graphs[MJ_MAX_CANDIDATES];
     double microseconds[MJ_MAX_CANDIDATES]; /* each one's median */
     size_t winner;

@@ -1,3 +1,4 @@
+/* Capturing launches in CUDA graphs, and timing their replays with events. */
 #include "tune/timing.h"
 
 #include <math.h>

@@ -7,7 +7,7 @@ enum { MJ_MAX_REPLAYS = 5 };
 
 typedef struct mj_timer {
     const mj_device *device;
-    mj_stream stream; /* its own */
+    mj_stream stream; /* created and owned by the timer */
     mj_event marks[MJ_MAX_REPLAYS + 1];
 } mj_timer;
 

@@ -1,3 +1,4 @@
+/* Formatting, parsing, finding and storing the files that hold winners. */
 #include "tune/winners.h"
 
 #include "util/hash.h"
@@ -9,7 +10,8 @@
 
 static const char title[] = "moejit winner ";
 
-/* The file's lines, between its title and its checksum. A number has no size. */
+/* The lines of a winner's file, between its title and its checksum. A `size` of 0 marks a
+ * number. */
 #define TEXT(name) {#name ": ", offsetof(mj_winner, name), sizeof(((mj_winner *)0)->name)}
 #define NUMBER(name) {#name ": ", offsetof(mj_winner, name)}
 static const struct line {
@@ -65,7 +67,8 @@ moejit_status mj_winner_parse(const char *text, size_t size, mj_winner *winner)
     for (const struct line *l = lines; l < lines + MJ_COUNT(lines); l++)
         MJ_TRY(parse_line(&rest, l, (char *)winner + l->offset));
 
-    /* Writing it again finds what was cut or left unread, too. */
+    /* Formatting the winner again verifies the checksum, and also catches a value that was
+     * truncated or text that was not parsed. */
     mj_buffer again = {0};
     mj_winner_format(winner, &again);
     moejit_status status = mj_buffer_status(&again);

@@ -1,4 +1,4 @@
-/* Descriptors as text. */
+/* Plan records: writing descriptors as text, and parsing them back. */
 #include "api/make.h"
 #include "api/warm.h"
 #include "support/testing.h"
@@ -24,7 +24,8 @@ static void every_field_but_the_reserved_ones_has_a_name(void **state)
         LATENT = 2 * LINEAR + 1,
         SIZE = 1
     };
-    /* In words. A GEMM also has `bucket_count`, which goes with `buckets`. */
+    /* Sizes are in 4-byte words. A GEMM's `bucket_count` has no field of its own, as it is written
+     * with `buckets`. */
     static const size_t unnamed[MJ_PLAN_KINDS] = {[MJ_PLAN_GEMM] = SIZE + MATRIX + 2,
                                                   [MJ_PLAN_LAYER] = SIZE + 2 * MLP + LATENT,
                                                   [MJ_PLAN_QUANTIZE] = SIZE,

@@ -8,7 +8,7 @@
 
 static moejit_context *context;
 
-/* One field of a sound struct, spoiled. */
+/* Each case sets one field of a valid struct to a bad value. */
 typedef struct spoiled {
     const char *name;
     size_t field;

@@ -1,5 +1,5 @@
-/* The support table of docs/formats.md against the library, and every candidate against its target.
- */
+/* Checks the support table in docs/formats.md against the library, and that every candidate fits
+ * its target. */
 #include "support/testing.h"
 
 static const char *const archs[] = {"sm_70", "sm_75", "sm_80",  "sm_86",
@@ -26,7 +26,8 @@ static void check_candidates(moejit_context *context, moejit_gemm_desc desc)
     moejit_plan_destroy(plan);
 }
 
-/* A cell has a letter for each of bf16, f16 and f32: the family that takes large batches. */
+/* A cell has a letter for each of bf16, f16 and f32 input: the initial of the default family for
+ * large batches. */
 static void check_cell(moejit_context *context, const char *format, const char *cell)
 {
     char letters[8] = "";

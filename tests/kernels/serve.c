@@ -15,7 +15,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Tokens repeat, so that the reference is quick. No tile's height shares a factor with this. */
+/* Tokens repeat with this period, so that the reference is quick. It shares no factor with the
+ * height of any tile. */
 enum { PERIOD = 61, MAX_BLOCKS = 16 };
 
 static struct {

@@ -1,4 +1,5 @@
-/* What hosts do that the kernels and the tuner must bear: generous padding, and little memory. */
+/* The kernels and the tuner under two habits of real hosts: generously padded lists, and little
+ * free memory. */
 
 #include "support/gemm_case.h"
 #include "support/shorthand.h"
@@ -21,7 +22,7 @@ static const gemm_case padded_cases[] = {
      .options = {BLOCKS(8), .config = "hopper,split=2"}},
 };
 
-/* The result of the tightly padded list is what is expected of one with empty blocks in it. */
+/* A list with empty blocks in it must give the same result as the tightly padded list. */
 static void extra_padding_changes_nothing(void **state)
 {
     const gemm_case *c = *state;

@@ -319,7 +319,8 @@ static const layer_case cases[] = {
     {"int8 on int4", "int4-g64", 4, 2, 9, 128, 64, {.routed = {BOTH(QUANTIZED(I8, ROW))}}},
 };
 
-/* Many tiles for each block, which the fake driver is too slow for. */
+/* These give each CTA many tiles. The fake driver is too slow for them, so they run only on a
+ * GPU. */
 static const layer_case large[] = {
     {"int4, in decode", "int4-g128", 64, 8, 2, 2048, 768, {SOFTMAX}, .shared_width = 768},
     {"int4", "int4-g128", 8, 2, 1100, 512, 384},

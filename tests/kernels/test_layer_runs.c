@@ -53,6 +53,23 @@ static void a_graph_replays_on_new_tokens_and_routing(void **state)
     free_layer(&after);
 }
 
+/* The bad argument belongs to down, so every launch before it has had its chance to run. */
+static void a_refused_run_enqueues_nothing(void **state)
+{
+    layer_data data;
+    make_layer(*state, &data);
+    poison_layer(&data, &data.device);
+    data.device.routed.down.expert_stride = 1;
+    assert_refused(moejit_layer(data.plan, &data.device), MOEJIT_ERR_INVALID,
+                   "routed.down: expert_stride");
+    uint8_t *workspace = must_alloc(data.device.workspace_bytes);
+    from_device(workspace, data.device.workspace, data.device.workspace_bytes);
+    for (size_t i = 0; i < data.device.workspace_bytes; i++)
+        assert_int_equal(workspace[i], 0xff);
+    free(workspace);
+    free_layer(&data);
+}
+
 /* Each stream has its own output and workspace. The alarm ends a deadlock. */
 static void share_a_plan(layer_case c, uint32_t multiprocessors)
 {
@@ -84,7 +101,7 @@ static void share_a_plan(layer_case c, uint32_t multiprocessors)
 static void two_streams_share_a_plan(void **state)
 {
     layer_case c = *(const layer_case *)*state;
-    c.hidden = on_fake ? c.hidden : 4096; /* so that blocks queue for the multiprocessors */
+    c.hidden = on_fake ? c.hidden : 4096; /* so that CTAs queue for the SMs */
     share_a_plan(c, 0);
     share_a_plan(c, 2);
 }
@@ -117,7 +134,7 @@ static mj_kernel *compile_producer(moejit_context **context)
     return kernel;
 }
 
-/* The host's kernel lets the layer start, and only later writes all that the layer reads. */
+/* The host's kernel triggers PDL early, and only later writes all that the layer reads. */
 static void a_dependent_launch_waits_for_its_producer(void **state)
 {
     layer_case c = *(const layer_case *)*state;
@@ -202,6 +219,7 @@ int main(void)
     open_gpu();
     const int failed =
         run_table(a_graph_replays_on_new_tokens_and_routing, both, NULL, release_device_memory) +
+        run_table(a_refused_run_enqueues_nothing, both, NULL, release_device_memory) +
         run_table(two_streams_share_a_plan, both, NULL, release_device_memory) +
         run_table(a_dependent_launch_waits_for_its_producer, both, NULL, release_device_memory) +
         run_table(a_token_has_the_same_bits_in_any_batch, invariant, NULL, release_device_memory);

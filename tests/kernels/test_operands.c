@@ -20,7 +20,8 @@ static double positive(size_t row, size_t column)
     return 1.25 + sin((double)(row * 7 + column * column % 1009)) / 2;
 }
 
-/* E4M3's smallest numbers are exact in bf16 under these, and its largest here stay finite. */
+/* Under these scales, E4M3's smallest numbers are still exact in bf16, and the largest that the
+ * test uses stay finite. */
 static double up_to_one(size_t row, size_t column)
 {
     return round(8 * sin((double)(row * 7 + column * column % 1009))) / 8;

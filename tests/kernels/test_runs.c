@@ -185,7 +185,8 @@ static moejit_status enqueue_captured(void *data, size_t index, mj_stream stream
     return moejit_gemm(c->plan, &c->args);
 }
 
-/* Two cases that differ only in their offsets. The second's go into the first's graph. */
+/* The two cases differ only in their offsets. The graph is captured on the first, and replayed with
+ * the offsets of the second. */
 static void replay_on_new_offsets(gemm_case c)
 {
     gemm_case changed = c;

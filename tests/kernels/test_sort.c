@@ -1,3 +1,4 @@
+/* The sort kernel, against the reference. */
 #include "desc/sorted.h"
 #include "support/gpu.h"
 

@@ -105,7 +105,7 @@ static void a_graph_outlasts_later_tuning(void **state)
     assert_int_equal(info_of(host.context).buckets_tuned, 2);
     moejit_plan_destroy(host.plan);
     host.plan = NULL;
-    assert_int_equal(fake.live_allocations, 0); /* so the graph can use none of moejit's */
+    assert_int_equal(fake.live_allocations, 0); /* so the graph uses no memory of moejit's */
     assert_int_equal(fake.live_objects,
                      fake.loads + 2); /* every kernel, the stream and the graph */
     assert_int_equal(fake_driver.cuGraphLaunch(exec, stream), 0);

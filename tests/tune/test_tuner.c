@@ -1,4 +1,4 @@
-/* Which candidate wins, and whom a stored winner serves. */
+/* Which candidate wins a race, and which plans and GPUs reuse a stored winner. */
 #include "favourite.h"
 #include "gemm/params.h"
 #include "moe/ops.h"
@@ -75,7 +75,8 @@ static bool skip_favourite(const char *kernel, const void *params)
     return strcmp(kernel, favourite_kernel) != 0;
 }
 
-/* The default, which runs before it, leaves the right numbers in the output. */
+/* The default is checked first and leaves the right numbers in the output, so the tuner must clear
+ * them before the next candidate. */
 static void a_candidate_that_writes_nothing_loses(void **state)
 {
     (void)state;
@@ -87,7 +88,7 @@ static void a_candidate_that_writes_nothing_loses(void **state)
     assert_string_not_equal(bucket_of(host.plan, TOKENS).config, favourite);
     assert_mentions(host.log.data, "is wrong (relative error inf)");
 
-    /* If it is the default, it loses even to slower ones. */
+    /* A wrong candidate loses even when it is the default and the others are slower. */
     const moejit_bucket_info tuned = bucket_of(host.plan, TOKENS);
     snprintf(favourite_kernel, sizeof favourite_kernel, "%s", kernel_of(host.plan, TOKENS).name);
     host.options.cache_dir = "";
@@ -120,7 +121,8 @@ static double speeding_up(const char *kernel)
     return favourite_microseconds *= 0.999;
 }
 
-/* Timed one after the other, the last would seem much the fastest. */
+/* Every launch is faster than the one before. If the candidates were timed one after another, the
+ * last would seem the fastest by far. */
 static void a_drifting_clock_does_not_displace_the_default(void **state)
 {
     (void)state;
@@ -162,7 +164,8 @@ static void timed_launches_read_more_weights_than_l2_holds(void **state)
     (void)state;
     fake.l2_bytes = L2_BYTES;
     host.desc.grouping = MOEJIT_GROUPING_OFFSETS;
-    /* Few experts are copied, and of many only some are made. */
+    /* With 4 experts the tuner makes several copies of the weights. With 256, it allocates only
+     * those that it reads. */
     for (host.desc.experts = 4; host.desc.experts <= 256; host.desc.experts *= 64) {
         restart();
         start_tuning(5);
@@ -239,7 +242,8 @@ static void winners_belong_to_one_gpu_and_descriptor(void **state)
     assert_int_equal(bucket_of(host.plan, TOKENS).choice, MOEJIT_CHOICE_DEFAULT);
 }
 
-/* Returns how many values of the word gave another GEMM. */
+/* Tries many values in the descriptor's word at `offset`, and returns how many of them described a
+ * different GEMM. */
 static size_t vary_word(moejit_gemm_desc desc, size_t offset)
 {
     moejit_plan *base, *other;
@@ -261,7 +265,7 @@ static size_t vary_word(moejit_gemm_desc desc, size_t offset)
     return varied;
 }
 
-/* By its bytes, so that a new field is covered too. */
+/* The descriptor is varied word by word, so that a field added later is covered too. */
 static void every_field_changes_the_key(void **state)
 {
     (void)state;
@@ -283,8 +287,8 @@ static void every_field_changes_the_key(void **state)
     };
     size_t fields = 0;
     for (size_t at = AT(experts); at < sizeof *bases; at += 4) {
-        /* These choose among winners, or pass them by; the last says how the source was laid out.
-         */
+        /* These fields don't change the best config: max_tokens and the buckets select winners, a
+         * config overrides them, and `interleaved` describes only the source of the packing. */
         if (at == AT(max_tokens) || (at >= AT(bucket_count) && at < AT(block_rows)) ||
             at == AT(weights.interleaved))
             continue;

@@ -1,3 +1,5 @@
+/* The ampere family: a multistage `cp.async` pipeline that feeds `mma.sync`. It is the tiled family
+ * wherever hopper can't run. */
 #include "gemm/family.h"
 
 enum { MOST_DEPTH = 2, MOST_STAGES = 4 };
@@ -31,12 +33,13 @@ static void propose(const mj_problem *problem, mj_load load, mj_configs *configs
             mj_propose(configs, (mj_config){.rows = t->rows, .step = t->step, .warps = t->warps});
 }
 
-/* Whether each of so many blocks has room for its ring, at the least. */
-static bool has_room(const mj_problem *problem, const mj_config *c, uint32_t rows, uint32_t blocks)
+/* Whether `ctas` CTAs on one SM each have enough smem for the smallest pipeline that the config
+ * allows. */
+static bool has_room(const mj_problem *problem, const mj_config *c, uint32_t rows, uint32_t ctas)
 {
     const uint32_t depth = (uint32_t)mj_or(c->depth, mj_unit_k_blocks(problem));
     const uint32_t stage_bytes = depth * mj_pipeline_k_block_bytes(problem, rows, c->warps);
-    return mj_or(c->stages, 2) * stage_bytes <= mj_shared_per_block(problem->target, blocks);
+    return mj_or(c->stages, 2) * stage_bytes <= mj_shared_per_block(problem->target, ctas);
 }
 
 static uint32_t usual_rows(const mj_problem *problem, mj_load load, const mj_config *c)
@@ -51,15 +54,15 @@ static uint32_t usual_rows(const mj_problem *problem, mj_load load, const mj_con
     return rows;
 }
 
-/* As many blocks as the registers allow, and have room. */
-static uint32_t usual_blocks(const mj_problem *problem, const mj_config *c)
+/* The most CTAs per SM that both the registers and the smem allow. */
+static uint32_t usual_ctas(const mj_problem *problem, const mj_config *c)
 {
     const uint32_t rows = c->rows + (mj_can_scale_fragments(problem) ? 0 : 32);
     const uint32_t warps = rows <= 32 ? 16 : rows <= 48 ? 12 : 8;
-    uint32_t blocks = (uint32_t)mj_max(1, warps / c->warps);
-    while (blocks > 1 && !has_room(problem, c, c->rows, blocks))
-        blocks--;
-    return blocks;
+    uint32_t ctas = (uint32_t)mj_max(1, warps / c->warps);
+    while (ctas > 1 && !has_room(problem, c, c->rows, ctas))
+        ctas--;
+    return ctas;
 }
 
 static moejit_status configure(const mj_problem *problem, mj_load load, mj_config *c, mj_step *step)
@@ -72,7 +75,7 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
     mj_choose(&c->step, mj_alignment_of(c->rows, c->rows <= 48 ? 8 : 16));
     MJ_TRY(mj_check_knob("step", c->step, 8, c->rows));
     MJ_TRY(mj_check_knob("rows", c->rows, c->step, 128));
-    mj_choose(&c->blocks, usual_blocks(problem, c));
+    mj_choose(&c->blocks, usual_ctas(problem, c));
     MJ_TRY(mj_check_knob("blocks", c->blocks, 1, 16));
     MJ_TRY(mj_configure_pipeline(
         problem, c, (mj_pipeline){c->warps, .most_depth = MOST_DEPTH, .most_stages = MOST_STAGES},

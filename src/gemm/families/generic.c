@@ -1,3 +1,5 @@
+/* The generic family: a slow kernel with no MMAs, which runs every problem. The tuner checks the
+ * other families against it. */
 #include "gemm/family.h"
 
 static const char *declines(const mj_problem *problem)
@@ -28,9 +30,10 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
     (void)config;
     const uint32_t warps = (uint32_t)mj_max(4, mj_scale_strips(&problem->shape));
     step->spec.threads = 32 * warps;
-    step->spec.shared_bytes = warps * 8 * 4; /* each row's maximum */
+    step->spec.shared_bytes = warps * 8 * 4; /* each warp's maximum of each row */
     step->grid = (mj_grid){.tile_rows = 8, .columns = mj_columns(problem, warps)};
-    /* Every code is exact in f16, which all cards can compute with. */
+    /* Every quantized code is exact in f16, and all GPUs can compute in f16. Only bf16 weights need
+     * more range. */
     const bool is_bf16 = problem->path.weights.type == MOEJIT_TYPE_BF16;
     mj_define_arithmetic(&step->spec, is_bf16 ? MOEJIT_TYPE_BF16 : MOEJIT_TYPE_F16, true);
     return MOEJIT_OK;

@@ -1,6 +1,9 @@
+/* The skinny family, for the few rows per expert of decode. Each warp streams a strip of the
+ * weights on its own, and split-K provides enough warps to fill the GPU. */
 #include "gemm/family.h"
 
-/* About what a large GPU holds. A constant, so that defaults don't depend on the card. */
+/* About as many warps as a large GPU holds at once. They are constants, so that the default config
+ * depends only on the architecture. */
 enum { ENOUGH_WARPS = 3072, RESIDENT_WARPS = 1920 /* with staged weights */ };
 
 static const char *declines(const mj_problem *problem)
@@ -21,14 +24,15 @@ static mj_rank rank(const mj_problem *problem, mj_load load, const mj_family *ti
     return load.rows_per_expert <= 16 || tiles <= 64 ? MJ_RANK_OUTSIDER : MJ_RANK_FALLBACK;
 }
 
-/* A warp stages each chunk's rows, and its weights unless they are packed. */
+/* The smem in which a warp stages one K block: the rows, and the weights if they are in place.
+ * Packed weights go straight to registers. */
 static uint32_t slot_bytes(const mj_problem *problem, uint32_t rows)
 {
     return mj_rows_k_block_bytes(problem, rows) +
            (problem->shape.packed ? 0 : mj_strip_k_block_bytes(problem));
 }
 
-/* About 2 KiB of weights in flight in each warp. */
+/* Chooses the depth that keeps about 2 KiB of weights in flight in each warp. */
 static uint32_t usual_depth(const mj_problem *problem)
 {
     const uint32_t bits =
@@ -36,7 +40,8 @@ static uint32_t usual_depth(const mj_problem *problem)
     return (uint32_t)mj_max(1, mj_min(mj_k_blocks(problem), bits <= 2 ? 4 : bits <= 6 ? 2 : 1));
 }
 
-/* Three rounds a warp or more, or fewer if that is what it takes to fill the GPU. */
+/* Splits K as far as leaves each warp three iterations of its main loop, and further only if the
+ * GPU would otherwise have too few warps. */
 static uint32_t usual_split(const mj_problem *problem, mj_load load)
 {
     const uint64_t iterations = mj_ceil_div(mj_k_blocks(problem), usual_depth(problem));
@@ -50,41 +55,45 @@ static uint32_t usual_split(const mj_problem *problem, mj_load load)
     return split;
 }
 
+/* Estimates how many warps fit on one SM, from their registers and their smem. */
 static uint32_t resident_warps(const mj_problem *problem, const mj_config *c)
 {
-    /* A lane holds a 32nd of a chunk's codes, and an 8th of its scales. */
+    /* For each K block in flight, a lane holds 1/32 of the codes and 1/8 of the scales. */
     const uint32_t code_bytes =
         MJ_STRIP * mj_k_block_size(problem) * problem->shape.layout.bits / 8;
     const bool packed = problem->shape.packed,
-               blocks = problem->path.weights.has_blocks || problem->path.input.has_blocks;
+               has_block_scales =
+                   problem->path.weights.has_blocks || problem->path.input.has_blocks;
     const uint32_t k_block_registers =
         packed ? (code_bytes / 32 + (mj_strip_k_block_bytes(problem) - code_bytes) / 8) / 4 : 0;
     const uint32_t registers = 50 + c->depth * k_block_registers + (c->rows - 8) * 2 +
                                (problem->shape.desc.input_type == MOEJIT_TYPE_F32 ? 12 : 0) +
                                (mj_has_offsets(problem) ? 8 : 0) + (packed ? 0 : 12) +
-                               (blocks ? 8 : 0) + (mj_is_8bit_mma(problem) ? 12 : 0);
+                               (has_block_scales ? 8 : 0) + (mj_is_8bit_mma(problem) ? 12 : 0);
     const uint32_t by_registers = registers <= 64    ? 32
                                   : registers <= 80  ? 24
                                   : registers <= 128 ? 16
                                                      : 8;
-    /* Loads into registers land in L1, so leave it a good part of the memory that the two share. */
+    /* Loads into registers pass through L1, which shares its storage with smem. With packed
+     * weights, a third of that storage is left to L1. */
     const uint32_t by_shared = problem->target->shared_limit / 12 * (packed ? 8 : 11) /
                                (c->depth * slot_bytes(problem, c->rows));
     return (uint32_t)mj_max(1, mj_min(by_registers, by_shared));
 }
 
-/* With fewer tiles than multiprocessors, or little more, clusters spread K over all of them. */
+/* When there are fewer tiles than SMs, or only a few more, a split-K across a cluster gives every
+ * SM work. */
 static void propose_clusters(const mj_problem *problem, mj_load load, mj_configs *configs)
 {
     const uint64_t tiles = (uint64_t)problem->shape.layout.strips * load.active_experts;
     if (load.rows_per_expert > (problem->shape.packed ? 4 : 16))
         return;
     for (uint32_t cluster = 2; cluster <= mj_most_cluster_split(problem); cluster *= 2) {
-        const uint64_t blocks = tiles * cluster,
+        const uint64_t ctas = tiles * cluster,
                        k_blocks = mj_ceil_div(mj_k_blocks(problem), cluster);
-        if (blocks < 64 || blocks > 400 || k_blocks < 4)
+        if (ctas < 64 || ctas > 400 || k_blocks < 4)
             continue;
-        const uint64_t most = mj_min(16, RESIDENT_WARPS / blocks), depth = k_blocks > most ? 2 : 1;
+        const uint64_t most = mj_min(16, RESIDENT_WARPS / ctas), depth = k_blocks > most ? 2 : 1;
         const uint64_t iterations = mj_ceil_div(k_blocks, depth);
         mj_propose(configs, (mj_config){.split = (uint32_t)mj_ceil_div(
                                             iterations, mj_ceil_div(iterations, most)),
@@ -102,7 +111,7 @@ static void propose(const mj_problem *problem, mj_load load, mj_configs *configs
         mj_propose(configs, (mj_config){.rows = 16, .split = (uint32_t)mj_ceil_div(split, 2)});
     if (split > 1)
         mj_propose(configs, (mj_config){.split = split / 2});
-    if (split == 16) /* so that two blocks share a multiprocessor */
+    if (split == 16) /* two CTAs of 12 warps can share an SM */
         mj_propose(configs, (mj_config){.split = 12});
     if (split < 16 && has_iterations_left)
         mj_propose(configs, (mj_config){.split = split * 2});
@@ -142,7 +151,8 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
                            .columns = mj_columns(problem, strips),
                            .k_parts = c->cluster,
                            .spans_list = c->cluster > 1};
-    /* The MMA's own sums lose low bits over a long K, which f32 can't afford. */
+    /* An MMA's accumulator loses low bits over a long K, which is too inexact for f32 input. So f32
+     * input is promoted even when the weights have no scales. */
     const moejit_gemm_desc *d = &problem->shape.desc;
     mj_define_arithmetic(&step->spec, problem->path.mma_type,
                          mj_is_8bit_mma(problem)
