@@ -101,15 +101,17 @@ foreach name : ['cache', 'commands', 'install', 'warm']
   )
 endforeach
 
-test(
-  'hash_kernels',
-  python,
-  args: files('jit/test_hash_kernels.py'),
-  suite: 'cli',
-  env: clean + {'BUILD': meson.project_build_root()},
-  depends: moejit_command,
-  timeout: 300,
-)
+foreach name : ['hash_kernels', 'two_problems']
+  test(
+    name,
+    python,
+    args: files('jit/test_' + name + '.py'),
+    suite: 'cli',
+    env: clean + {'BUILD': meson.project_build_root()},
+    depends: moejit_command,
+    timeout: 300,
+  )
+endforeach
 
 # Tests that run kernels do so twice: on the fake driver, and on a GPU if there is one.
 foreach name : ['gemm', 'formats', 'layer', 'layer_runs', 'operands', 'properties', 'quantize', 'router', 'runs', 'shards', 'sort', 'sizes']

@@ -1,62 +1,81 @@
-// The descriptor, as constants.
+// A GEMM's problem as a traits type, and the register types that every family shares.
 //
-// Weights are the MMA's A operand and rows its N dimension, so 3 rows cost a tile 8 wide rather
-// than 64 high. A warp owns a strip of 32 features, and walks along K in chunks of 128 bytes of the
-// MMA's type: four steps, each an MMA for either slice of 16 features. Only
-// families/hopper/flipped_mma.cuh has the operands the other way round.
+// All the code under gemm/ takes the problem as a template parameter, always named P, so that one
+// kernel can hold several GEMMs. spec.cuh reads the library's #defines into the Spec that P
+// extends.
+//
+// The weights are the MMA's A operand and the rows are its N dimension, so 3 rows cost an MMA that
+// is 8 wide rather than 64 high. A warp owns a strip of 32 features, and walks along K in K blocks
+// of 128 bytes of the MMA's type. A K block has four K steps, and each K step has one MMA for
+// either half-strip. Only the flipped family has the operands the other way round.
 #pragma once
 
 #include "formats/layout.h"
 #include "formats/strided.cuh"
 #include "gemm/params.h"
 
-using Params = mj_gemm_params;
-
+// These enums are spelled as the library spells them in #defines.
 enum class Grouping { sorted, offsets, lists, sizes, batched, capacity, blocks, k_offsets, ids };
-
-// What a layer's first GEMM applies its activation to. A gate is in the even rows of the weights,
-// or in their first half, or comes from a GEMM of its own.
-enum class Gating { no_activation, no_gate, pairs, halves, apart };
 enum class RowOrder { token, route, position };
+enum class Zero { none, integer, fraction, offset };
 
-// The type that weights are decoded to. A narrow MMA is one of 8-bit numbers.
-constexpr Type MMA_TYPE = Type::MJ_MMA_TYPE;
-constexpr bool IS_8BIT_MMA = BYTES<MMA_TYPE> == 1;
-using Pair = PairOf<MMA_TYPE>;
-using MmaAccum = Either<MMA_TYPE == Type::i8, int, float>;
+// Where the up GEMM of a layer finds the gate for its activation.
+enum class Gating {
+    no_activation,
+    no_gate,
+    pairs,  // in the even rows of the weights
+    halves, // in the first half of the weights
+    apart   // in the output of an earlier GEMM
+};
 
-constexpr int EXPERTS = MJ_EXPERTS, TOP_K = MJ_TOP_K, N = MJ_N, K = MJ_K;
-constexpr int STRIP = MJ_STRIP, STRIPS = ceil_div(N, STRIP);
-constexpr int K_BLOCK = IS_8BIT_MMA ? 128 : 64, K_BLOCKS = ceil_div(K, K_BLOCK), STEPS = 4;
+constexpr int STRIP = MJ_STRIP, K_STEPS = 4;
 
-// A chunk has SPANS runs of K, in each of which neither operand's scale changes.
-constexpr int SPANS = K_BLOCK / smaller(MJ_SPAN, K_BLOCK), SPAN_STEPS = STEPS / SPANS;
+// Adds to a Spec the constants that follow from it.
+template <class Spec> struct Problem : Spec {
+    static constexpr bool IS_8BIT_MMA = BYTES<Spec::MMA_TYPE> == 1;
+    using Pair = PairOf<Spec::MMA_TYPE>;
+    using MmaAccum = Either<Spec::MMA_TYPE == Type::i8, int, float>;
 
-// Scaling a span's sums is exact, and cheaper for narrow tiles. Scaling the fragments rounds each
-// weight to Pair, but needs no second set of sums. FP8 MMAs drop low bits of their sums, so they
-// take the first way even with no scales, unless the caller asks for fast accumulation.
-constexpr bool PROMOTE = MJ_PROMOTE;
+    static constexpr Type INPUT = Spec::InputMatrix::TYPE, OUTPUT = Spec::OutputMatrix::TYPE;
 
-constexpr Grouping GROUPING = Grouping::MJ_GROUPING;
-constexpr Gating GATING = Gating::MJ_GATING;
-constexpr RowOrder INPUT_ORDER = RowOrder::MJ_INPUT_ROWS, OUTPUT_ORDER = RowOrder::MJ_OUTPUT_ROWS;
+    static constexpr int STRIPS = ceil_div(Spec::N, STRIP);
+    static constexpr int K_BLOCK = IS_8BIT_MMA ? 128 : 64, K_BLOCKS = ceil_div(Spec::K, K_BLOCK);
+    static constexpr int SPANS = K_BLOCK / smaller(Spec::SPAN, K_BLOCK); // in a K block
+    static constexpr int SPAN_STEPS = K_STEPS / SPANS;
 
-using InputMatrix = Strided<MJ_INPUT_MATRIX>;
-using InputScales = Scales<MJ_INPUT_SCALES>;
-using OutputMatrix = Strided<MJ_OUTPUT_MATRIX>;
-constexpr Type INPUT = InputMatrix::TYPE, OUTPUT = OutputMatrix::TYPE, BIAS = Type::MJ_BIAS;
+    // With the gate among the weights, every two features make one output.
+    static constexpr int LANE_OUTPUTS =
+        Spec::GATING == Gating::pairs || Spec::GATING == Gating::halves ? 2 : 4;
+    static constexpr int STRIP_OUTPUTS = 8 * LANE_OUTPUTS, OUTPUTS = Spec::N * LANE_OUTPUTS / 4;
 
-// A gate among the weights makes one output of every two features.
-constexpr int LANE_OUTPUTS = GATING == Gating::pairs || GATING == Gating::halves ? 2 : 4;
-constexpr int STRIP_OUTPUTS = 8 * LANE_OUTPUTS, OUTPUTS = N * LANE_OUTPUTS / 4;
+    static constexpr bool PADDED_BLOCKS = Spec::GROUPING == Grouping::blocks;
+    static constexpr bool HAS_ROUTES =
+        Spec::GROUPING == Grouping::sorted || Spec::GROUPING == Grouping::lists || PADDED_BLOCKS;
+    // A few routes are not worth sorting. Each is then a tile, and its position is its number.
+    static constexpr bool UNSORTED = Spec::GROUPING == Grouping::ids;
+    static constexpr bool ALL_ROWS_REAL =
+        Spec::GROUPING == Grouping::batched || Spec::GROUPING == Grouping::k_offsets;
+    static constexpr bool BATCHED = ALL_ROWS_REAL || Spec::GROUPING == Grouping::capacity;
 
-// Lane 4g + t sums four features of its strip, which the weights' source names, for rows 2t and
-// 2t + 1 of every 8.
+    // A sorted list ends with one more range of rows, for the routes whose ids are invalid.
+    static constexpr int ROW_RANGES = Spec::EXPERTS + (Spec::GROUPING == Grouping::sorted);
+
+    // Whether a tile covers only a part of K. If not, its range of K blocks is a constant.
+    static constexpr bool CUT_K = Spec::K_PARTS > 1 || Spec::GROUPING == Grouping::k_offsets;
+};
+
+// The arguments of a GEMM. The type carries the problem, so functions deduce P from it, and one
+// GEMM's arguments cannot be passed to another's code.
+template <class P> struct Params : mj_gemm_params {
+};
+
+// A warp's f32 accumulator for one strip by WIDTH rows. Lane 4g + t holds four features of the
+// strip, which Weights::row() names, for rows 2t and 2t + 1 of every octet.
 template <int WIDTH> struct Accumulator {
-    float slices[2][WIDTH / 2] = {};
+    float half_strips[2][WIDTH / 2] = {};
 
-    // The four sums that one MMA updates.
-    DEV float *of(int slice, int octet) { return &slices[slice][4 * octet]; }
+    // The four registers that one MMA updates.
+    DEV float *of(int half_strip, int octet) { return &half_strips[half_strip][4 * octet]; }
 
     DEV float &at(int feature, int octet, int row)
     {
@@ -64,14 +83,15 @@ template <int WIDTH> struct Accumulator {
     }
 };
 
-// weight = scale * (value - zero) + offset. The zero is whole, so the difference is exact.
+// What a group of weights shares: weight = scale * (value - zero) + offset. The zero point is an
+// integer, so the subtraction is exact.
 struct Group {
     float scale, offset;
     u32 zero;
 };
 
-// Calls `body` with the narrowest of the widths WIDEST, WIDEST - STEP, ... that holds `rows`, of
-// those above ABOVE.
+// Turns a tile's row count into a compile-time MMA width. Calls `body` with the smallest of WIDEST,
+// WIDEST - STEP, ... that holds `rows`, leaving out the widths up to ABOVE.
 template <int WIDEST, int STEP, int ABOVE = 0, class Body> DEV void with_width(int rows, Body body)
 {
     if constexpr (WIDEST - STEP > ABOVE) {

@@ -1,9 +1,9 @@
-// Hopper's clusters: blocks that run together, and can reach each other's shared memory.
+// Hopper's clusters, whose CTAs run at the same time and can access each other's smem.
 #pragma once
 
 #include "ptx/memory.cuh"
 
-// Where another block of the cluster has what this one has at `own`.
+// The address, in the cluster's CTA `rank`, of the smem object that this CTA has at `own`.
 DEV u32 mapa(const void *own, u32 rank)
 {
     u32 address;
@@ -13,8 +13,9 @@ DEV u32 mapa(const void *own, u32 rank)
     return address;
 }
 
-// The two halves of a meeting, after which every block of the cluster has started. It publishes
-// new barriers and nothing else, so unlike cluster_sync() it waits for no loads or stores.
+// This cluster barrier is split: arrive now, and call cluster_wait() later. After it, every CTA of
+// the cluster has started, and the mbarriers that they initialized are visible. It orders nothing
+// else, so unlike cluster_sync() it does not wait for the thread's loads and stores.
 DEV void cluster_arrive_relaxed()
 {
     asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed.aligned;" ::
@@ -26,7 +27,7 @@ DEV void cluster_wait()
     asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
 }
 
-// Waits for every thread of the cluster that has not ended, and sees what they wrote before.
+// Waits for every thread of the cluster that has not exited, and sees what they wrote before.
 DEV void cluster_sync()
 {
     asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");

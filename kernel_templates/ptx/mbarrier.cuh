@@ -1,4 +1,4 @@
-// Hopper's shared-memory barriers, and the copies that complete on them.
+// Hopper's mbarriers, and the asynchronous copies that signal their completion on them.
 #pragma once
 
 #include "ptx/cluster.cuh"
@@ -20,7 +20,7 @@ struct Mbarrier {
                      : "memory");
     }
 
-    // Arrives on this barrier's twin in a block of the cluster.
+    // Arrives on the mbarrier at the same address in the cluster's CTA `rank`.
     DEV void arrive_cluster(u32 rank)
     {
         asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(mapa(this, rank))
@@ -54,8 +54,8 @@ struct Mbarrier {
                      : "memory");
     }
 
-    // The same, but it also sees what other blocks of the cluster wrote with st_async(). Their
-    // stores release at the cluster's scope, and wait() acquires only at the block's.
+    // The same, but the thread then also sees what other CTAs wrote with st_async(). Those stores
+    // release at cluster scope, and wait() acquires only at CTA scope.
     DEV void wait_acquire_cluster(int parity)
     {
         asm volatile(
@@ -81,7 +81,8 @@ DEV void cp_async_bulk_prefetch(const char *from, int bytes)
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 }
 
-// Writes to the twin of `own` in a block of the cluster, and counts the bytes on its barrier.
+// Writes `w` to the address of `own` in the cluster's CTA `rank`, and counts the bytes on that
+// CTA's `landed`.
 DEV void st_async(u32 rank, Words<4> &own, const Words<4> &w, Mbarrier &landed)
 {
     asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], "
@@ -90,7 +91,7 @@ DEV void st_async(u32 rank, Words<4> &own, const Words<4> &w, Mbarrier &landed)
                  : "memory");
 }
 
-// Orders ordinary shared-memory writes before reads by wgmma and the copy engine.
+// Orders ordinary smem writes before reads through the async proxy, which wgmma and TMA use.
 DEV void fence_proxy_async()
 {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");

@@ -1,9 +1,9 @@
-// Shared memory, streaming loads, and asynchronous copies into shared memory.
+// Memory instructions: smem, streaming loads and stores, cp.async and ldmatrix.
 #pragma once
 
 #include "base.cuh"
 
-// The block's shared memory. The library sizes it, so the template checks the size.
+// The CTA's dynamic smem, as a T. The library chooses its size, so this checks that T fits.
 template <class T> DEV T &dynamic_smem()
 {
     static_assert(sizeof(T) <= MJ_SHARED_BYTES, "the launch has too little shared memory");
@@ -16,8 +16,8 @@ DEV u32 cvta_to_shared(const void *pointer)
     return u32(__cvta_generic_to_shared(pointer));
 }
 
-// Keeps a global address in its registers. Left alone, the compiler folds its terms into every
-// access.
+// Hides how a global address was computed, so that it stays in registers. Otherwise the compiler
+// would add up its terms again for every access.
 DEV const char *opaque_global(const char *pointer)
 {
     asm("" : "+l"(pointer));
@@ -25,7 +25,7 @@ DEV const char *opaque_global(const char *pointer)
     return pointer;
 }
 
-// For weights, which are read once: leaves L1 to the activations.
+// A load that bypasses L1. Weights are read only once, so this leaves L1 to the activations.
 template <int COUNT> DEV Words<COUNT> ld_global_no_allocate(const char *from)
 {
     Words<COUNT> w;
@@ -42,8 +42,8 @@ template <int COUNT> DEV Words<COUNT> ld_global_no_allocate(const char *from)
     return w;
 }
 
-// Stores the first SIZE bytes of some words. A branch around each store would make a run of them
-// wait for each other's shuffles and addresses.
+// Stores the first SIZE bytes of `words` under a predicate. With a branch around each store, the
+// compiler could not overlap one store's shuffles and address arithmetic with another's.
 #define MJ_ST_GLOBAL_IF(type, values, ...)                                                         \
     asm volatile("{ .reg .pred p; setp.eq.u32 p, %0, 0; @p st.global.L1::no_allocate." type        \
                  " [%1], " values "; }" ::"r"(u32(!wanted)),                                       \
@@ -70,8 +70,9 @@ DEV void prefetch_l1(const char *address)
     asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
-// Starts copying 16 bytes to shared memory. Unless `valid`, it reads nothing and writes zeros.
-// AHEAD has L2 fetch 256 bytes at a time, for rows that are read in short runs.
+// Starts copying 16 bytes to smem. Unless `valid`, it reads nothing and writes zeros. AHEAD makes
+// L2 fetch 256 bytes at a time, which helps where rows are read in short runs. Cards before sm_80
+// have no cp.async, and copy at once.
 template <bool AHEAD = false> DEV void cp_async(char *to, const char *from, bool valid = true)
 {
 #if __CUDA_ARCH__ >= 800
@@ -90,7 +91,8 @@ template <bool AHEAD = false> DEV void cp_async(char *to, const char *from, bool
 #endif
 }
 
-// Under an `if`, the compiler would work out each copy's addresses anew.
+// cp_async() under a predicate. Inside a branch, the compiler would compute each copy's addresses
+// from scratch.
 DEV void cp_async_if(bool wanted, char *to, const char *from, bool valid)
 {
 #if __CUDA_ARCH__ >= 800
@@ -137,7 +139,7 @@ template <bool TRANSPOSED = false> DEV Words<4> ldmatrix(const char *row)
     return w;
 }
 
-// Undoes ldmatrix<true>(). Needs sm_90.
+// The inverse of ldmatrix<true>(). It needs sm_90.
 DEV void stmatrix_trans(char *row, const Words<4> &w)
 {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
@@ -146,7 +148,7 @@ DEV void stmatrix_trans(char *row, const Words<4> &w)
                  : "memory");
 }
 
-// A barrier for the block's first COUNT threads alone.
+// A named barrier for COUNT threads, in which the CTA's other threads take no part.
 template <int COUNT> DEV void bar_sync()
 {
     asm volatile("bar.sync 1, %0;" ::"n"(COUNT) : "memory");

@@ -1,9 +1,9 @@
-// The warp-wide MMA: sums[16 x 8] += a[16 x step] * b[step x 8], for a step of 32 bytes of K.
+// The warp-wide MMA: accum[16 x 8] += a[16 x k] * b[k x 8], where k is 32 bytes.
 //
 // Lane 4g + t holds, in words along K:
-//     a     word t of rows g and g + 8; then word t + 4 of the same
-//     b     words t and t + 4 of column g
-//     sums  row g, then row g + 8, each at columns 2t and 2t + 1
+//     a      word t of rows g and g + 8; then word t + 4 of the same
+//     b      words t and t + 4 of column g
+//     accum  row g, then row g + 8, each at columns 2t and 2t + 1
 #pragma once
 
 #include "ptx/pairs.cuh"
@@ -28,7 +28,8 @@ template <Type T, class Accum> DEV void mma_sync(Accum *accum, const u32 (&a)[4]
         MJ_MMA("k32.row.col.s32.s8.s8.s32", "+r");
     } else if constexpr (T == Type::e4m3 && HAS_FP8_MMA) {
         MJ_MMA("k32.row.col.f32.e4m3.e4m3.f32", "+f");
-    } else if constexpr (T == Type::e4m3) { // both operands take the same new order of K
+    } else if constexpr (T == Type::e4m3) {
+        // Two f16 MMAs emulate it. They permute K, but do so alike for both operands.
         UNROLLED_FOR (int half = 0; half < 2; half++) {
             const u32 wide[4] = {cvt_f16x2_e4m3x2(a[0], half), cvt_f16x2_e4m3x2(a[1], half),
                                  cvt_f16x2_e4m3x2(a[2], half), cvt_f16x2_e4m3x2(a[3], half)};
@@ -37,7 +38,7 @@ template <Type T, class Accum> DEV void mma_sync(Accum *accum, const u32 (&a)[4]
         }
     } else if constexpr (__CUDA_ARCH__ >= 800) {
         MJ_MMA("k16.row.col.f32.f16.f16.f32", "+f");
-    } else { // Turing takes 8 of K at a time
+    } else { // Turing's MMA has a K of only 8.
         UNROLLED_FOR (int half = 0; half < 2; half++)
             asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
                 "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"

@@ -1,5 +1,5 @@
-// Arithmetic in registers: two 16-bit floats in one, conversions, and the bit tricks that make
-// them.
+// Arithmetic in registers: on pairs of 16-bit floats, on bytes and bit fields, and the conversions
+// to and from 8-bit floats. Cards that lack an instruction get an emulation.
 #pragma once
 
 #include "base.cuh"
@@ -12,7 +12,8 @@ DEV u32 lop3_and_or(u32 mask, u32 value, u32 bits)
     return out;
 }
 
-// Keeps a loaded byte in 32 bits. The compiler would narrow it, and so wait for the load at once.
+// Keeps a loaded byte in a 32-bit register. Otherwise the compiler would convert it to a shorter
+// type right after the load, and the warp would stall there until the load lands.
 DEV u32 whole_word(u32 value)
 {
     asm("" : "+r"(value));
@@ -80,7 +81,7 @@ struct Bf16 {
         asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
         return pair;
     }
-#else // no bf16 instructions: these cards only convert
+#else // These cards have no bf16 instructions, and only ever convert to and from it.
     static DEV u32 narrow(float value)
     {
         const u32 bits = __float_as_uint(value);
@@ -88,7 +89,8 @@ struct Bf16 {
     }
 
     static DEV u32 pack(float low, float high) { return narrow(low) | narrow(high) << 16; }
-    static __device__ u32 fma(u32, u32, u32); // never called: only unscaled weights decode to bf16
+    // It has no body: on these cards, only weights that are already bf16 are read as bf16 pairs.
+    static __device__ u32 fma(u32, u32, u32);
 #endif
 };
 
@@ -114,9 +116,10 @@ DEV u32 e8m0_pair(u32 word, int half)
     u32 powers = __byte_perm(word, 0, half ? 0x4342 : 0x4140) << 7;
 #if __CUDA_ARCH__ >= 800
     asm("max.bf16x2 %0, %0, %1;" : "+r"(powers) : "r"(0x00400040));
-    return Bf16::fma(powers, 0, powers); // which changes only an infinity
+    return Bf16::fma(powers, 0, powers); // This turns infinity into NaN, and changes nothing else.
 #else
-    const u32 is_plain = ((powers + 0x00800080) & 0x7f007f00) + 0x7f007f00; // in each top bit
+    // The top bit of each half says whether its code is neither 0 nor 255.
+    const u32 is_plain = ((powers + 0x00800080) & 0x7f007f00) + 0x7f007f00;
     return powers | (~is_plain & 0x80008000) >> 9;
 #endif
 }
@@ -139,7 +142,7 @@ DEV u32 cvt_e4m3x2_f32(float low, float high)
 #endif
 }
 
-// Good to about 2^-11.
+// Its relative error is about 2^-11.
 DEV float tanh_approx(float x)
 {
 #if __CUDA_ARCH__ >= 750

@@ -1,11 +1,12 @@
-// Hopper's tensor copies: a box of a matrix, as the host's tensor map cuts and swizzles it.
-// What lies outside the matrix reads as zero, and is not written.
+// Hopper's TMA, which copies a box of a tensor between global memory and smem. A tensor map, made
+// by the host, gives the box's shape and swizzle. Elements outside the tensor load as zeros, and
+// are not stored.
 #pragma once
 
 #include "formats/views.h"
 #include "ptx/mbarrier.cuh"
 
-// A box's first element, from the innermost side out.
+// The coordinates of a box's first element, with the innermost dimension first.
 template <int RANK> struct TmaCoord {
     int at[RANK];
 };
@@ -23,7 +24,8 @@ DEV void prefetch_tensormap(const mj_tensor_map &map)
                  "r"(c.at[1]), "r"(c.at[2]), "r"(c.at[3 % RANK]), "r"(c.at[4 % RANK])              \
                  : "memory")
 
-// The box lands, and counts on the barrier, in each of the cluster's first CTAS blocks.
+// With CTAS above 1 this is a multicast: the box lands in each of the cluster's first CTAS CTAs,
+// and its bytes count on each one's `landed`.
 template <int CTAS = 1, int RANK>
 DEV void tma_load(char *to, const mj_tensor_map &map, TmaCoord<RANK> c, Mbarrier &landed)
 {
@@ -52,7 +54,7 @@ DEV void tma_store_commit_group()
     asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 
-// Waits until at most PENDING of this thread's groups still need their shared memory.
+// Waits until at most PENDING of this thread's groups of stores are still reading smem.
 template <int PENDING> DEV void tma_store_wait_group()
 {
     asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");

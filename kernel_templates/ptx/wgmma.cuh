@@ -1,16 +1,15 @@
-// Hopper's warpgroup-wide MMA: sums[64 x WIDTH] += a[64 x step] * b[step x WIDTH], for a step of 32
-// bytes of the type that MJ_MMA_TYPE names.
+// Hopper's warpgroup MMA: accum[64 x WIDTH] += a[64 x k] * b[k x WIDTH], where k is 32 bytes.
 //
-// Each warp holds 16 rows of the sums, and of `a` if that is in registers, laid out as for
+// Each warp holds 16 rows of the accumulator, and with RS wgmma also of `a`, laid out as for
 // mma_sync().
 #pragma once
 
 #include "ptx/memory.cuh"
 
-// Names an operand in shared memory: rows of 128 bytes along K, in the 128-byte swizzle.
+// Describes an operand in smem, which has rows of 128 bytes along K in the 128-byte swizzle.
 struct SmemDescriptor {
     u32 start;
-    u32 pitch = 1024; // from one group of 8 rows to the next
+    u32 pitch = 1024; // the bytes from one octet of rows to the next
 
     // The shuffle keeps the descriptor in a uniform register.
     static DEV SmemDescriptor at(const char *rows)
@@ -24,7 +23,7 @@ struct SmemDescriptor {
     DEV u64 descriptor() const { return 1ul << 62 | u64(pitch / 16) << 32 | start; }
 };
 
-// PTX wants every sum named, so each width lists its operands after the first.
+// PTX needs every accumulator register named, so each width lists those after the first.
 // clang-format off
 #define MJ_ACCUM_8(F) F(1) F(2) F(3)
 #define MJ_ACCUM_16(F) MJ_ACCUM_8(F) F(4) F(5) F(6) F(7)
@@ -51,55 +50,59 @@ struct SmemDescriptor {
 #define MJ_ACCUM_184(F) MJ_ACCUM_176(F) F(88) F(89) F(90) F(91)
 #define MJ_ACCUM_192(F) MJ_ACCUM_184(F) F(92) F(93) F(94) F(95)
 #define MJ_ACCUM_NAME(i) ", %" #i
-
-// For each type: the instruction's ending, its sums' constraint, and its last operands with `a` in
-// registers and in shared memory.
-#define MJ_FORM_bf16(F, ...) F("k16.f32.bf16.bf16", MJ_FLOAT, ", 1, 1, 0", ", 1, 1, 0, 0", __VA_ARGS__)
-#define MJ_FORM_f16(F, ...) F("k16.f32.f16.f16", MJ_FLOAT, ", 1, 1, 0", ", 1, 1, 0, 0", __VA_ARGS__)
-#define MJ_FORM_e4m3(F, ...) F("k32.f32.e4m3.e4m3", MJ_FLOAT, ", 1, 1", ", 1, 1", __VA_ARGS__)
-#define MJ_FORM_i8(F, ...) F("k32.s32.s8.s8", MJ_INTEGER, "", "", __VA_ARGS__)
 #define MJ_FLOAT(i) "+f"(accum[i])
 #define MJ_INTEGER(i) "+r"(accum[i])
 #define MJ_FLOAT_NEXT(i) , MJ_FLOAT(i)
 #define MJ_INTEGER_NEXT(i) , MJ_INTEGER(i)
-#define MJ_PASTE(a, b) a##b
-#define MJ_FORM(type) MJ_PASTE(MJ_FORM_, type)
 
-#define MJ_WGMMA_OF(ending, ACCUM, held_end, shared_end, width, n0, n1, n2, n3, n4, n5) \
-    if constexpr (WIDTH == width && sizeof a == sizeof(SmemDescriptor)) \
-        asm volatile("wgmma.mma_async.sync.aligned.m64n" #width ending \
-                     " {%0" MJ_ACCUM_##width(MJ_ACCUM_NAME) "}, %" #n0 ", %" #n1 ", %" #n2 shared_end ";" \
-                     : ACCUM(0) MJ_ACCUM_##width(ACCUM##_NEXT) \
-                     : "l"(a.descriptor()), "l"(b.descriptor()), "n"(int(ADD))); \
-    else if constexpr (WIDTH == width) \
-        asm volatile("wgmma.mma_async.sync.aligned.m64n" #width ending \
-                     " {%0" MJ_ACCUM_##width(MJ_ACCUM_NAME) "}," \
-                     " {%" #n0 ", %" #n1 ", %" #n2 ", %" #n3 "}, %" #n4 ", %" #n5 held_end ";" \
-                     : ACCUM(0) MJ_ACCUM_##width(ACCUM##_NEXT) \
-                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.descriptor()), "n"(int(ADD)));
-#define MJ_WGMMA(...) MJ_FORM(MJ_MMA_TYPE)(MJ_WGMMA_OF, __VA_ARGS__)
+// Wgmma<T, WIDTH, ADD>::issue(accum, a, b) starts one wgmma on operands of type T. `a` is four
+// registers (RS) or an SmemDescriptor (SS). Unless ADD, it overwrites the accumulator.
+template <Type T, int WIDTH, bool ADD> struct Wgmma;
 
-// `a` is four registers, or a SmemDescriptor. Unless ADD, the sums start from zero.
-template <int WIDTH, bool ADD, class Accum, class A> DEV void wgmma(Accum *accum, const A &a, SmemDescriptor b)
-{
-    static_assert(WIDTH <= 192 && WIDTH % (WIDTH <= 64 ? 8 : 16) == 0, "not in the list below");
-    MJ_WGMMA(8, 4, 5, 6, 7, 8, 9)
-    MJ_WGMMA(16, 8, 9, 10, 11, 12, 13)
-    MJ_WGMMA(24, 12, 13, 14, 15, 16, 17)
-    MJ_WGMMA(32, 16, 17, 18, 19, 20, 21)
-    MJ_WGMMA(40, 20, 21, 22, 23, 24, 25)
-    MJ_WGMMA(48, 24, 25, 26, 27, 28, 29)
-    MJ_WGMMA(56, 28, 29, 30, 31, 32, 33)
-    MJ_WGMMA(64, 32, 33, 34, 35, 36, 37)
-    MJ_WGMMA(80, 40, 41, 42, 43, 44, 45)
-    MJ_WGMMA(96, 48, 49, 50, 51, 52, 53)
-    MJ_WGMMA(112, 56, 57, 58, 59, 60, 61)
-    MJ_WGMMA(128, 64, 65, 66, 67, 68, 69)
-    MJ_WGMMA(144, 72, 73, 74, 75, 76, 77)
-    MJ_WGMMA(160, 80, 81, 82, 83, 84, 85)
-    MJ_WGMMA(176, 88, 89, 90, 91, 92, 93)
-    MJ_WGMMA(192, 96, 97, 98, 99, 100, 101)
-}
+// n0 to n5 are the numbers of the operands that follow the accumulator.
+#define MJ_WGMMA_OF(type, ending, ACCUM, rs_end, ss_end, width, n0, n1, n2, n3, n4, n5) \
+    template <bool ADD> struct Wgmma<Type::type, width, ADD> { \
+        template <class Accum> static DEV void issue(Accum *accum, const SmemDescriptor &a, SmemDescriptor b) \
+        { \
+            asm volatile("wgmma.mma_async.sync.aligned.m64n" #width ending \
+                         " {%0" MJ_ACCUM_##width(MJ_ACCUM_NAME) "}, %" #n0 ", %" #n1 ", %" #n2 ss_end ";" \
+                         : ACCUM(0) MJ_ACCUM_##width(ACCUM##_NEXT) \
+                         : "l"(a.descriptor()), "l"(b.descriptor()), "n"(int(ADD))); \
+        } \
+        template <class Accum> static DEV void issue(Accum *accum, const u32 (&a)[4], SmemDescriptor b) \
+        { \
+            asm volatile("wgmma.mma_async.sync.aligned.m64n" #width ending \
+                         " {%0" MJ_ACCUM_##width(MJ_ACCUM_NAME) "}," \
+                         " {%" #n0 ", %" #n1 ", %" #n2 ", %" #n3 "}, %" #n4 ", %" #n5 rs_end ";" \
+                         : ACCUM(0) MJ_ACCUM_##width(ACCUM##_NEXT) \
+                         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.descriptor()), "n"(int(ADD))); \
+        } \
+    };
+
+// For each type: the instruction's ending, the accumulator's constraint, and the last operands of
+// the RS form and of the SS form.
+#define MJ_WGMMA(...) \
+    MJ_WGMMA_OF(bf16, "k16.f32.bf16.bf16", MJ_FLOAT, ", 1, 1, 0", ", 1, 1, 0, 0", __VA_ARGS__) \
+    MJ_WGMMA_OF(f16, "k16.f32.f16.f16", MJ_FLOAT, ", 1, 1, 0", ", 1, 1, 0, 0", __VA_ARGS__) \
+    MJ_WGMMA_OF(e4m3, "k32.f32.e4m3.e4m3", MJ_FLOAT, ", 1, 1", ", 1, 1", __VA_ARGS__) \
+    MJ_WGMMA_OF(i8, "k32.s32.s8.s8", MJ_INTEGER, "", "", __VA_ARGS__)
+
+MJ_WGMMA(8, 4, 5, 6, 7, 8, 9)
+MJ_WGMMA(16, 8, 9, 10, 11, 12, 13)
+MJ_WGMMA(24, 12, 13, 14, 15, 16, 17)
+MJ_WGMMA(32, 16, 17, 18, 19, 20, 21)
+MJ_WGMMA(40, 20, 21, 22, 23, 24, 25)
+MJ_WGMMA(48, 24, 25, 26, 27, 28, 29)
+MJ_WGMMA(56, 28, 29, 30, 31, 32, 33)
+MJ_WGMMA(64, 32, 33, 34, 35, 36, 37)
+MJ_WGMMA(80, 40, 41, 42, 43, 44, 45)
+MJ_WGMMA(96, 48, 49, 50, 51, 52, 53)
+MJ_WGMMA(112, 56, 57, 58, 59, 60, 61)
+MJ_WGMMA(128, 64, 65, 66, 67, 68, 69)
+MJ_WGMMA(144, 72, 73, 74, 75, 76, 77)
+MJ_WGMMA(160, 80, 81, 82, 83, 84, 85)
+MJ_WGMMA(176, 88, 89, 90, 91, 92, 93)
+MJ_WGMMA(192, 96, 97, 98, 99, 100, 101)
 // clang-format on
 
 // Keeps the compiler from moving a register's accesses across the wgmma calls around this one.
@@ -118,7 +121,7 @@ DEV void fence_operand(float &value)
     asm volatile("" : "+f"(value)::"memory");
 }
 
-// Comes between writing a wgmma's registers and issuing it.
+// This must come between writing a wgmma's registers and issuing that wgmma.
 DEV void wgmma_fence()
 {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
@@ -134,7 +137,7 @@ template <int PENDING> DEV void wgmma_wait_group()
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
-// A warpgroup gives up registers, or takes those that others gave up.
+// A warpgroup lowers its register count, or raises it with the registers that others gave up.
 template <int COUNT> DEV void setmaxnreg_dec()
 {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));

@@ -84,7 +84,7 @@ class Dump(CommandTest):
     def test_an_edited_template_needs_no_rebuild(self):
         templates = shutil.copytree(ROOT / "kernel_templates", self.folder / "templates")
         with open(templates / "gemm/families/skinny.cu", "a") as file:
-            file.write('static_assert(N == 0, "my edit");\n')
+            file.write('static_assert(Spec::N == 0, "my edit");\n')
         line = (templates / "gemm/families/skinny.cu").read_text().count("\n")
         error = self.dump(env={"MOEJIT_TEMPLATE_DIR": str(templates)}, status=1)
         self.assertRegex(error, rf"gemm/families/skinny.cu\({line}\).*my edit")

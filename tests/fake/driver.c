@@ -198,7 +198,7 @@ static mj_result cuLaunchKernel(mj_function function, unsigned blocks, unsigned 
     return launch_with(&config, function, params);
 }
 
-/* With the limits that cuda.h states. */
+/* It enforces the limits that cuda.h states for the real call. */
 static mj_result cuTensorMapEncodeTiled(mj_cuda_tensor_map *map, unsigned type, uint32_t rank,
                                         void *data, const uint64_t *sides, const uint64_t *strides,
                                         const uint32_t *box, const uint32_t *steps,
@@ -354,7 +354,7 @@ CALL(cuEventRecord, (mj_event event, mj_stream stream), event->microseconds = cl
 CALL(cuEventElapsedTime, (float *ms, mj_event start, mj_event end), *ms = (float)((end->microseconds - start->microseconds) / 1e3))
 // clang-format on
 
-/* Going through the library's own table checks every signature above. */
+/* Filling in the library's own table makes the compiler check every signature above. */
 #define ENTRY(call, parameters) .call = (call),
 const mj_driver fake_driver = {MJ_DRIVER_FUNCTIONS(ENTRY)};
 

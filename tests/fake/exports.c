@@ -1,5 +1,5 @@
-/* The driver's and the runtime's own names, for the example hosts, which link them. To stand in for
- * the runtime, this library is preloaded. */
+/* Exports the functions of the CUDA driver and runtime under their real names, for the example
+ * hosts, which link them. To stand in for the runtime, this library must be preloaded. */
 #include "cuda/driver.h"
 #include "fake.h"
 

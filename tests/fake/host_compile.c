@@ -1,3 +1,4 @@
+/* Compiles a kernel's source for the CPU, into a shared library that is named after its hash. */
 #include "host_compile.h"
 
 #include "fake_build.h"

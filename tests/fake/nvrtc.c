@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The driver's, if the program links that. */
+/* The fake driver defines this, if the program links it. */
 __attribute__((weak)) fake_controls fake;
 
 #define DECLARE(name, parameters) mj_result name parameters;

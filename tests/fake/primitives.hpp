@@ -167,7 +167,7 @@ struct Mbarrier {
     unsigned parity;
     struct __attribute__((packed)) {
         unsigned arrivals : 9, pending : 9;
-        int sixteens : 14; // of bytes still expected
+        int sixteens : 14; // the bytes still expected, divided by 16
     } count;
 
     void init(int arrivals) { *this = {0, {unsigned(arrivals), unsigned(arrivals), 0}}; }
@@ -268,33 +268,32 @@ struct SmemDescriptor {
     }
 };
 
-#ifdef MJ_MMA_TYPE
-template <int WIDTH, bool ADD, class Accum>
-void wgmma(Accum *accum, const u32 (&a)[4], SmemDescriptor tile)
-{
-    const char *lanes = fake_exchange(a, sizeof a);
-    for (int i = 0; i < WIDTH / 2; i++) {
-        const int column = i / 4 * 8 + lane_id() % 4 * 2 + i % 2;
-        const Words<4> b[2] = {tile.piece(column, 0), tile.piece(column, 1)};
-        accum[i] = (ADD ? accum[i] : 0) + Accum(fake_row_times(lanes, lane_id() / 4 + i / 2 % 2 * 8,
-                                                               reinterpret_cast<const u32 *>(b),
-                                                               MANTISSA_OF<Type::MJ_MMA_TYPE>));
+template <Type T, int WIDTH, bool ADD> struct Wgmma {
+    template <class Accum> static void issue(Accum *accum, const u32 (&a)[4], SmemDescriptor tile)
+    {
+        const char *lanes = fake_exchange(a, sizeof a);
+        for (int i = 0; i < WIDTH / 2; i++) {
+            const int row = lane_id() / 4 + i / 2 % 2 * 8,
+                      column = i / 4 * 8 + lane_id() % 4 * 2 + i % 2;
+            const Words<4> b[2] = {tile.piece(column, 0), tile.piece(column, 1)};
+            accum[i] =
+                (ADD ? accum[i] : 0) +
+                Accum(fake_row_times(lanes, row, reinterpret_cast<const u32 *>(b), MANTISSA_OF<T>));
+        }
     }
-}
 
-template <int WIDTH, bool ADD, class Accum>
-void wgmma(Accum *accum, SmemDescriptor a, SmemDescriptor tile)
-{
-    u32 own[4];
-    for (int i = 0; i < 4; i++) {
-        const int group = int(threadIdx.x / 32 % 4) * 2 + i % 2;
-        own[i] = a.piece(8 * group + lane_id() / 4, i / 2).at[lane_id() % 4];
+    template <class Accum> static void issue(Accum *accum, SmemDescriptor a, SmemDescriptor tile)
+    {
+        u32 own[4];
+        for (int i = 0; i < 4; i++) {
+            const int octet = int(threadIdx.x / 32 % 4) * 2 + i % 2;
+            own[i] = a.piece(8 * octet + lane_id() / 4, i / 2).at[lane_id() % 4];
+        }
+        issue(accum, own, tile);
     }
-    wgmma<WIDTH, ADD>(accum, own, tile);
-}
-#endif
+};
 
-// With everything done in order, these have nothing to do.
+// The fake does all its work in program order, so fences, waits and prefetches do nothing.
 inline void fence_proxy_async() {}
 inline void pdl_wait_and_launch() {}
 inline void cluster_wait() {}

@@ -1,3 +1,4 @@
+/* The fake driver's fibers, with the barriers, shuffles and asynchronous copies between them. */
 #include "threads.h"
 
 #include <stdbool.h>
@@ -70,7 +71,7 @@ static _Noreturn void die(const char *why)
     abort();
 }
 
-/* Not swapcontext(): AddressSanitizer wipes a stack's guards around that. */
+/* This avoids swapcontext(), around which AddressSanitizer wipes the stack's guards. */
 static void switch_to(fiber *from, fiber *to)
 {
     volatile bool resumed = false;
@@ -96,7 +97,8 @@ static void enter(unsigned index)
 static void run_another(void)
 {
     fiber *from = &fibers[cluster.running];
-    /* Within a warp first, so that warps run far apart and a missing barrier shows. */
+    /* Prefer another lane of the same warp, so that warps drift far apart and a missing barrier
+     * shows. */
     const unsigned first = cluster.running / 32 * 32,
                    count = cluster.grid.cluster * cluster.grid.threads;
     for (unsigned i = 0; i < 32 + count; i++) {
@@ -260,7 +262,8 @@ static void start_fiber(unsigned index)
     f->done = false;
     f->word = NULL;
     f->groups = f->pending = 0;
-    ASAN_UNPOISON_MEMORY_REGION(stacks[index], STACK_BYTES); /* its last frames never returned */
+    /* The stack's previous fiber never returned from its last frames, which are still poisoned. */
+    ASAN_UNPOISON_MEMORY_REGION(stacks[index], STACK_BYTES);
     getcontext(&f->context);
     f->stack = f->context.uc_stack.ss_sp = stacks[index];
     f->stack_bytes = f->context.uc_stack.ss_size = STACK_BYTES;

@@ -1,4 +1,5 @@
-/* A cluster's threads, as fibers. Kernels compiled for the host call these. */
+/* Runs the threads of a cluster as fibers. Kernels that are compiled for the host call these
+ * functions. */
 #pragma once
 
 #include <stddef.h>
@@ -24,7 +25,7 @@ void fake_sync_threads(void);
 void fake_sync_first(unsigned threads);
 void fake_sync_cluster(void);
 
-/* Where another block of the cluster has what this one has at `own`. */
+/* The address, in another CTA of the cluster, of the smem that this CTA has at `own`. */
 void *fake_in_block(const void *own, unsigned rank);
 
 /* Lets other threads run until `*word` is no longer `value`. Aborts on a deadlock. */
@@ -40,10 +41,10 @@ typedef struct fake_map {
     char *data;
     size_t strides[5]; /* the first is an element's size */
     unsigned rank, sides[5], box[5];
-    unsigned swizzle_mask; /* the bits of an address that those three places up are XORed into */
+    unsigned swizzle_mask; /* an address is XORed with (address >> 3) & swizzle_mask */
 } fake_map;
 
-/* Copies a box to shared memory, or from it. Returns the box's bytes. */
+/* Does a TMA load or store of one box, and returns the box's bytes. */
 int fake_move_box(const fake_map *map, const int *corner, unsigned rank, char *shared, int storing);
 
 typedef struct fake_grid {

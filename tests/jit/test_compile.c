@@ -1,4 +1,4 @@
-/* Every family and decoder compiles with the real NVRTC, for every generation. */
+/* Every family and dequantizer compiles with the real NVRTC, for every generation. */
 #include "plan/context.h"
 #include "support/testing.h"
 #include "util/numbers.h"
@@ -19,7 +19,7 @@ static const struct kernel_case {
      .config = "skinny,cluster=2"},
     {"hopper, 16 rows", "sm_90", "int4-g128", 128, 0, "hopper", "m64n32k16.f32.bf16"},
     {"hopper, prefill", "sm_90a", "int4-g128", 4096, 0, "hopper", "m64n160k16.f32.bf16"},
-    {"hopper, sums scaled", "sm_90", "mxfp4", 256, F16, "hopper", "k16.f32.f16", .may_spill = true},
+    {"hopper, promotion", "sm_90", "mxfp4", 256, F16, "hopper", "k16.f32.f16", .may_spill = true},
     {"hopper, in place", "sm_90", "bf16", 256, 0, "hopper", "wgmma", .row_major = true},
     {"hopper, offsets", "sm_90", "q4_k", 256, 0, "hopper", "wgmma"},
     {"hopper, f32", "sm_90", "nvfp4", 256, F32, "ampere", "cvt.rn.f16x2.e4m3x2", .may_spill = true},

@@ -1,21 +1,24 @@
-// Adding up a strip's sums, where the PARTS blocks of a cluster each had a part of K.
+// Split-K inside a cluster. Each of PARTS CTAs has accumulated one K part of a strip. One CTA owns
+// the strip, and the others send their accumulators to an inbox in its smem with st.async.
 #pragma once
 
-#include "gemm/operands/weights.cuh"
+#include "gemm/problem.cuh"
 #include "ptx/mbarrier.cuh"
 
 template <int PARTS, int ROWS> struct ClusterSum {
-    // What the block that finishes a strip gets from the others.
+    // What the owner of a strip receives from the other CTAs.
     static constexpr int INBOX_BYTES = (PARTS - 1) * 4 * ROWS * STRIP;
 
-    // One thread calls it before the cluster meets, in a block that finishes so many strips.
+    // Sets up the mbarrier of a CTA that owns `strips` strips. One thread calls this, before the
+    // cluster's barrier.
     static DEV void expect(Mbarrier &landed, int strips)
     {
         landed.init(1);
         landed.arrive_expect_tx(strips * INBOX_BYTES);
     }
 
-    // The block `owner` adds the parts to its own in a fixed order. Returns whether this is it.
+    // The CTA of rank `owner` adds the other parts to its own, always in the same order. Returns
+    // whether this CTA is the owner, and so has the total.
     static DEV bool add(Accumulator<ROWS> &accum, char *inbox, Mbarrier &landed, u32 owner)
     {
         Words<4> *own = reinterpret_cast<Words<4> *>(inbox) + lane_id();

@@ -1,5 +1,5 @@
-// The epilogue of every family whose warps own strips: outer terms, activation, conversion and the
-// scatter.
+// The epilogue of every family whose warps own strips. It applies the outer terms and the
+// activation, converts to the output's type, and stores each row at its destination.
 #pragma once
 
 #include "gemm/epilogue/activation.cuh"
@@ -7,7 +7,8 @@
 #include "gemm/epilogue/outer_terms.cuh"
 #include "gemm/epilogue/quantized_output.cuh"
 
-// Turns features 8i + g of lane 4g + t into four adjacent ones, and returns the first.
+// With weights in place, lane 4g + t holds the features g, g + 8, g + 16 and g + 24. This shuffles
+// them so that it holds four adjacent ones, which it can store at once, and returns the first.
 DEV int make_adjacent(float (&values)[4])
 {
     float by_octet[4] = {values[0], values[2], values[1], values[3]};
@@ -24,7 +25,8 @@ DEV int make_adjacent(float (&values)[4])
     return g % 4 * 8 + g / 4 * 4;
 }
 
-// Likewise for features i and LANES + i, in lane i of LANES that are DISTANCE apart.
+// The same for two features. Among LANES lanes that are DISTANCE apart, lane i starts with the
+// features i and LANES + i.
 template <int LANES, int DISTANCE, int COUNT> DEV int make_pair_adjacent(float (&values)[COUNT])
 {
     const int i = lane_id() / DISTANCE % LANES;
@@ -34,14 +36,17 @@ template <int LANES, int DISTANCE, int COUNT> DEV int make_pair_adjacent(float (
     return i % 2 * LANES + i / 2 * 2;
 }
 
-// One warp's, for one strip of a tile. Make it before the main loop, which then hides its loads.
-template <int WIDTH> class Epilogue
+// One warp's epilogue, for one strip of a tile. Construct it before the main loop, which then hides
+// the latency of its loads.
+template <class P, int WIDTH> class Epilogue
 {
-    static constexpr int HELD = ceil_div(WIDTH, 32); // lane l holds rows l, l + 32, ...
-    static constexpr bool EARLY = !PACKED;           // decoding has no registers to spare
+    static constexpr int HELD = ceil_div(WIDTH, 32); // Lane l loads the rows l, l + 32, ...
 
-    const Params &p;
-    OutputRow rows[HELD];
+    // A main loop that dequantizes has no registers to hold the factors and biases meanwhile.
+    static constexpr bool EARLY = !P::PACKED;
+
+    const Params<P> &p;
+    OutputRow<P> rows[HELD];
     float factors[4], biases[4], input_factor = 1;
 
     DEV void load_features()
@@ -49,29 +54,30 @@ template <int WIDTH> class Epilogue
         input_factor = input_factor_of(p, tile);
         UNROLLED_FOR (int i = 0; i < 4; i++) {
             const int feature =
-                Weights::row(SCALE_WARPS > 0 ? smaller(strip, STRIPS - 1) : strip, i);
-            factors[i] = Weights::factor(p, tile.expert, feature);
+                Weights<P>::row(SCALE_WARPS<P> > 0 ? smaller(strip, P::STRIPS - 1) : strip, i);
+            factors[i] = Weights<P>::factor(p, tile.expert, feature);
             biases[i] = bias_of(p, tile, feature);
         }
     }
 
     static DEV int lane_of(int octet, int row) { return octet % 4 * 8 + row; }
 
-    // Of the lane's features: activated, adjacent, and zero past the row's end. Returns the first.
-    DEV int outputs(float (&out)[LANE_OUTPUTS], Accumulator<WIDTH> &accum, int octet, int second,
+    // Computes a lane's outputs for one row. They are activated and adjacent, and with block scales
+    // zero past the row's end. Returns the column of the first.
+    DEV int outputs(float (&out)[P::LANE_OUTPUTS], Accumulator<WIDTH> &accum, int octet, int second,
                     int row) const
     {
         float values[4];
         apply_outer_terms(values, accum, octet, second);
-        int first = strip * STRIP_OUTPUTS;
-        if constexpr (GATING != Gating::halves)
-            first += (PACKED ? lane_id() / 4 * 4 : make_adjacent(values)) * LANE_OUTPUTS / 4;
-        UNROLLED_FOR (int i = 0; i < LANE_OUTPUTS; i++)
+        int first = strip * P::STRIP_OUTPUTS;
+        if constexpr (P::GATING != Gating::halves)
+            first += (P::PACKED ? lane_id() / 4 * 4 : make_adjacent(values)) * P::LANE_OUTPUTS / 4;
+        UNROLLED_FOR (int i = 0; i < P::LANE_OUTPUTS; i++)
             out[i] = output_of(p, values, i, row, first);
-        if constexpr (GATING == Gating::halves)
+        if constexpr (P::GATING == Gating::halves)
             first += make_pair_adjacent<8, 4>(out);
-        UNROLLED_FOR (int i = 0; SCALE_WARPS > 0 && i < LANE_OUTPUTS; i++)
-            out[i] = first + i < OUTPUTS ? out[i] : 0;
+        UNROLLED_FOR (int i = 0; SCALE_WARPS<P> > 0 && i < P::LANE_OUTPUTS; i++)
+            out[i] = first + i < P::OUTPUTS ? out[i] : 0;
         return first;
     }
 
@@ -86,54 +92,55 @@ template <int WIDTH> class Epilogue
         }
     }
 
-    // The outputs wait in the sums while the warps under one scale find it.
+    // The first pass keeps the outputs in the accumulator's registers, while the warps of a scale
+    // block agree on their scale. The second pass quantizes and stores them.
     template <class Maxima>
-    DEV void store_blocks(Accumulator<WIDTH> &accum, const Maxima &maxima) const
+    DEV void store_with_block_scales(Accumulator<WIDTH> &accum, const Maxima &maxima) const
     {
         int first = 0;
         for_each_row([&](int octet, int second, int row) {
-            float out[LANE_OUTPUTS];
+            float out[P::LANE_OUTPUTS];
             u32 largest = 0;
             first = outputs(out, accum, octet, second, row);
-            UNROLLED_FOR (int i = 0; i < LANE_OUTPUTS; i++)
+            UNROLLED_FOR (int i = 0; i < P::LANE_OUTPUTS; i++)
                 largest = larger(largest, magnitude(accum.at(i, octet, second) = out[i]));
             maxima.note(octet, second, largest);
         });
-        maxima.sync(); // every warp has noted its rows
+        maxima.sync(); // Every warp has written its maxima.
         float inverses[HELD];
         UNROLLED_FOR (int i = 0; i < HELD; i++)
             inverses[i] = maxima.settle(p, strip, 32 * i + lane_id(), rows[i].destination);
-        maxima.sync(); // and has read them
+        maxima.sync(); // Every warp has read them, so the next tile may overwrite them.
         for_each_row([&](int octet, int second, int row) {
             const float inverse = __shfl_sync(ALL_LANES, inverses[octet / 4],
                                               lane_of(octet, lane_id() % 4 * 2 + second));
-            float out[LANE_OUTPUTS];
-            UNROLLED_FOR (int i = 0; i < LANE_OUTPUTS; i++)
+            float out[P::LANE_OUTPUTS];
+            UNROLLED_FOR (int i = 0; i < P::LANE_OUTPUTS; i++)
                 out[i] = accum.at(i, octet, second);
-            store_run<LANE_OUTPUTS>(p, tile, strip < STRIPS ? row : -1, first,
-                                    OutputRounding::codes(out, inverse));
+            store_run<P::LANE_OUTPUTS>(p, tile, strip < P::STRIPS ? row : -1, first,
+                                       OutputRounding<P>::codes(out, inverse));
         });
     }
 
   public:
-    const Tile &tile;
+    const Tile<P> &tile;
     const int strip;
 
-    DEV Epilogue(const Params &params, const Tile &its, int its_strip)
+    DEV Epilogue(const Params<P> &params, const Tile<P> &its, int its_strip)
         : p(params), tile(its), strip(its_strip)
     {
         UNROLLED_FOR (int i = 0; i < HELD; i++)
-            rows[i] = OutputRow::load(p, tile, strip, 32 * i + lane_id());
+            rows[i] = OutputRow<P>::load(p, tile, strip, 32 * i + lane_id());
         if constexpr (EARLY)
             load_features();
     }
 
-    // Comes after the main loop, and before the rest.
+    // Call this after the main loop, and before apply_outer_terms(). store() calls it itself.
     DEV void begin()
     {
         if constexpr (!EARLY)
             load_features();
-        UNROLLED_FOR (float &factor : factors) // only now, as it waits for their loads
+        UNROLLED_FOR (float &factor : factors) // Any earlier, this would stall on the loads.
             factor *= input_factor;
     }
 
@@ -143,44 +150,47 @@ template <int WIDTH> class Epilogue
         return rows[octet / 4].destination_in(lane_of(octet, row));
     }
 
-    // The lane's four features of its first or second row in an octet.
+    // Finishes the lane's four features of its first or second row in an octet.
     DEV void apply_outer_terms(float (&values)[4], Accumulator<WIDTH> &accum, int octet,
                                int second) const
     {
-        const RowFactors row =
+        const RowFactors<P> row =
             rows[octet / 4].factors_in(lane_of(octet, lane_id() % 4 * 2 + second));
         UNROLLED_FOR (int i = 0; i < 4; i++)
             values[i] = row.apply(accum.at(i, octet, second), factors[i], biases[i]);
     }
 
-    // Warps past the last strip call it too.
+    // Warps past the last strip must call this too, since the exchange of maxima has barriers.
     template <class Maxima> DEV void store(Accumulator<WIDTH> &accum, const Maxima &maxima)
     {
-        if (SCALE_WARPS == 0 && strip >= STRIPS)
+        if (SCALE_WARPS<P> == 0 && strip >= P::STRIPS)
             return;
         begin();
-        if constexpr (SCALE_WARPS > 0)
-            return store_blocks(accum, maxima);
+        if constexpr (SCALE_WARPS<P> > 0)
+            return store_with_block_scales(accum, maxima);
         const float inverse = given_inverse(p);
         for_each_row([&](int octet, int second, int row) {
-            float out[LANE_OUTPUTS];
+            float out[P::LANE_OUTPUTS];
             const int first = outputs(out, accum, octet, second, row);
-            store_run<LANE_OUTPUTS>(p, tile, row, first, encode(out, inverse));
+            store_run<P::LANE_OUTPUTS>(p, tile, row, first, encode<P>(out, inverse));
         });
         fused_combine(p, tile, strip);
     }
 };
 
-// For tiles that have no weights. A layer's own rows for them are never read.
-template <int TILE_STRIPS, int THREADS> DEV void clear_tile(const Params &p, const Tile &tile)
+// Writes zeros for a tile that has no expert or no K. A layer never reads such rows of its own
+// buffers, and so turns P::CLEARS off.
+template <int TILE_STRIPS, int THREADS, class P>
+DEV void clear_tile(const Params<P> &p, const Tile<P> &tile)
 {
-    if (tile.part % larger(K_PARTS / SLICES, 1) != 0) // one block of a cluster does it
+    // Where a cluster splits K, only one of its CTAs writes the zeros.
+    if (tile.part % larger(P::K_PARTS / P::PARTIAL_OUTPUTS, 1) != 0)
         return;
-    if constexpr (MJ_CLEARS)
+    if constexpr (P::CLEARS)
         for_each_four<TILE_STRIPS, THREADS>(p, tile, [&](int row, int feature) {
-            store_run<4>(p, tile, row, feature, Words<BYTES<OUTPUT>>{});
+            store_run<4>(p, tile, row, feature, Words<BYTES<P::OUTPUT>>{});
         });
     for (int i = int(threadIdx.x / 32);
-         FUSES_COMBINE && i < smaller(TILE_STRIPS, STRIPS - tile.strip); i += THREADS / 32)
+         P::FUSES_COMBINE && i < smaller(TILE_STRIPS, P::STRIPS - tile.strip); i += THREADS / 32)
         fused_combine(p, tile, tile.strip + i);
 }

@@ -1,64 +1,67 @@
-// What is applied to a whole sum: outer scales, the bias and the router's weight.
+// The terms that apply once to a finished accumulator: the scales that hold along all of K, the
+// bias, and the router's weight.
 #pragma once
 
 #include "gemm/epilogue/output.cuh"
 #include "gemm/operands/weights.cuh"
 
-constexpr bool ROW_SCALES = InputScales::OUTER == Outer::row;
+template <class P> constexpr bool HAS_ROW_SCALES = P::InputScales::OUTER == Outer::row;
 
 // The input's scale, unless each row has its own.
-DEV float input_factor_of(const Params &p, const Tile &tile)
+template <class P> DEV float input_factor_of(const Params<P> &p, const Tile<P> &tile)
 {
-    return ROW_SCALES ? 1 : InputScales::outer(p.input_scales, tile.expert, 0);
+    return HAS_ROW_SCALES<P> ? 1 : P::InputScales::outer(p.input_scales, tile.expert, 0);
 }
 
-// Only the first slice of K adds it.
-DEV float bias_of(const Params &p, const Tile &tile, int feature)
+// With split-K, only the first partial output gets the bias.
+template <class P> DEV float bias_of(const Params<P> &p, const Tile<P> &tile, int feature)
 {
-    if (BIAS == Type::none || slice_of(tile) > 0)
+    if (P::BIAS == Type::none || partial_output_of(tile) > 0)
         return 0;
-    const int at = MJ_BIAS_IN_HALVES ? feature % 2 * (N / 2) + feature / 2 : feature;
-    return load_number<BIAS>(p.bias + tile.expert * p.bias_stride +
-                             BYTES<BIAS> * smaller(at, N - 1));
+    const int at = P::BIAS_IN_HALVES ? feature % 2 * (P::N / 2) + feature / 2 : feature;
+    return load_number<P::BIAS>(p.bias + tile.expert * p.bias_stride +
+                                BYTES<P::BIAS> * smaller(at, P::N - 1));
 }
 
-struct RowFactors {
+template <class P> struct RowFactors {
     float scale, router_weight;
 
     DEV float apply(float sum, float factor, float bias) const
     {
-        float value = sum * factor * (scale * (MJ_WEIGHT_FIRST ? router_weight : 1));
-        if constexpr (BIAS != Type::none)
+        float value = sum * factor * (scale * (P::WEIGHT_FIRST ? router_weight : 1));
+        if constexpr (P::BIAS != Type::none)
             value += bias;
-        return value * (MJ_WEIGHT_FIRST ? 1 : router_weight);
+        return value * (P::WEIGHT_FIRST ? 1 : router_weight);
     }
 };
 
-// One lane loads a row's terms, and hands them to the lanes that have its sums.
-struct OutputRow {
+// One lane loads a row's destination and factors, and shuffles them to the lanes that hold the
+// row's accumulators.
+template <class P> struct OutputRow {
     int destination; // negative if there is none
-    RowFactors factors;
+    RowFactors<P> factors;
 
-    // Lanes past the last row load for that one, as branches would keep the loads apart.
-    static DEV OutputRow load(const Params &p, const Tile &tile, int strip, int row)
+    // Lanes past the tile's last row load that row again, because branches would keep the loads
+    // from overlapping.
+    static DEV OutputRow load(const Params<P> &p, const Tile<P> &tile, int strip, int row)
     {
         const int position = tile.first + smaller(row, tile.rows - 1),
                   route = route_at(p, position);
-        OutputRow out = {row < tile.rows ? output_row(position, route) : -1};
-        out.factors.router_weight = MJ_ROUTER_WEIGHTS ? p.router_weights[larger(route, 0)] : 1;
-        if constexpr (ROW_SCALES)
+        OutputRow out = {row < tile.rows ? output_row<P>(position, route) : -1};
+        out.factors.router_weight = P::ROUTER_WEIGHTS ? p.router_weights[larger(route, 0)] : 1;
+        if constexpr (HAS_ROW_SCALES<P>)
             out.factors.scale =
-                InputScales::outer(p.input_scales, tile.expert, source_row(p, tile, position));
-        if (MJ_MARK_ROWS && strip == 0 && out.destination >= 0)
+                P::InputScales::outer(p.input_scales, tile.expert, source_row(p, tile, position));
+        if (P::MARK_ROWS && strip == 0 && out.destination >= 0)
             p.written[out.destination] = 1;
         return out;
     }
 
     DEV int destination_in(int lane) const { return __shfl_sync(ALL_LANES, destination, lane); }
 
-    DEV RowFactors factors_in(int lane) const
+    DEV RowFactors<P> factors_in(int lane) const
     {
-        return {ROW_SCALES ? __shfl_sync(ALL_LANES, factors.scale, lane) : 1,
-                MJ_ROUTER_WEIGHTS ? __shfl_sync(ALL_LANES, factors.router_weight, lane) : 1};
+        return {HAS_ROW_SCALES<P> ? __shfl_sync(ALL_LANES, factors.scale, lane) : 1,
+                P::ROUTER_WEIGHTS ? __shfl_sync(ALL_LANES, factors.router_weight, lane) : 1};
     }
 };

@@ -1,46 +1,49 @@
-// Quantizing a layer's hidden rows in the epilogue of the GEMM that makes them.
+// Quantizes a layer's hidden rows to 8 bits in the epilogue of its up GEMM.
 #pragma once
 
 #include "formats/quantizer.cuh"
 #include "gemm/epilogue/output.cuh"
 #include "ptx/memory.cuh"
 
-constexpr bool QUANTIZES = BYTES<OUTPUT> == 1;
+template <class P> constexpr bool QUANTIZES = BYTES<P::OUTPUT> == 1;
 
-// So many warps have the features under one scale; 0 where the scale is given.
-constexpr int OUTPUT_BLOCK = MJ_OUTPUT_BLOCK, SCALE_WARPS = OUTPUT_BLOCK / STRIP_OUTPUTS;
+// How many warps hold the outputs of one scale block. It is 0 if the epilogue computes no scales.
+template <class P> constexpr int SCALE_WARPS = P::OUTPUT_BLOCK / P::STRIP_OUTPUTS;
 
-using OutputRounding = Quantizer<OUTPUT, Type::MJ_OUTPUT_SCALE>;
+template <class P> using OutputRounding = Quantizer<P::OUTPUT, P::OUTPUT_SCALE>;
 
-// Of the scale that the caller gave, if there is one.
-DEV float given_inverse(const Params &p)
+// The inverse of the output's scale if the caller gave one, or else 1.
+template <class P> DEV float given_inverse(const Params<P> &p)
 {
-    return QUANTIZES && SCALE_WARPS == 0 ? 1 / load_number<Type::f32>(p.links.scales.data) : 1;
+    return QUANTIZES<P> && SCALE_WARPS<P> == 0 ? 1 / load_number<Type::f32>(p.links.scales.data)
+                                               : 1;
 }
 
-// A run of outputs as they are stored. `inverse` is that of a quantized one's scale.
-template <int COUNT> DEV auto encode(const float (&values)[COUNT], float inverse)
+// Converts adjacent outputs to their stored type. `inverse` is 1 / scale for a quantized type.
+template <class P, int COUNT> DEV auto encode(const float (&values)[COUNT], float inverse)
 {
-    if constexpr (QUANTIZES && COUNT > 0)
-        return OutputRounding::codes(values, inverse);
+    if constexpr (QUANTIZES<P>)
+        return OutputRounding<P>::codes(values, inverse);
     else
-        return narrow<OUTPUT>(values);
+        return narrow<P::OUTPUT>(values);
 }
 
-// Each row's largest magnitude in each warp of a tile.
-template <int WIDTH, int WARPS> struct RowMaxima {
-    static constexpr int SIZE = SCALE_WARPS ? 4 * WARPS * WIDTH : 0;
-    static_assert(WARPS % larger(SCALE_WARPS, 1) == 0, "a tile has whole blocks of scales");
+// A scale block spans several warps, which exchange each row's largest magnitude through this smem
+// array of [WARPS][WIDTH].
+template <class P, int WIDTH, int WARPS> struct RowMaxima {
+    static constexpr int SIZE = SCALE_WARPS<P> ? 4 * WARPS * WIDTH : 0;
+    static_assert(WARPS % larger(SCALE_WARPS<P>, 1) == 0, "a tile must have whole scale blocks");
 
-    char *shared;
+    char *smem;
     int warp;
 
     DEV u32 &at(int of_warp, int row) const
     {
-        return reinterpret_cast<u32 *>(shared)[of_warp * WIDTH + row];
+        return reinterpret_cast<u32 *>(smem)[of_warp * WIDTH + row];
     }
 
-    // Each lane brings the largest of its own features, in one of its two rows of an octet.
+    // Records the warp's maximum for a row. Each lane passes the maximum of its own features, in
+    // its first or second row of an octet.
     DEV void note(int octet, int second, u32 largest) const
     {
         UNROLLED_FOR (int distance = 4; distance < 32; distance *= 2)
@@ -51,17 +54,18 @@ template <int WIDTH, int WARPS> struct RowMaxima {
 
     static DEV void sync() { bar_sync<32 * WARPS>(); }
 
-    // Between two calls of sync(): finds a row's scale, stores it once, and returns its inverse.
-    DEV float settle(const Params &p, int strip, int row, int destination) const
+    // Computes a row's scale and returns its inverse. The first warp of the scale block also stores
+    // the scale. Call sync() before and after.
+    DEV float settle(const Params<P> &p, int strip, int row, int destination) const
     {
         u32 largest = 0;
-        UNROLLED_FOR (int i = 0; i < SCALE_WARPS; i++)
-            largest = larger(largest,
-                             at(warp - warp % larger(SCALE_WARPS, 1) + i, smaller(row, WIDTH - 1)));
-        const OutputRounding rounding = OutputRounding::covering(largest);
-        if (destination >= 0 && strip < STRIPS && strip % larger(SCALE_WARPS, 1) == 0)
+        UNROLLED_FOR (int i = 0; i < SCALE_WARPS<P>; i++)
+            largest = larger(
+                largest, at(warp - warp % larger(SCALE_WARPS<P>, 1) + i, smaller(row, WIDTH - 1)));
+        const OutputRounding<P> rounding = OutputRounding<P>::covering(largest);
+        if (destination >= 0 && strip < P::STRIPS && strip % larger(SCALE_WARPS<P>, 1) == 0)
             rounding.store_scale(p.links.scales.data + u32(destination) * p.links.scales.stride +
-                                 strip / larger(SCALE_WARPS, 1) * BYTES<Type::MJ_OUTPUT_SCALE>);
+                                 strip / larger(SCALE_WARPS<P>, 1) * BYTES<P::OUTPUT_SCALE>);
         return rounding.inverse();
     }
 };

@@ -1,30 +1,31 @@
-// Activations, through shared memory, as the MMA's B operand. Rows are aligned to 16 bytes and run
-// to a multiple of that: the prepare step sees to that. Columns past K read as zero.
+// Stages the input's rows in smem, and loads them as the MMA's B operand.
+//
+// Each row must be aligned to 16 bytes and have a multiple of 16 bytes. Where the caller's rows do
+// not, the prepare pass copies them first. Columns past K read as zero.
 #pragma once
 
 #include "gemm/groups.cuh"
+#include "gemm/swizzle.cuh"
 #include "ptx/memory.cuh"
 
-// An f32 is multiplied as two bf16 terms, which keep 16 of its bits.
-constexpr int TERMS = INPUT == Type::f32 ? 2 : 1;
-
-// One lane's B fragments for 8 rows and half a chunk: two registers for each of two steps.
-struct RowFragments {
+// One lane's B fragments for an octet and half a K block: two registers for each of two K steps.
+template <int TERMS> struct RowFragments {
     u32 terms[TERMS][4];
 };
 
-// A staged chunk is TERMS panels of TILE_ROWS rows by 128 bytes, in the 128-byte swizzle.
-// Rows past the tile's hold garbage, which only reaches sums that are never stored.
-template <int TILE_ROWS, int THREADS> struct StagedRows {
+// A staged K block is TERMS panels of TILE_ROWS rows by 128 bytes, in the 128-byte swizzle. Rows
+// past the tile's last hold garbage, which only reaches accumulators that are never stored.
+template <class P, int TILE_ROWS, int THREADS> struct StagedRows {
+    // An f32 is multiplied as the sum of two bf16 terms, which keep 16 bits of its mantissa.
+    static constexpr int TERMS = P::INPUT == Type::f32 ? 2 : 1;
+
     static constexpr int PANEL_BYTES = TILE_ROWS * 128, K_BLOCK_BYTES = TERMS * PANEL_BYTES;
     static constexpr int PASS_ROWS = THREADS / 8, PASSES = ceil_div(TILE_ROWS, PASS_ROWS);
 
     const int row = int(threadIdx.x % THREADS / 8), piece = int(threadIdx.x % 8);
     const char *from[PASSES];
 
-    static DEV int staged_at(int row, int piece) { return row * 128 + (piece ^ (row & 7)) * 16; }
-
-    DEV StagedRows(const Params &p, const Tile &tile)
+    DEV StagedRows(const Params<P> &p, const Tile<P> &tile)
     {
         UNROLLED_FOR (int pass = 0; pass < PASSES; pass++) {
             const int position = tile.first + smaller(pass * PASS_ROWS + row, tile.rows - 1);
@@ -33,34 +34,36 @@ template <int TILE_ROWS, int THREADS> struct StagedRows {
         }
     }
 
-    // THREADS threads copy chunks [first, first + COUNT).
-    template <int COUNT> DEV void copy(char *stage, const Tile &tile, int first) const
+    // THREADS threads start copying the K blocks [first, first + COUNT) with cp.async.
+    template <int COUNT> DEV void copy(char *stage, const Tile<P> &tile, int first) const
     {
         UNROLLED_FOR (int i = 0; i < COUNT * TERMS; i++) {
-            if (!tile.has_k_block<COUNT>(first, i / TERMS))
+            if (!has_k_block<COUNT>(tile, first, i / TERMS))
                 break;
             const i64 offset = i64(first) * (TERMS * 128) + i * 128;
-            const bool real =
-                MJ_PREPARED || K % K_BLOCK == 0 || offset + 16 * piece < K * BYTES<INPUT>;
+            const bool real = P::PREPARED || P::K % P::K_BLOCK == 0 ||
+                              offset + 16 * piece < P::K * BYTES<P::INPUT>;
             UNROLLED_FOR (int pass = 0; pass < PASSES; pass++)
                 cp_async_if(pass * PASS_ROWS + row < tile.rows,
-                            stage + i * PANEL_BYTES + staged_at(pass * PASS_ROWS + row, piece),
+                            stage + i * PANEL_BYTES +
+                                swizzled_at<128>(pass * PASS_ROWS + row, piece),
                             from[pass] + (real ? offset : -16 * piece), real);
         }
     }
 
-    static DEV RowFragments fragments(const char *k_block, int octet, int half)
+    static DEV RowFragments<TERMS> fragments(const char *k_block, int octet, int half)
     {
-        RowFragments out;
+        RowFragments<TERMS> out;
         if constexpr (TERMS == 1) {
-            const Words<4> four =
-                ldmatrix(k_block + staged_at(8 * octet + lane_id() % 8, 4 * half + lane_id() / 8));
+            const Words<4> four = ldmatrix(
+                k_block + swizzled_at<128>(8 * octet + lane_id() % 8, 4 * half + lane_id() / 8));
             UNROLLED_FOR (int i = 0; i < 4; i++)
                 out.terms[0][i] = four.at[i];
         } else {
             UNROLLED_FOR (int i = 0; i < 4; i++) {
-                const int at = staged_at(8 * octet + lane_id() / 4, 2 * i + lane_id() / 2 % 2) +
-                               lane_id() % 2 * 8;
+                const int at =
+                    swizzled_at<128>(8 * octet + lane_id() / 4, 2 * i + lane_id() / 2 % 2) +
+                    lane_id() % 2 * 8;
                 const Words<2> two =
                     *reinterpret_cast<const Words<2> *>(k_block + half * PANEL_BYTES + at);
                 const float a = __uint_as_float(two.at[0]), b = __uint_as_float(two.at[1]);

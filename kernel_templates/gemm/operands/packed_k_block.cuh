@@ -1,31 +1,37 @@
-// A lane's share of a packed chunk: an element's decoder under a scale scheme.
+// A lane's share of one K block of packed weights, in registers. It joins an element's dequantizer
+// to the format's scales and zero points. weights.cuh describes the interface.
 #pragma once
 
-enum class Zero { none, integer, fraction, offset };
+#include "gemm/operands/elements.cuh"
 
-constexpr Type SCALE = Type::MJ_SCALE, ZERO_TYPE = Type::MJ_ZERO_TYPE;
-constexpr Zero ZERO = Zero::MJ_ZERO;
-constexpr bool HAS_SUPER = SCALE == Type::u8 || SCALE == Type::i8;
-constexpr bool HAS_OFFSET = ZERO == Zero::fraction || ZERO == Zero::offset;
-constexpr int SHARING_FEATURES = 1;
+template <class P> struct PackedKBlock {
+    using Pair = typename P::Pair;
+    static constexpr int BITS = Element<P>::BITS;
 
-// A narrow MMA's chunk is two of the layout's. The input's scales may cut its spans finer.
-constexpr int HALVES = K_BLOCK / MJ_CHUNK,
-              STORED_SPANS = K_BLOCK / smaller(MJ_STORED_SPAN, K_BLOCK);
+    static constexpr bool HAS_SUPER = P::SCALE == Type::u8 || P::SCALE == Type::i8;
+    static constexpr bool HAS_OFFSET = P::ZERO == Zero::fraction || P::ZERO == Zero::offset;
+    static constexpr int SHARING_FEATURES = 1;
 
-// An offset that is added to the sums can take the decoder's bias with it, which saves a quarter
-// of the decoding. That cancels 7 bits of the sums, which only bf16 activations can spare.
-constexpr bool KEEP_BIAS =
-    PROMOTE && HAS_OFFSET && BITS <= 6 && INPUT == Type::bf16 && MMA_TYPE == Type::bf16;
+    // The layout stores 64 columns at a time, so the K block of an 8-bit MMA has two halves.
+    static constexpr int HALVES = P::K_BLOCK / MJ_CHUNK;
 
-// Odd features decode to a quarter of their values, which saves two shifts of three. Their factors
-// make up for it.
-constexpr bool QUARTERS = ELEMENT == Type::int4 && MMA_TYPE == Type::bf16 && !HAS_OFFSET;
+    // The problem has more spans than this if the input's scales change more often.
+    static constexpr int STORED_SPANS = P::K_BLOCK / smaller(P::STORED_SPAN, P::K_BLOCK);
 
-struct KBlock {
+    // The integer dequantizer first yields 2^MANTISSA plus the code. Where promotion adds an offset
+    // anyway, that offset can remove the power of two, which saves a quarter of the dequantization.
+    // The cancellation costs 7 bits of the accumulator, which only bf16 activations can spare.
+    static constexpr bool KEEP_BIAS = P::PROMOTE && HAS_OFFSET && BITS <= 6 &&
+                                      P::INPUT == Type::bf16 && P::MMA_TYPE == Type::bf16;
+
+    // Odd features are dequantized to a quarter of their values, which saves two shifts out of
+    // three. PackedWeights::factor() multiplies them by 4 in the epilogue.
+    static constexpr bool QUARTERS =
+        P::ELEMENT == Type::int4 && P::MMA_TYPE == Type::bf16 && !HAS_OFFSET;
+
     u32 codes[2][HALVES * BITS];
-    Words<STORED_SPANS * BYTES<SCALE>> scales; // [span][feature]
-    Words<STORED_SPANS * BYTES<ZERO_TYPE>> zeros;
+    Words<STORED_SPANS * BYTES<P::SCALE>> scales; // [span][feature]
+    Words<STORED_SPANS * BYTES<P::ZERO_TYPE>> zeros;
     Words<HAS_SUPER ? 2 : 0> super_scales;
     Words<HAS_SUPER && HAS_OFFSET ? 2 : 0> super_zeros;
 
@@ -40,59 +46,62 @@ struct KBlock {
             return widen<T>(values.at, 4 * span + feature);
     }
 
-    template <Zero KIND = ZERO> DEV Group group(int span, int feature) const
+    DEV Group group(int span, int feature) const
     {
-        span = span * STORED_SPANS / SPANS;
-        Group out = {read<SCALE>(scales, super_scales, span, feature), 0, 1u << (BITS - 1)};
-        if constexpr (KIND == Zero::integer) {
+        span = span * STORED_SPANS / P::SPANS;
+        Group out = {read<P::SCALE>(scales, super_scales, span, feature), 0, 1u << (BITS - 1)};
+        if constexpr (P::ZERO == Zero::integer) {
             out.zero = reinterpret_cast<const u32 *>(&zeros)[span] >> 8 * feature & 0xff;
-        } else if constexpr (KIND != Zero::none) {
-            const float stored = read<ZERO_TYPE>(zeros, super_zeros, span, feature);
-            // Fragments round the offset, so move all that can go into the whole-number zero.
-            if constexpr (!PROMOTE) {
-                const float zero = KIND == Zero::fraction ? stored : __fdividef(-stored, out.scale);
+        } else if constexpr (P::ZERO != Zero::none) {
+            const float stored = read<P::ZERO_TYPE>(zeros, super_zeros, span, feature);
+            // A fragment rounds its offset to 16 bits, so move as much of the offset as possible
+            // into the integer zero point, which is exact.
+            if constexpr (!P::PROMOTE) {
+                const float zero =
+                    P::ZERO == Zero::fraction ? stored : __fdividef(-stored, out.scale);
                 out.zero = __float_as_uint(fminf(fmaxf(zero, 0), (1 << BITS) - 1) + 0x1p23f) & 0xff;
             }
             const float whole = KEEP_BIAS ? -float(1 << Pair::MANTISSA)
                                           : __uint_as_float(0x4b000000 | out.zero) - 0x1p23f;
-            out.offset = KIND == Zero::fraction ? (whole - stored) * out.scale
-                                                : __fmaf_rn(whole, out.scale, stored);
+            out.offset = P::ZERO == Zero::fraction ? (whole - stored) * out.scale
+                                                   : __fmaf_rn(whole, out.scale, stored);
         }
         return out;
     }
 
-    template <Type T = SCALE> DEV u32 scale_pair(const Group &group, int span, int feature) const
+    DEV u32 scale_pair(const Group &group, int span, int feature) const
     {
-        if constexpr (T == Pair::TYPE)
+        if constexpr (P::SCALE == Pair::TYPE)
             return __byte_perm(reinterpret_cast<const u32 *>(&scales)[2 * span + feature / 2], 0,
                                feature % 2 ? 0x3232 : 0x1010);
-        else if constexpr (T == Type::e8m0 && Pair::TYPE == Type::bf16)
+        else if constexpr (P::SCALE == Type::e8m0 && Pair::TYPE == Type::bf16)
             return __byte_perm(e8m0_pair(reinterpret_cast<const u32 *>(&scales)[span], feature / 2),
                                0, feature % 2 ? 0x3232 : 0x1010);
         else
             return Pair::pack(group.scale, group.scale);
     }
 
-    template <class Codes = Element> DEV u32 partial_accum(int slice, int index, u32 zero) const
+    // Register `index` of a half-strip's fragments, before any scale applies.
+    DEV u32 unscaled(int half_strip, int index, u32 zero) const
     {
-        if constexpr (IS_8BIT_MMA)
-            return Codes::template quad<MMA_TYPE>(codes[slice], index, zero);
+        if constexpr (P::IS_8BIT_MMA)
+            return Element<P>::template quad<P::MMA_TYPE>(codes[half_strip], index, zero);
         else if constexpr (KEEP_BIAS)
-            return Codes::template biased_pair<Pair>(codes[slice], index);
+            return Element<P>::template biased_pair<Pair>(codes[half_strip], index);
         else if constexpr (QUARTERS)
-            return index % 2 ? Codes::quarter_pair(codes[slice], index, zero)
-                             : Codes::template pair<Pair>(codes[slice], index, zero);
+            return index % 2 ? Element<P>::quarter_pair(codes[half_strip], index, zero)
+                             : Element<P>::template pair<Pair>(codes[half_strip], index, zero);
         else
-            return Codes::template pair<Pair>(codes[slice], index, zero);
+            return Element<P>::template pair<Pair>(codes[half_strip], index, zero);
     }
 
-    DEV void dequantize(u32 (&fragment)[4], int slice, int step) const
+    DEV void dequantize(u32 (&fragment)[4], int half_strip, int step) const
     {
         UNROLLED_FOR (int i = 0; i < 4; i++) {
-            const int span = step / SPAN_STEPS, feature = 2 * slice + i % 2;
+            const int span = step / P::SPAN_STEPS, feature = 2 * half_strip + i % 2;
             const Group its = group(span, feature);
-            fragment[i] = partial_accum(slice, 4 * step + i, its.zero);
-            if constexpr (!PROMOTE && SCALE != Type::none)
+            fragment[i] = unscaled(half_strip, 4 * step + i, its.zero);
+            if constexpr (!P::PROMOTE && P::SCALE != Type::none)
                 fragment[i] = Pair::fma(fragment[i], scale_pair(its, span, feature),
                                         HAS_OFFSET ? Pair::pack(its.offset, its.offset) : SIGNS);
         }

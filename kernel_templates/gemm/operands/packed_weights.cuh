@@ -1,26 +1,31 @@
-// Weights in a layout of formats/layout.h. See weights.cuh.
+// The source of weights that are packed in a layout of formats/layout.h. weights.cuh describes the
+// interface.
 #pragma once
 
+#include "gemm/groups.cuh"
 #include "gemm/operands/packed_k_block.cuh"
+#include "ptx/memory.cuh"
 
 template <class T> DEV T read_as(const char *from)
 {
-    if constexpr (alignof(T) < 4) // no words at all
+    if constexpr (alignof(T) < 4) // T is Words<0>.
         return {};
     else
         return *reinterpret_cast<const T *>(from);
 }
 
-struct Weights {
-    static constexpr int UNIT_K_BLOCKS = MJ_UNIT_K / K_BLOCK, UNIT_BYTES = MJ_UNIT_BYTES;
-    static constexpr int UNITS = ceil_div(K_BLOCKS, UNIT_K_BLOCKS), SLICE_BYTES = 128 * BITS;
+template <class P> struct PackedWeights {
+    using KBlock = PackedKBlock<P>;
+    static constexpr int BITS = KBlock::BITS, HALVES = KBlock::HALVES;
+    static constexpr int SCALE_WORDS = 0; // A unit holds its own scales.
 
-    struct Beside { // nothing: a unit holds its own scales
-    };
+    static constexpr int UNIT_K_BLOCKS = P::UNIT_K / P::K_BLOCK, UNIT_BYTES = P::UNIT_BYTES;
+    static constexpr int UNITS = ceil_div(P::K_BLOCKS, UNIT_K_BLOCKS),
+                         HALF_STRIP_BYTES = 128 * BITS;
 
     const char *units;
 
-    DEV Weights(const Params &p, const Tile &tile, int strip)
+    DEV PackedWeights(const Params<P> &p, const Tile<P> &tile, int strip)
         : units(opaque_global(p.weights.data + u32(tile.expert) * p.weights.expert_stride +
                               u32(strip) * (u64(UNITS) * UNIT_BYTES)))
     {
@@ -28,16 +33,15 @@ struct Weights {
 
     static DEV int row(int strip, int i) { return strip * STRIP + lane_id() / 4 * 4 + i; }
 
-    template <class Codes = Element>
-    static DEV float factor(const Params &p, int expert, int feature)
+    static DEV float factor(const Params<P> &p, int expert, int feature)
     {
         float value = 1;
-        if constexpr (MJ_FACTORS_AT != 0)
+        if constexpr (P::FACTORS_AT != 0)
             value = load_number<Type::f32>(p.weights.data + expert * p.weights.expert_stride +
-                                           MJ_FACTORS_AT + 4 * feature);
-        if constexpr (IS_8BIT_MMA)
-            value *= Codes::template QUAD_FACTOR<MMA_TYPE>;
-        return QUARTERS && feature % 2 ? 4 * value : value;
+                                           P::FACTORS_AT + 4 * feature);
+        if constexpr (P::IS_8BIT_MMA)
+            value *= Element<P>::template QUAD_FACTOR<P::MMA_TYPE>;
+        return KBlock::QUARTERS && feature % 2 ? 4 * value : value;
     }
 
     static DEV constexpr int stage_bytes(int k_blocks)
@@ -50,15 +54,15 @@ struct Weights {
         return slot * stage_bytes(COUNT) + index / UNIT_K_BLOCKS * UNIT_BYTES;
     }
 
-    // A strip's run of chunks is one range of bytes.
+    // Successive K blocks of a strip are one range of bytes, which starts here.
     DEV const char *address(int first) const
     {
         return units + u64(u32(first) / UNIT_K_BLOCKS) * UNIT_BYTES;
     }
 
-    template <int COUNT> static DEV int bytes(const Tile &tile, int first)
+    template <int COUNT> static DEV int bytes(const Tile<P> &tile, int first)
     {
-        return tile.has_k_block<COUNT>(first, COUNT - UNIT_K_BLOCKS)
+        return has_k_block<COUNT>(tile, first, COUNT - UNIT_K_BLOCKS)
                    ? stage_bytes(COUNT)
                    : ceil_div(tile.end() - first, UNIT_K_BLOCKS) * UNIT_BYTES;
     }
@@ -75,11 +79,12 @@ struct Weights {
         }
     }
 
-    // A quad of lanes has a record for each 64 of K, or one if a span fills the unit.
+    // The four lanes of a quad have the same features, and so read the same record of scales or
+    // zero points. There is a record for every 64 columns, or just one if a span fills the unit.
     template <int WORDS> static DEV void read_records(Words<WORDS> &to, const char *from, u32 half)
     {
-        constexpr int RECORDS = MJ_STORED_SPAN > MJ_CHUNK ? 1 : HALVES, EACH = WORDS / RECORDS;
-        const u32 first = lane_id() / 4 + (MJ_STORED_SPAN > MJ_CHUNK ? 0 : 8 * half);
+        constexpr int RECORDS = P::STORED_SPAN > MJ_CHUNK ? 1 : HALVES, EACH = WORDS / RECORDS;
+        const u32 first = lane_id() / 4 + (P::STORED_SPAN > MJ_CHUNK ? 0 : 8 * half);
         if constexpr (WORDS > 0) {
             UNROLLED_FOR (int record = 0; record < RECORDS; record++) {
                 const auto words = read_as<Words<EACH>>(from + (first + 8 * record) * 4 * EACH);
@@ -94,23 +99,24 @@ struct Weights {
         constexpr int LOW = mj_low_plane_bits(BITS);
         KBlock k_block;
         UNROLLED_FOR (int i = 0; i < 2 * HALVES; i++) {
-            const char *planes = unit + (2 * half + i) * SLICE_BYTES;
+            const char *planes = unit + (2 * half + i) * HALF_STRIP_BYTES;
             u32 *codes = k_block.codes[i % 2] + i / 2 * BITS;
             read_plane<GLOBAL, LOW>(codes, planes);
             if constexpr (BITS > LOW)
                 read_plane<GLOBAL, larger(BITS - LOW, 1)>(codes + LOW, planes + 128 * LOW);
         }
         const u32 quad = lane_id() / 4;
-        read_records(k_block.scales, unit + MJ_SCALES_AT, half);
-        read_records(k_block.zeros, unit + MJ_ZEROS_AT, half);
+        read_records(k_block.scales, unit + P::SCALES_AT, half);
+        read_records(k_block.zeros, unit + P::ZEROS_AT, half);
         k_block.super_scales =
-            read_as<decltype(k_block.super_scales)>(unit + MJ_SUPER_SCALES_AT + 8 * quad);
+            read_as<decltype(k_block.super_scales)>(unit + P::SUPER_SCALES_AT + 8 * quad);
         k_block.super_zeros =
-            read_as<decltype(k_block.super_zeros)>(unit + MJ_SUPER_ZEROS_AT + 8 * quad);
+            read_as<decltype(k_block.super_zeros)>(unit + P::SUPER_ZEROS_AT + 8 * quad);
         return k_block;
     }
 
-    // Straight to registers: chunk `index` of a run of COUNT.
+    // Loads K block `first + index` from global memory straight into registers. `first` is a
+    // multiple of COUNT.
     template <int COUNT> DEV KBlock load(int first, int index) const
     {
         if constexpr (COUNT % UNIT_K_BLOCKS == 0)
@@ -121,7 +127,7 @@ struct Weights {
     }
 
     template <int SLOTS, int COUNT>
-    DEV void copy(char *stage, int slot, const Tile &tile, int first) const
+    DEV void copy(char *stage, int slot, const Tile<P> &tile, int first) const
     {
         UNROLLED_FOR (int base = 0; base < stage_bytes(COUNT); base += 512) {
             const int at = base + 16 * lane_id();
@@ -129,10 +135,6 @@ struct Weights {
                 cp_async(stage + staged_at<SLOTS, COUNT>(slot, 0) + at, address(first) + at);
         }
     }
-
-    DEV Beside load_beside(const Tile &, int) const { return {}; }
-
-    static DEV void attach(KBlock &, Beside) {}
 
     static DEV KBlock read(const char *staged, int index)
     {

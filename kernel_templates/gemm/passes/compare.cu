@@ -1,4 +1,5 @@
-// Compares a candidate's output with the reference's, which is NaN where it was not computed.
+// The tuner's check. It compares a candidate's output with the generic family's, which computes
+// only some tiles and leaves NaN in the others.
 #include "formats/numbers.cuh"
 #include "gemm/passes/compare.h"
 

@@ -1,7 +1,9 @@
-// Scatter-add: adds the GEMM's f32 rows to the output, each destination's in their own order.
+// Scatter-add: adds the GEMM's f32 rows to the output. The rows of one destination are always added
+// in the same order.
 //
-// A block owns a few destinations, one to a lane. Each warp scans a part of the rows, and links
-// those of each destination into a list, so there is no sort, no atomic and no limit to a list.
+// A CTA owns up to 32 destinations, one for each lane. Each warp scans a part of the rows, and
+// links those with the same destination into a list. That needs no sort and no atomics, and a list
+// may have any length.
 #include "formats/numbers.cuh"
 #include "gemm/params.h"
 #include "ptx/memory.cuh"
@@ -56,9 +58,9 @@ DEV void add_rows(const Params &p, const int (&heads)[WARPS], int destination, i
     bool any = false;
     for (const int head : heads) {
         for (int row = head; row != END; row = p.next[row], any = true) {
-            UNROLLED_FOR (int slice = 0; slice < MJ_SLICES; slice++) {
+            UNROLLED_FOR (int part = 0; part < MJ_SLICES; part++) {
                 const auto four = *reinterpret_cast<const Words<4> *>(
-                    p.partials + slice * p.slice_stride + u32(row) * p.stride + 4 * feature);
+                    p.partials + part * p.slice_stride + u32(row) * p.stride + 4 * feature);
                 UNROLLED_FOR (int i = 0; i < 4; i++)
                     sums[i] += __uint_as_float(four.at[i]);
             }
@@ -77,9 +79,9 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_
     auto &heads = dynamic_smem<int[32][WARPS]>();
     pdl_wait_and_launch();
     const int first = int(blockIdx.x) * p.block_rows, warp = warp_id(),
-              share = ceil_div(p.rows, WARPS);
-    heads[lane_id()][warp] = link_rows(p, warp * share, smaller((warp + 1) * share, p.rows), first);
-    __syncthreads(); // every list is linked
+              each = ceil_div(p.rows, WARPS);
+    heads[lane_id()][warp] = link_rows(p, warp * each, smaller((warp + 1) * each, p.rows), first);
+    __syncthreads(); // Every warp has linked its lists.
     for (int i = int(threadIdx.x); i < p.block_rows * QUADS; i += MJ_THREADS)
         add_rows(p, heads[i / QUADS], first + i / QUADS, i % QUADS * 4);
 }

@@ -1,9 +1,11 @@
-/* What the files of the hopper family and its variants share. */
+/* What the host files of the Hopper loop share. The hopper, widened and flipped families all run
+ * that loop, which is kernel_templates/gemm/families/hopper.cu. */
 #pragma once
 
+#include "gemm/families/hopper/smem_layout.h"
 #include "gemm/family.h"
 
-/* Whether wgmma reads the weights from shared memory itself. */
+/* Whether the loop uses SS wgmma, which reads the weights from smem itself. */
 static inline bool mj_hopper_is_ss(const mj_problem *problem)
 {
     const mj_gemm_path *path = &problem->path;
@@ -11,7 +13,7 @@ static inline bool mj_hopper_is_ss(const mj_problem *problem)
            !path->weights.by_column;
 }
 
-/* Rows that follow each other come by tensor copies; others are gathered. */
+/* Whether the rows are adjacent in memory, so that TMA loads them. Otherwise they are gathered. */
 static inline bool mj_hopper_maps_input(const mj_problem *problem)
 {
     const moejit_gemm_desc *d = &problem->shape.desc;
@@ -19,42 +21,73 @@ static inline bool mj_hopper_maps_input(const mj_problem *problem)
            d->input_rows == MOEJIT_ROWS_POSITION;
 }
 
-/* A flipped tile's rows are the MMA's M dimension. */
-enum { MJ_SLICE_ROWS = 64 };
-
-static inline bool mj_is_flipped(const mj_config *config)
+/* Whether the output is 16-bit, has no activation, and has rows of whole 16-byte pieces. */
+static inline bool mj_is_plain_16_bit_output(const mj_problem *problem)
 {
-    return config->family == &mj_flipped;
+    const mj_operand *o = &problem->path.output;
+    return !problem->shape.fusion.gating && moejit_type_bits(o->type) == 16 && !o->by_column &&
+           o->alignment == 16 && problem->shape.layout.n % 8 == 0;
 }
 
-/* Whether blocks that would be idle in the last round take half the rows of others' tiles. Short
- * tiles cost about as much whatever their height. */
+/* Whether two CTAs split each tile's rows in a last wave that would idle half the CTAs. Short tiles
+ * gain nothing from it, as they cost about the same whatever their height. */
 static inline bool mj_halves_last_wave(const mj_config *c)
 {
     return c->split == 1 && c->rows > 48 && c->rows > c->step;
 }
 
-/* Whether every 8-bit MMA's sums must be scaled apart. More warps then hide more latency. */
+/* Whether a span is a single 8-bit MMA, so that every MMA needs a promotion of its own. More warps
+ * then help to hide the latency. */
 static inline bool mj_has_short_spans(const mj_problem *problem)
 {
     return mj_is_8bit_mma(problem) && mj_span(problem) == 32;
 }
 
-static inline bool mj_has_even_groups(const mj_problem *problem)
+/* Whether every expert has the same number of rows. */
+static inline bool mj_has_even_experts(const mj_problem *problem)
 {
     const moejit_gemm_desc *d = &problem->shape.desc;
     return d->rows || d->grouping == MOEJIT_GROUPING_BATCHED;
 }
 
-/* What a consumer has left beside its sums, and whether that is enough for any second sums. */
+/* The smem buffers through which a consumer warp stores its output. Each holds one box. */
+typedef struct mj_store_buffers {
+    uint32_t rows, line_bytes; /* of a box; with 0 rows, the warp stores from registers */
+    uint32_t most, fewest;     /* enough for a whole tile, and those reserved before the pipeline */
+} mj_store_buffers;
+
+/* The host's half of a policy in kernel_templates/gemm/families/hopper/policy.cuh. */
+typedef struct mj_hopper_policy {
+    bool swaps_ab;
+    /* Chooses `rows` and `step` if they are 0, and checks them. */
+    moejit_status (*choose_rows)(const mj_problem *problem, mj_load load, mj_config *config);
+    /* The registers that a consumer thread needs besides its accumulators. */
+    uint32_t (*other_registers)(const mj_problem *problem);
+    /* Whether the accumulator and any partial accumulator fit in a consumer's registers. */
+    bool (*fits)(const mj_problem *problem, const mj_config *config);
+    mj_store_buffers (*store_buffers)(const mj_problem *problem, const mj_config *config);
+
+    /* The rest serves the cost model of hopper_tiles.c. First, the `step` that goes with a tile of
+     * so many rows, or 0 if that height is not worth ranking. */
+    uint32_t (*ranked_step)(const mj_problem *problem, uint32_t rows);
+    /* The rows that a tile multiplies, padding included, where an expert's `rows` make `tiles`. */
+    double (*mean_width)(const mj_config *config, double rows, double tiles, bool is_even);
+    /* The clocks that a CTA takes to multiply one K block of that width. */
+    double (*k_block_clocks)(const mj_problem *problem, const mj_config *config, double width);
+} mj_hopper_policy;
+
+extern const mj_hopper_policy mj_swap_ab_policy, mj_flipped_policy;
+
+static inline const mj_hopper_policy *mj_hopper_policy_of(const mj_config *config)
+{
+    return config->family == &mj_flipped ? &mj_flipped_policy : &mj_swap_ab_policy;
+}
+
+/* The registers that a consumer thread has left for promotion. The count may be negative. */
 int mj_hopper_spare_registers(const mj_problem *problem, const mj_config *config);
-bool mj_hopper_fits(const mj_problem *problem, const mj_config *config);
 
-/* The step between MMA widths that a tile of so many rows has by default. */
-uint32_t mj_hopper_step(const mj_problem *problem, uint32_t rows);
-
-/* For a tile and a cluster that are chosen: chooses the ring, and sets the step's boxes and shared
- * memory. */
+/* Once the tile and the cluster are chosen, this chooses the pipeline, and sets the step's TMA
+ * boxes and its smem. */
 moejit_status mj_hopper_lay_out(const mj_problem *problem, mj_config *config, mj_step *step);
 
 void mj_widened_propose(const mj_problem *problem, mj_load load, mj_configs *configs);

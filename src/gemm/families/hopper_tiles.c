@@ -1,12 +1,13 @@
-/* Which of the hopper family's configs are worth trying. */
+/* Chooses which configs of the Hopper loop are worth timing: from a table for packed weights, and
+ * from a cost model for weights in place. */
 #include "gemm/config.h"
 #include "gemm/families/hopper.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-/* For packed weights, a tile is tried above `from` and up to `to` rows per expert. Compile time
- * follows rows / step. */
+/* For packed weights, a tile is tried above `from` and up to `to` rows per expert. Its compile time
+ * grows with rows / step, which is its number of MMA widths. */
 static const struct tile {
     double from, to;
     uint32_t rows, step, consumers, blocks;
@@ -19,13 +20,12 @@ static const struct tile {
 static void propose_packed(const mj_problem *problem, mj_load load, mj_configs *configs)
 {
     mj_propose(configs, (mj_config){0});
-    if (problem->shape.layout.bits == 16 &&
-        load.rows_per_expert > 64) /* whose default has one consumer */
+    /* The default for 16-bit weights has only one consumer. */
+    if (problem->shape.layout.bits == 16 && load.rows_per_expert > 64)
         mj_propose(configs, (mj_config){.rows = 160, .consumers = 2});
-    if (mj_is_8bit_mma(problem) &&
-        load.rows_per_expert > 32) { /* whose second sums leave less room */
+    /* The partial accumulator of 8-bit MMAs leaves fewer registers for rows. */
+    if (mj_is_8bit_mma(problem) && load.rows_per_expert > 32)
         mj_propose(configs, (mj_config){.rows = 80, .consumers = 2});
-    }
     for (const struct tile *t = tiles; t < tiles + MJ_COUNT(tiles); t++)
         if (load.rows_per_expert > t->from && load.rows_per_expert <= t->to)
             mj_propose(configs, (mj_config){.rows = t->rows,
@@ -34,14 +34,15 @@ static void propose_packed(const mj_problem *problem, mj_load load, mj_configs *
                                             .blocks = t->blocks});
 }
 
-/* Weights in place serve dense GEMMs too, where waves matter, so a model of an H100 ranks their
- * configs. It is in constants, so that defaults don't depend on the card. */
+/* Weights in place also serve dense GEMMs, where the number of waves matters, so a cost model ranks
+ * their configs. It describes an H100 with constants, so that the defaults do not depend on the
+ * card. */
 enum {
     MULTIPROCESSORS = 132,
-    IN_LARGER_CLUSTERS = 112, /* than pairs, with a block to each */
-    SHARE_CLOCKS = 1000,
+    IN_LARGER_CLUSTERS = 112, /* SMs that clusters of over 2 CTAs can fill, at one CTA an SM */
+    MULTICAST_CLOCKS = 1000,
     SPLIT_CLOCKS = 400,
-    RELAUNCH_CLOCKS = 3000, /* between a block that splits K and the next */
+    RELAUNCH_CLOCKS = 3000, /* between two waves of split-K CTAs, which are not persistent */
     L2_BYTES_A_CLOCK = 54,
     DRAM_BYTES_A_CLOCK = 1750,
     TRIED = 6,
@@ -53,40 +54,9 @@ typedef struct ranked {
     double clocks;
 } ranked;
 
-/* Of one chunk. Scaling the sums takes the same issue slots in every warp, and the MMAs' latency
- * shows unless another warp or another run hides it. */
-static double multiply_clocks(const mj_problem *problem, const mj_config *c, double width)
-{
-    const bool is_ss = mj_hopper_is_ss(problem), alone = c->consumers * c->blocks == 1;
-    const double mma = 8 * c->consumers *
-                       fmax(width / 2, is_ss   ? 16 + width / 4
-                                       : alone ? 100
-                                               : 64);
-    if (mj_can_scale_fragments(problem))
-        return mma;
-    const double runs = 2.0 * mj_k_block_size(problem) / mj_span(problem);
-    const double scaling = runs * width * (problem->path.input.has_blocks ? 0.8 : 0.5);
-    const double in_flight =
-        fmin(runs, floor(mj_hopper_spare_registers(problem, c) / (0.6 * width)));
-    const double own = mma / c->consumers, latency = 120 * runs / fmax(in_flight, 1);
-    const double serial =
-        in_flight > 1 ? fmax(own, scaling) + fmin(own, scaling) / runs : own + scaling;
-    return fmax(fmax(mma, c->consumers * scaling) + 100, (serial + latency) / c->blocks);
-}
-
-/* The same, if flipped. A run is one span of 64 rows, and only the short tiles have two in flight.
- */
-static double flipped_clocks(const mj_problem *problem, const mj_config *c, double width)
-{
-    const double runs = width / MJ_SLICE_ROWS * mj_k_block_size(problem) / mj_span(problem);
-    const double own = 4 * width, scaling = 90 * runs;
-    const bool overlaps = c->rows == MJ_SLICE_ROWS && runs > 1;
-    return fmax(c->consumers * fmax(own, scaling), overlaps ? 0 : own + 1.6 * scaling);
-}
-
 static double tile_clocks(const mj_problem *problem, const mj_config *c, double width)
 {
-    const double mma = (mj_is_flipped(c) ? flipped_clocks : multiply_clocks)(problem, c, width);
+    const double mma = mj_hopper_policy_of(c)->k_block_clocks(problem, c, width);
     const double weights = 4.0 * c->consumers * mj_strip_k_block_bytes(problem);
     const double load = (weights / (c->share > 1 ? 1.2 : 1) + 128 * width) / L2_BYTES_A_CLOCK;
     const double ends =
@@ -96,7 +66,7 @@ static double tile_clocks(const mj_problem *problem, const mj_config *c, double 
            ends / c->blocks;
 }
 
-/* The tiles of a last round that is at most half full are halved, which saves a third of it. */
+/* If the last wave is at most half full, its tiles are halved, which saves a third of a wave. */
 static double waves_of(const mj_config *c, double count)
 {
     const double exact =
@@ -108,31 +78,30 @@ static double waves_of(const mj_config *c, double count)
 
 static double estimate(const mj_problem *problem, mj_load load, const mj_config *c)
 {
-    /* Routing spreads the experts' rows by about their square root. */
+    /* Routing spreads the experts' row counts by about the square root of their mean. These are
+     * samples of that spread, in standard deviations. */
     static const double spread[] = {-1.5, -0.7, -0.2, 0.2, 0.7, 1.5};
-    const bool even = mj_has_even_groups(problem) || problem->shape.desc.block_rows;
+    const bool even = mj_has_even_experts(problem) || problem->shape.desc.block_rows;
     const size_t samples = MJ_COUNT(spread);
     double count = 0, clocks = 0, weight_reads = 0;
     for (size_t i = 0; i < samples; i++) {
         const double rows =
             fmax(1, load.rows_per_expert + (even ? 0 : spread[i] * sqrt(load.rows_per_expert)));
         const double down = ceil(rows / (c->rows * c->share)) * c->share;
-        const double width = mj_is_flipped(c)
-                                 ? ceil(rows / c->step) * c->step / down
-                                 : ceil(rows / down / c->step - (even ? 0 : 0.5)) * c->step;
+        const double width = mj_hopper_policy_of(c)->mean_width(c, rows, down, even);
         count += down;
         weight_reads += down / c->share;
         clocks += down * tile_clocks(problem, c, fmax(width, c->step));
     }
-    const double across =
-        (double)load.active_experts * mj_columns(problem, 4 * c->consumers) * c->split;
+    const double across = (double)load.active_experts *
+                          mj_columns(problem, MJ_CONSUMER_STRIPS * c->consumers) * c->split;
     const double all = across * count / (double)samples;
     const double waves = waves_of(c, all);
     if (c->split > 1 && waves > 2)
         return INFINITY;
     const double busy = waves * clocks / count +
                         (c->split > 1 && c->blocks == 1 ? (waves - 1) * RELAUNCH_CLOCKS : 0) +
-                        (c->share > 1 ? SHARE_CLOCKS : 0);
+                        (c->share > 1 ? MULTICAST_CLOCKS : 0);
     const double dram = (double)load.active_experts * problem->shape.layout.strips *
                         mj_k_blocks(problem) * mj_strip_k_block_bytes(problem) / DRAM_BYTES_A_CLOCK;
     return hypot(fmax(busy, dram * (0.95 + 0.05 * weight_reads / (double)samples)),
@@ -145,25 +114,26 @@ static int by_clocks(const void *a, const void *b)
     return (first->clocks > second->clocks) - (first->clocks < second->clocks);
 }
 
-/* The two best heights for one way of arranging blocks. */
+/* Finds the two best tile heights for one arrangement of consumers, CTAs and clusters. */
 static size_t rank_heights(const mj_problem *problem, mj_load load, mj_config c, ranked best[2])
 {
     static const uint32_t heights[] = {16, 24,  32,  40,  48,  56,  64, 80,
                                        96, 112, 128, 144, 160, 176, 192};
+    const mj_hopper_policy *policy = mj_hopper_policy_of(&c);
     ranked all[MJ_COUNT(heights)];
     size_t count = 0;
     for (size_t i = 0; i < MJ_COUNT(heights); i++) {
-        if (heights[i] % (mj_is_flipped(&c) ? MJ_SLICE_ROWS : mj_has_short_spans(problem) ? 8 : 16))
-            continue;
         c.rows = heights[i];
-        c.step = mj_is_flipped(&c) ? MJ_SLICE_ROWS : mj_hopper_step(problem, c.rows);
-        if (!mj_hopper_fits(problem, &c) || (c.blocks > 1 && c.rows > (c.split > 1 ? 32 : 64)) ||
+        c.step = policy->ranked_step(problem, c.rows);
+        if (!c.step)
+            continue;
+        if (!policy->fits(problem, &c) || (c.blocks > 1 && c.rows > (c.split > 1 ? 32 : 64)) ||
             (c.split > 1 && c.rows * c.consumers > 128))
             break;
         all[count++] = (ranked){c, estimate(problem, load, &c) * (1 + 1e-4 * c.rows)};
         if (c.rows * c.share >=
             load.rows_per_expert +
-                (mj_has_even_groups(problem) ? 0 : 3 * sqrt(load.rows_per_expert)))
+                (mj_has_even_experts(problem) ? 0 : 3 * sqrt(load.rows_per_expert)))
             break;
     }
     qsort(all, count, sizeof *all, by_clocks);
@@ -181,9 +151,10 @@ static bool may_flip(const mj_problem *problem)
 static bool is_possible(const mj_problem *problem, mj_load load, const mj_config *way)
 {
     const mj_gemm_shape *shape = &problem->shape;
-    if (mj_is_flipped(way) && (!may_flip(problem) || way->blocks > 1))
+    if (way->family == &mj_flipped && (!may_flip(problem) || way->blocks > 1))
         return false;
-    /* A third consumer only helps to hide the scaling of sums, and has no room for rows' scales. */
+    /* A third consumer only helps to hide promotion, and leaves no registers for the rows'
+     * scales. */
     if (way->consumers == 3 && !mj_has_short_spans(problem) &&
         (mj_can_scale_fragments(problem) || problem->path.input.has_blocks))
         return false;
@@ -193,7 +164,7 @@ static bool is_possible(const mj_problem *problem, mj_load load, const mj_config
     if (way->split > 1 &&
         way->split > mj_min(mj_most_cluster_split(problem), mj_k_blocks(problem) / 2))
         return false;
-    return 4 * way->consumers >= mj_scale_strips(shape);
+    return MJ_CONSUMER_STRIPS * way->consumers >= mj_scale_strips(shape);
 }
 
 static void propose_in_place(const mj_problem *problem, mj_load load, mj_configs *configs)
@@ -223,7 +194,8 @@ static void propose_in_place(const mj_problem *problem, mj_load load, mj_configs
             count += rank_heights(problem, load, way, all + count);
     }
     qsort(all, count, sizeof *all, by_clocks);
-    const bool rough = mj_has_short_spans(problem); /* which the model fits less well */
+    /* The model fits short spans less well, so more of their configs are timed. */
+    const bool rough = mj_has_short_spans(problem);
     count = mj_min(count, rough ? TRIED_FOR_SHORT_SPANS : TRIED);
     for (size_t i = 0; i < count && all[i].clocks < (rough ? 1.6 : 1.3) * all[0].clocks; i++)
         mj_propose(configs, all[i].config);
@@ -231,7 +203,8 @@ static void propose_in_place(const mj_problem *problem, mj_load load, mj_configs
         mj_propose(configs, (mj_config){0});
 }
 
-/* It pays for a copy of the input, and for decoding each weight once a tile. */
+/* Widening costs a copy of the input, and a dequantization of each weight for every tile. Only
+ * large problems repay that. */
 void mj_widened_propose(const mj_problem *problem, mj_load load, mj_configs *configs)
 {
     ranked best[2];

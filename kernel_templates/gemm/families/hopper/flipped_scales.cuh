@@ -1,27 +1,27 @@
-// Both operands' block scales, as the producers of a flipped tile stage them.
+// Stages both operands' block scales for the Flipped policy. Its consumers are limited by their
+// issue slots, so the producers load the weights' scales too. One K block's scales are laid out as:
+//
+//     the rows' scales, as RowScales stages them
+//     the weights' scales, as f32 [consumer][span][scale group]
 #pragma once
 
-#include "gemm/operands/row_scales.cuh"
+#include "gemm/families/hopper/config.cuh"
 
-constexpr int FEATURES = 4 * STRIP; // of a consumer
+template <class P, class C> struct FlippedScales {
+    using WeightScales = typename P::WeightScales;
+    using OfRows = RowScales<P, C::ROWS, C::PRODUCERS, true>;
 
-template <int TILE_ROWS, int THREADS, int CONSUMERS> struct FlippedScales {
-    using OfRows = RowScales<TILE_ROWS, THREADS, true>;
-
-    // A group is the weights' rows under one scale: so many, from any multiple of that in either
-    // half.
-    static constexpr int HALVES = Weights::HALVES;
-    static constexpr int CUTS = FEATURES / HALVES | (HALVES > 1 ? Weights::HALF_ROWS : 0) |
+    // A scale group is GROUP_ROWS rows of the weights that are sure to have one scale. That is the
+    // largest power of two which divides the scale block's rows, a consumer's rows and, with gate
+    // and up in halves, the start of the second half.
+    static constexpr int HALVES = Weights<P>::HALVES;
+    static constexpr int CUTS = CONSUMER_FEATURES / HALVES |
+                                (HALVES > 1 ? Weights<P>::HALF_ROWS : 0) |
                                 (WeightScales::HAS_BLOCKS ? WeightScales::BLOCK_ROWS : 0);
-    static constexpr int GROUP_ROWS = CUTS & -CUTS, SCALE_GROUPS = FEATURES / GROUP_ROWS;
-    static constexpr int MOST_SCALE_GROUPS = 8,
-                         COUNT = CONSUMERS * SPANS * SCALE_GROUPS; // a thread has one
+    static constexpr int GROUP_ROWS = CUTS & -CUTS, SCALE_GROUPS = CONSUMER_FEATURES / GROUP_ROWS;
+    static constexpr int COUNT = C::CONSUMERS * P::SPANS * SCALE_GROUPS; // A thread loads one.
 
-    static constexpr bool ANY = true;
-    static constexpr int K_BLOCK_BYTES =
-        OfRows::K_BLOCK_BYTES + 4 * CONSUMERS * SPANS * MOST_SCALE_GROUPS;
-
-    static_assert(SCALE_GROUPS <= MOST_SCALE_GROUPS && COUNT <= THREADS);
+    static_assert(SCALE_GROUPS <= MJ_FLIPPED_MOST_SCALE_GROUPS && COUNT <= C::PRODUCERS);
 
     struct Loaded {
         typename OfRows::Loaded of_rows;
@@ -40,21 +40,21 @@ template <int TILE_ROWS, int THREADS, int CONSUMERS> struct FlippedScales {
     static DEV int first_row_of(int strip, int group)
     {
         const int octet = group / HALVES * GROUP_ROWS / 8 * HALVES + group % HALVES;
-        return Weights::row_of(strip + octet / 4, octet % 4 * 8);
+        return Weights<P>::row_of(strip + octet / 4, octet % 4 * 8);
     }
 
-    DEV FlippedScales(const Params &p, const Tile &tile)
+    DEV FlippedScales(const Params<P> &p, const Tile<P> &tile)
         : rows(p, tile), scales(scales_of<WeightScales, false>(p, tile.expert)),
-          first_row(
-              first_row_of(tile.strip + index / (SPANS * SCALE_GROUPS) * 4, index % SCALE_GROUPS))
+          first_row(first_row_of(tile.strip + index / (P::SPANS * SCALE_GROUPS) * 4,
+                                 index % SCALE_GROUPS))
     {
     }
 
-    DEV Loaded load(const Tile &tile, int k_block) const
+    DEV Loaded load(const Tile<P> &tile, int k_block) const
     {
         return {rows.load(tile, k_block),
-                scales.bits(first_row, tile.column(k_block) +
-                                           index / SCALE_GROUPS % SPANS * (K_BLOCK / SPANS))};
+                scales.bits(first_row, tile.column(k_block) + index / SCALE_GROUPS % P::SPANS *
+                                                                  (P::K_BLOCK / P::SPANS))};
     }
 
     DEV void store(char *staged, const Loaded &loaded) const
@@ -69,7 +69,7 @@ template <int TILE_ROWS, int THREADS, int CONSUMERS> struct FlippedScales {
                                       int span)
     {
         const Words<SCALE_GROUPS> words = reinterpret_cast<const Words<SCALE_GROUPS> *>(
-            staged + OfRows::K_BLOCK_BYTES)[consumer * SPANS + span];
+            staged + OfRows::K_BLOCK_BYTES)[consumer * P::SPANS + span];
         UNROLLED_FOR (int i = 0; i < SCALE_GROUPS; i++)
             to[i] = WeightScales::HAS_BLOCKS ? __uint_as_float(words.at[i]) : 1;
     }

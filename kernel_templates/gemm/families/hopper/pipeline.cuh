@@ -1,86 +1,49 @@
-// The hopper family's knobs, its shared memory, and the ring that producers and consumers walk.
+// The smem of the Hopper loop, and the pipeline of stages that its producers and consumers walk.
+// docs/glossary.md has a drawing of the pipeline, and smem_layout.h one of the smem.
 #pragma once
 
-#include "gemm/epilogue/cluster_sum.cuh"
-#include "gemm/epilogue/epilogue.cuh"
-#include "gemm/operands/input.cuh"
-#include "gemm/operands/row_scales.cuh"
+#include "gemm/families/hopper/config.cuh"
 #include "ptx/pdl.cuh"
 #include "ptx/tma.cuh"
 
-constexpr int ROWS = MJ_ROWS, ROW_STEP = MJ_STEP, CONSUMERS = MJ_CONSUMERS;
-constexpr int STAGES = MJ_STAGES, STAGE_K_BLOCKS = MJ_DEPTH, TILE_STRIPS = 4 * CONSUMERS;
+template <class P, class C> struct SharedStorage {
+    static constexpr int MAXIMA_AT = C::OPTIONAL.maxima_at, INBOXES_AT = C::OPTIONAL.inboxes_at;
+    static constexpr int SCALES_AT = C::OPTIONAL.scales_at, SCALE_BYTES = C::OPTIONAL.scale_bytes;
 
-// wgmma reads weights from shared memory itself if they need no decoding. They may then be its B
-// operand, and the rows A.
-constexpr bool WGMMA_SS = MJ_WGMMA_SS, SWAP_AB = MJ_SWAP_AB;
-
-// A cluster's blocks share out either a tile's rows, with one copy of its weights, or its K.
-constexpr int MULTICAST = MJ_MULTICAST, SPLIT_K = MJ_SPLIT_K, CLUSTER = MULTICAST * SPLIT_K;
-
-static_assert(STAGES >= 2, "one stage loads while another is multiplied");
-static_assert(!(PROMOTE && HAS_OFFSET), "wgmma is not given the rows' sums");
-
-// The boxes of the host's tensor maps, in rows or features; 0 where there is no map.
-constexpr int WEIGHT_BOX = MJ_WEIGHT_BOX, INPUT_BOX = MJ_INPUT_BOX, OUTPUT_BOX = MJ_OUTPUT_BOX;
-constexpr int OUTPUT_LINE = MJ_OUTPUT_LINE;     // a box's bytes in each row
-constexpr int STORE_BUFFERS = MJ_STORE_BUFFERS; // boxes that a warp may have on their way out
-
-using Maxima = RowMaxima<ROWS, TILE_STRIPS>;
-using Parts = ClusterSum<SPLIT_K, ROWS>;
-using Maps = mj_mapped_params;
-
-// One warp drives the copy engine. Where rows are gathered, three others do that and stage any
-// scales, and it relays their work, since its fence would stall a consumer until all its loads
-// land.
-constexpr bool RELAYS = !INPUT_BOX;
-constexpr int PRODUCERS = RELAYS ? 96 : InputScales::HAS_BLOCKS ? 128 : 32;
-
-using Rows = StagedRows<ROWS, 128>;
-
-#if !MJ_SWAP_AB
-#include "gemm/families/hopper/flipped_scales.cuh"
-using Scaling = FlippedScales<ROWS, PRODUCERS, CONSUMERS>;
-#else
-using Scaling = RowScales<ROWS, PRODUCERS>;
-#endif
-
-constexpr int ARRIVALS = 1 + RELAYS + (Scaling::ANY ? PRODUCERS : 0);
-
-// Parts that swizzles need aligned come first. Those that are not used take no room.
-struct SharedStorage {
-    char rows[STAGES][STAGE_K_BLOCKS * Rows::K_BLOCK_BYTES];
-    char weights[STAGES][TILE_STRIPS * Weights::stage_bytes(STAGE_K_BLOCKS)];
-    char optional[MJ_OPTIONAL_BYTES + 8];
+    char rows[C::STAGES][C::STAGE_K_BLOCKS * C::Rows::K_BLOCK_BYTES];
+    char weights[C::STAGES][C::TILE_STRIPS * Weights<P>::stage_bytes(C::STAGE_K_BLOCKS)];
+    // The padding keeps this array from being empty, and aligns the tiles.
+    char optional[SCALES_AT + C::STAGES * C::STAGE_K_BLOCKS * SCALE_BYTES +
+                  MJ_HOPPER_CONTROL_BYTES - sizeof(Mbarrier)];
     Mbarrier parts_landed;
-    Tile tiles[STAGES]; // which tile a stage begins, so that consumers never wait on the scheduler
-    Mbarrier gathered[STAGES], full[STAGES], empty[STAGES];
+    // A tile's first stage carries the tile, so that the consumers need not run the scheduler.
+    Tile<P> tiles[C::STAGES];
+    Mbarrier gathered[C::STAGES], full[C::STAGES], empty[C::STAGES];
 
-    static constexpr int SLOT_BYTES = OUTPUT_BOX * OUTPUT_LINE;
-    static constexpr int MAXIMA_AT = TILE_STRIPS * STORE_BUFFERS * SLOT_BYTES;
-    static constexpr int PARTS_AT = MAXIMA_AT + Maxima::SIZE;
-    static constexpr int SCALES_AT = PARTS_AT + ceil_div(TILE_STRIPS, SPLIT_K) * Parts::INBOX_BYTES;
-    static_assert(SCALES_AT + STAGES * STAGE_K_BLOCKS * Scaling::K_BLOCK_BYTES ==
-                  MJ_OPTIONAL_BYTES);
+    static_assert(sizeof(Tile<P>) + 3 * sizeof(Mbarrier) <= MJ_HOPPER_STAGE_CONTROL_BYTES);
 
-    DEV char *output(int warp, int slot)
+    DEV char *store_buffer(int warp, int index)
     {
-        return optional + (warp * STORE_BUFFERS + slot) * SLOT_BYTES;
+        return optional + (warp * C::STORE_BUFFERS + index) * C::BOX_BYTES;
     }
 
-    DEV Maxima maxima(int strip) { return {optional + MAXIMA_AT, strip}; }
+    DEV typename C::Maxima maxima(int strip) { return {optional + MAXIMA_AT, strip}; }
 
-    // Another block's sums for a strip that this one finishes.
-    DEV char *inbox(int warp) { return optional + PARTS_AT + warp / SPLIT_K * Parts::INBOX_BYTES; }
+    // With split-K, the other CTAs send their parts of a strip here.
+    DEV char *inbox(int warp)
+    {
+        return optional + INBOXES_AT + warp / C::SPLIT_K * C::Parts::INBOX_BYTES;
+    }
 
     DEV char *scales(int stage, int index)
     {
-        return optional + SCALES_AT + (stage * STAGE_K_BLOCKS + index) * Scaling::K_BLOCK_BYTES;
+        return optional + SCALES_AT + (stage * C::STAGE_K_BLOCKS + index) * SCALE_BYTES;
     }
 };
 
-struct Pipeline {
-    SharedStorage &smem;
+// One thread's place in the pipeline.
+template <class P, class C> struct Pipeline {
+    SharedStorage<P, C> &smem;
     int stage = 0, phase = 0;
 
     DEV Mbarrier &gathered() const { return smem.gathered[stage]; }
@@ -89,30 +52,32 @@ struct Pipeline {
 
     DEV void advance()
     {
-        if (++stage == STAGES) {
+        if (++stage == C::STAGES) {
             stage = 0;
             phase ^= 1;
         }
     }
 
-    // A consumer warp is done with a stage, which every block that shares the weights writes to.
+    // A consumer warp hands a stage back. With multicast, every CTA of the cluster writes to that
+    // stage, so the warp arrives in each of them.
     DEV void release(int which) const
     {
         __syncwarp();
-        if (MULTICAST > 1 && lane_id() < MULTICAST)
+        if (C::MULTICAST > 1 && lane_id() < C::MULTICAST)
             smem.empty[which].arrive_cluster(lane_id());
-        else if (MULTICAST == 1 && lane_id() == 0)
+        else if (C::MULTICAST == 1 && lane_id() == 0)
             smem.empty[which].arrive();
     }
 };
 
-// Consumers make the barriers while producers find their first tile. Then every thread meets.
-DEV void sync_after_barrier_init()
+// The consumers initialize the mbarriers while the producers find their first tile. Then every
+// thread calls this. In a cluster, it must also call cluster_wait() before it uses another CTA's.
+template <class C> DEV void sync_after_barrier_init()
 {
-    if constexpr (CLUSTER > 1)
+    if constexpr (C::CLUSTER > 1)
         cluster_arrive_relaxed();
-    bar_sync<MJ_THREADS>();
+    bar_sync<C::THREADS>();
 }
 
-// The rows of a tile that sends the consumers home.
+// A tile with this row count tells the consumer warps to exit.
 constexpr int EXIT_ROWS = -1;
