@@ -46,6 +46,8 @@ class Outputs(WithModel):
         for name in ("model/model.safetensors", "model/config.json", "other.gguf"):
             path = self.folder / name
             self.assertIn("checkpoint", self.moejit("cache", "export", path, status=1))
+            refusal = self.moejit("bench", *SHAPE, "--csv", path, env=RECORDING, status=1)
+            self.assertIn(f"writing {path} would", refusal)
         self.assertEqual({p: p.read_bytes() for p in self.folder.rglob("*") if p.is_file()}, files)
 
     def test_save_replaces_its_own_output_and_other_files(self):

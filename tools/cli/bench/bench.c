@@ -1,4 +1,5 @@
-/* `moejit bench`: which cells to time, and the table and CSV that they go to. */
+/* `moejit bench`: chooses the cells to time, and writes their table and CSV. A cell is one GEMM or
+ * layer, in one format, at one token count. */
 #include "cli/bench/bench.h"
 #include "cli/workers.h"
 
@@ -19,7 +20,7 @@ static const struct model {
     {"llama4-scout-tp8", 16, 1, 5120, 1024}, {"dense", 1, 1},
 };
 
-/* The model "dense" is one matrix at a time: the projections of DeepSeek-V4.1, as NxK. */
+/* The model "dense" has no experts. Its ops are the projections of DeepSeek-V4.1, as NxK. */
 static const char dense_ops[] = "1792x5120,4096x1280,8192x1280,16384x1280,32768x1280,5120x2048,"
                                 "5120x4096,5120x8192,1152x5120,2304x5120,4608x5120,5120x576,"
                                 "5120x1152,5120x2304,25600x6144,5120x15360,1536x5120,512x5120";
@@ -32,10 +33,10 @@ enum { MAX_GEMMS = 1024, MAX_TOKEN_COUNTS = 64 };
 typedef struct gemm {
     char format[MOEJIT_FORMAT_NAME_SIZE], op[24];
     const char *model;
-    moejit_gemm_desc desc;   /* a layer's first */
-    moejit_layer_desc layer; /* if its experts are set */
+    moejit_gemm_desc desc;   /* for a layer, its up GEMM */
+    moejit_layer_desc layer; /* used only if its `experts` is above 0 */
     uint32_t token_count, tokens[MAX_TOKEN_COUNTS];
-    moejit_plan *plan, *generic; /* the second checks a layer */
+    moejit_plan *plan, *generic; /* `generic` computes what a layer's output is checked against */
 } gemm;
 
 typedef struct bench {
@@ -113,7 +114,7 @@ static moejit_status write_configs(moejit_plan *plan, uint32_t tokens, char *tex
     return MOEJIT_OK;
 }
 
-/* A NULL model is the user's own shape. */
+/* A NULL model stands for a shape that the user gave. */
 static moejit_status add_gemms(bench *b, const char *format, const struct model *model)
 {
     const bool dense = model && !model->hidden;
@@ -224,7 +225,8 @@ static moejit_status find_needs(bench *b, mj_buffer *needs)
     return MOEJIT_OK;
 }
 
-/* On all cores. A cell compiles whatever this could not store, and reports it if that fails too. */
+/* Compiles every cell's kernels on all cores. A failure is ignored here, because the cell then
+ * compiles the kernel itself, and reports the error. */
 static moejit_status compile_ahead(bench *b)
 {
     mj_buffer buffer = {0};
@@ -273,8 +275,11 @@ static moejit_status time_cells(bench *b)
 static moejit_status run_bench(bench *b)
 {
     MJ_TRY(choose_cells(b));
+    if (b->csv_path)
+        MJ_TRY(cli_check_output(b->csv_path, NULL));
     MJ_TRY(cli_open_context(cli_context_options(), NULL, NULL, &b->context));
-    MJ_TRY(moejit_copy(b->context, NULL, NULL, 0)); /* creates the CUDA context, off the clock */
+    /* Creates the CUDA context before any timing. */
+    MJ_TRY(moejit_copy(b->context, NULL, NULL, 0));
     printf("%s (%s)\n", cli_context_info(b->context).device_name,
            cli_context_info(b->context).arch);
     if (!b->costs && !b->packing)

@@ -15,33 +15,35 @@ enum { BENCH_MOST_LAUNCHES = 256 };
 
 /* Which cell of a plan to time, and how. */
 typedef struct bench_method {
-    uint32_t tokens, launches; /* the fewest in a graph; 0 for the suite's */
+    uint32_t tokens, launches; /* `launches` is the fewest in a CUDA graph; 0 for the default */
     bool zipf, candidates;
 } bench_method;
 
 mj_rotation bench_rotation(bench_method method);
 
-/* Microseconds for each of a graph's launches. */
+/* Captures the launches in a CUDA graph, and gives the median replay's microseconds per launch. */
 moejit_status bench_time_launches(mj_timer *timer, mj_enqueue_fn launch, void *data,
                                   uint32_t launches, double *microseconds);
 
-/* Replaces the workload's packed weights, in which every third expert is the same. */
+/* Gives each packed expert its own weights. In a new workload, every third expert is the same. */
 moejit_status bench_make_experts_differ(const mj_workload *workload, mj_stream stream);
 
-/* Writes the matrix, of the workload's `pattern_matrix`, whose rows that expert then repeats. */
+/* Writes the small packed matrix whose rows an expert's weights then repeat. The workload's
+ * `pattern_matrix` describes it. */
 void bench_expert_pattern(const mj_workload *workload, size_t expert, char *pattern);
 
 moejit_status bench_check_error(double error, double bound);
 
-/* Fails unless the output of the workload's first launch is right. Its experts must have been made
- * to differ. It cannot check swizzled scales or scatter-add. */
+/* Fails unless the output of the workload's first launch is right. Call bench_make_experts_differ()
+ * before that launch. It can't check swizzled scales or scatter-add. */
 moejit_status bench_check(const mj_workload *workload, mj_stream stream, double *error);
 
 /* Warms the bucket, checks sampled rows against the reference, and times the plan. */
 moejit_status bench_time_cell(moejit_context *context, moejit_plan *plan,
                               const moejit_gemm_desc *desc, bench_method method, bench_cell *cell);
 
-/* The layer that begins with this GEMM, and a plan that checks single tokens of it. */
+/* The first describes the layer that has this up GEMM. The second plans a layer on the generic
+ * family, for one token at a time, to check the timed plan against. */
 moejit_layer_desc bench_layer_desc(const moejit_gemm_desc *up);
 moejit_status bench_generic_layer(moejit_context *context, moejit_layer_desc desc,
                                   moejit_plan **plan);

@@ -1,3 +1,4 @@
+/* Times one GEMM at one token count, after checking its output. */
 #include "cli/bench/bench.h"
 
 #include "gemm/routing.h"
@@ -7,7 +8,8 @@
 
 enum { WARM_REPLAYS = 2, TIMED_REPLAYS = 5 };
 
-/* Expert e is drawn in proportion to 1 / (e + 1), with a token's repeats redrawn. */
+/* Draws expert e with a probability proportional to 1 / (e + 1). If a token has that expert
+ * already, it draws again. */
 static void zipf_routing(int32_t *ids, uint32_t tokens, uint32_t experts, uint32_t top_k)
 {
     uint64_t state = 1;

@@ -15,8 +15,8 @@ typedef struct side {
     const mj_operand *operand;
     mj_extent extent;
     mj_strided device;
-    mj_scales scales; /* all of them, on the host */
-    const char *held; /* the device address of `lines` */
+    mj_scales scales; /* a host copy of all its scales */
+    const char *held; /* the device address that `lines` was copied from */
     char *lines, *blocks, *outer;
     double *numbers;
 } side;
@@ -26,7 +26,7 @@ typedef struct check {
     mj_stream stream;
     mj_gemm_params p;
     side weights, input, output;
-    moejit_plain plain; /* of a packed expert's pattern */
+    moejit_plain plain; /* the unpacked codes and scales of an expert's pattern */
     char *pattern, *bias;
     size_t first_k, k;
     double error, norm; /* sums of squares */
@@ -60,7 +60,8 @@ static void close_side(side *s)
     free(s->outer);
 }
 
-/* A row of a column-major matrix is in all of its lines. */
+/* Reads one row as doubles. A column-major matrix must be downloaded whole, because each of its
+ * lines holds one element of the row. */
 static moejit_status read_row(const check *c, side *s, size_t expert, size_t row, size_t first,
                               size_t count)
 {
@@ -90,7 +91,8 @@ static moejit_status feature_sum(check *c, size_t expert, size_t feature, double
     return MOEJIT_OK;
 }
 
-/* Packed weights repeat, so all their features are checked; of others, some from first to last. */
+/* Packed weights repeat a short pattern of rows, so checking every feature is cheap. For weights in
+ * place, it checks features that are evenly spaced from the first to the last. */
 static moejit_status check_row(check *c, size_t expert, size_t input_row, size_t output_row,
                                float weight)
 {
@@ -133,7 +135,7 @@ static moejit_status check_route(check *c, uint64_t route)
         count += w->ids[other] == expert;
         before += w->ids[other] == expert && other < route;
     }
-    if (d->rows) { /* the routes are columns of K */
+    if (d->rows) { /* The experts divide K, so each route is a column of it. */
         const uint64_t grain = mj_k_grain(w->shape), end = start + count;
         c->first_k = start / grain * grain;
         c->k = (end == w->rows ? end : end / grain * grain) - c->first_k;
@@ -175,7 +177,8 @@ static moejit_status check_samples(check *c)
     const uint64_t samples = mj_min(SAMPLED_ROWS, w->rows);
     for (uint64_t i = 0; i < samples; i++)
         MJ_TRY(check_route(c, i * (w->rows - 1) / mj_max(samples - 1, 1)));
-    uint64_t furthest = 0; /* a route of the last expert, whose weights have the largest offsets */
+    /* Also check the highest expert, whose weights lie at the largest offsets. */
+    uint64_t furthest = 0;
     for (uint64_t route = 0; route < w->rows; route++)
         furthest = w->ids[route] > w->ids[furthest] ? route : furthest;
     return check_route(c, furthest);

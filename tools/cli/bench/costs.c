@@ -55,11 +55,11 @@ static moejit_status time_calls(const opened *o, const mj_workload *w, mj_stream
     if (candidate->step_count > 1)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED,
                        "a call's cost is measured on shapes that need one launch");
-    const uint64_t blocks = mj_gemm_tiles(w->shape, candidate->steps, w->rows);
+    const uint64_t ctas = mj_gemm_tiles(w->shape, candidate->steps, w->rows);
     for (int i = 0; i < 2 * ROUNDS; i++) {
         const double start = mj_seconds();
         for (int call = 0; call < CALLS; call++)
-            MJ_TRY(i % 2 ? mj_launch(device, candidate->steps->kernel, blocks, &params, stream)
+            MJ_TRY(i % 2 ? mj_launch(device, candidate->steps->kernel, ctas, &params, stream)
                          : moejit_gemm(o->plan, &args));
         samples[i % 2][i / 2] = 1e6 * (mj_seconds() - start) / CALLS;
         MJ_TRY(MJ_CU(device->cu, cuStreamSynchronize, stream));
@@ -151,8 +151,7 @@ static moejit_status time_packing(moejit_context *context, moejit_source source,
                                    .context = context};
     const int repeats = context ? PACKINGS : 1;
     double start = 0;
-    for (int i = context ? -1 : 0; i < repeats;
-         i++) { /* the GPU's first packing loads the kernel */
+    for (int i = context ? -1 : 0; i < repeats; i++) { /* The GPU's extra round loads the kernel. */
         if (i == 0 && context)
             MJ_TRY(moejit_copy(context, NULL, NULL, 0));
         start = i == 0 ? mj_seconds() : start;

@@ -15,7 +15,7 @@ typedef struct measurement {
     moejit_plan *plan, *generic;
     mj_layer_shape shape;
     mj_gemm_shape gemms[2];
-    mj_workload loads[2]; /* for their weights: up, then down */
+    mj_workload loads[2]; /* only their weights are used: up, then down */
     moejit_layer_args args;
     uint32_t launches;
     char *memory, *sample;
@@ -78,7 +78,8 @@ static moejit_status enqueue(void *data, size_t index, mj_stream stream)
     return moejit_layer(m->plan, &args);
 }
 
-/* The two GEMMs share the bytes that make a launch's weights cold, as they do the weights. */
+/* Launches rotate through enough copies of the weights to keep L2 cold. The up GEMM has two thirds
+ * of a layer's weights, so it gets two thirds of those bytes. */
 static moejit_status make_weights(measurement *m, uint32_t tokens)
 {
     for (int i = 0; i < 2; i++) {
@@ -143,7 +144,8 @@ static moejit_status make_batch(measurement *m, uint32_t tokens)
                        m->timer.stream);
 }
 
-/* Sampled tokens, each as a batch of its own on the generic family: the CPU would take minutes. */
+/* Checks a few tokens against the generic family, which runs each as a batch of its own. The CPU
+ * reference would take minutes. */
 static moejit_status check_output(const measurement *m, double *error)
 {
     const moejit_layer_desc *d = &m->shape.desc;
