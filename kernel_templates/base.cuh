@@ -25,7 +25,7 @@ template <Type T> struct TypeTraits;
 #define TRAITS(name, id, kind, bits, low, high)                                                    \
     template <> struct TypeTraits<Type::name> {                                                    \
         static constexpr mj_kind KIND = MJ_KIND_##kind;                                            \
-        static constexpr int BITS = bits, LOW_PLANE = low, HIGH_PLANE = high;                      \
+        static constexpr int BITS = (bits), LOW_PLANE = (low), HIGH_PLANE = (high);                \
     };
 MJ_ELEMENTS(TRAITS)
 #undef TRAITS

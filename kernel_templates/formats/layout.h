@@ -19,7 +19,12 @@
 
 #include "formats/elements.h"
 
-enum { MJ_STRIP = 32, MJ_CHUNK = 64, MJ_MAX_UNIT_K = 128, MJ_LANE_PAIRS = 16 };
+enum {
+    MJ_STRIP = 32,
+    MJ_LAYOUT_K_BLOCK = 64, /* a main loop of 8-bit MMAs takes two of these as its K block */
+    MJ_MAX_UNIT_K = 128,
+    MJ_LANE_PAIRS = 16, /* in a half-strip */
+};
 
 typedef struct mj_layout {
     uint32_t n, k, strips, units;
@@ -71,8 +76,9 @@ MJ_PORTABLE uint32_t mj_place_code(bool is_spread, uint32_t bits, uint32_t code,
 /* Which of a unit's scales or zeros serves a feature of the strip, at a column of the unit. */
 MJ_PORTABLE uint32_t mj_scale_index(const mj_layout *layout, uint32_t feature, uint32_t column)
 {
-    if (layout->span > MJ_CHUNK)
+    if (layout->span > MJ_LAYOUT_K_BLOCK)
         return feature;
-    const uint32_t spans = MJ_CHUNK / layout->span, span = column % MJ_CHUNK / layout->span;
-    return ((column / MJ_CHUNK * 8 + feature / 4) * spans + span) * 4 + feature % 4;
+    const uint32_t spans = MJ_LAYOUT_K_BLOCK / layout->span,
+                   span = column % MJ_LAYOUT_K_BLOCK / layout->span;
+    return ((column / MJ_LAYOUT_K_BLOCK * 8 + feature / 4) * spans + span) * 4 + feature % 4;
 }

@@ -138,8 +138,9 @@ MJ_PORTABLE void mj_pack_plane(const mj_pack_worker *w, uint8_t *plane, uint32_t
     const bool is_8bit = w->job->layout.is_8bit, is_spread = w->job->layout.is_spread;
     const uint32_t mask = (1u << bits) - 1;
     const uint16_t *own =
-        &w->scratch->codes[mj_pair_feature(half_strip % 2, lane, 0)]
-                          [half_strip / 2 * MJ_CHUNK + mj_pair_column(is_8bit, lane, 0, 0)];
+        &w->scratch
+             ->codes[mj_pair_feature(half_strip % 2, lane, 0)]
+                    [half_strip / 2 * MJ_LAYOUT_K_BLOCK + mj_pair_column(is_8bit, lane, 0, 0)];
     uint32_t word = 0, field = 0, value = 0;
     HOST_UNROLLED_FOR (uint32_t pair = 0; pair < MJ_LANE_PAIRS; pair++) {
         const uint16_t *two = &own[mj_pair_feature(0, 0, pair) * MJ_SCRATCH_ROW +
@@ -225,7 +226,8 @@ MJ_PORTABLE void mj_pack_write(const mj_pack_worker *w)
     const uint32_t low_bits = mj_low_plane_bits(layout->bits);
     uint8_t *unit =
         w->job->packed + ((uint64_t)w->strip * layout->units + w->unit) * layout->unit_bytes;
-    ROLLED_FOR (uint32_t i = w->thread; i < layout->unit_k / MJ_CHUNK * 2 * 32; i += w->threads) {
+    ROLLED_FOR (uint32_t i = w->thread; i < layout->unit_k / MJ_LAYOUT_K_BLOCK * 2 * 32;
+                i += w->threads) {
         const uint32_t half_strip = i / 32, lane = i % 32;
         uint8_t *planes = unit + 128ul * half_strip * layout->bits;
         mj_pack_plane(w, planes, half_strip, lane, 0, low_bits);

@@ -62,9 +62,10 @@ static uint64_t place(uint64_t *size, uint64_t bytes)
 static void pack_geometry(const moejit_format *f, mj_layout *l)
 {
     const bool supers = mj_has_super_scales(f);
-    l->span =
-        f->scale || f->zero || l->is_8bit ? mj_alignment_of(f->group, MJ_MAX_UNIT_K) : MJ_CHUNK;
-    l->unit_k = supers || l->is_8bit || l->span > MJ_CHUNK ? MJ_MAX_UNIT_K : MJ_CHUNK;
+    l->span = f->scale || f->zero || l->is_8bit ? mj_alignment_of(f->group, MJ_MAX_UNIT_K)
+                                                : MJ_LAYOUT_K_BLOCK;
+    l->unit_k =
+        supers || l->is_8bit || l->span > MJ_LAYOUT_K_BLOCK ? MJ_MAX_UNIT_K : MJ_LAYOUT_K_BLOCK;
     l->units = (uint32_t)mj_ceil_div(l->k, l->unit_k);
     l->scale_bytes = mj_type_bytes(f->scale);
     l->zero_bytes = mj_type_bytes(mj_zero_type(f));

@@ -103,9 +103,10 @@ moejit_status moejit_unpack(const moejit_matrix *matrix, const void *packed, uin
     const uint8_t *unit = packed;
     for (uint32_t row = 0; row < l->n; row += MJ_STRIP) {
         for (uint32_t column = 0; column < l->k; column += l->unit_k, unit += l->unit_bytes) {
-            for (uint32_t half_strip = 0; half_strip < 2 * l->unit_k / MJ_CHUNK; half_strip++)
+            for (uint32_t half_strip = 0; half_strip < 2 * l->unit_k / MJ_LAYOUT_K_BLOCK;
+                 half_strip++)
                 unpack_half_strip(&u, unit + 128ul * half_strip * l->bits, half_strip % 2, row,
-                                  column + half_strip / 2 * MJ_CHUNK);
+                                  column + half_strip / 2 * MJ_LAYOUT_K_BLOCK);
             for (size_t feature = row; feature < mj_min(row + MJ_STRIP, l->n); feature++)
                 unpack_scales(&u, unit, feature, column);
         }

@@ -162,7 +162,7 @@ static inline bool mj_is_8bit_mma(const mj_problem *problem)
 
 static inline uint32_t mj_k_block_size(const mj_problem *problem)
 {
-    return mj_is_8bit_mma(problem) ? 2 * MJ_CHUNK : MJ_CHUNK;
+    return mj_is_8bit_mma(problem) ? 2 * MJ_LAYOUT_K_BLOCK : MJ_LAYOUT_K_BLOCK;
 }
 
 static inline uint32_t mj_k_blocks(const mj_problem *problem)

@@ -118,7 +118,7 @@ static mj_step *add_mover(const mj_gemm_shape *shape, const char *kind, const vi
     step->spec.threads = THREADS;
     name_kernel(shape, kind, &step->spec);
     define_problem(shape, v, &step->spec);
-    mj_define(&step->spec, "SPAN", MJ_CHUNK);
+    mj_define(&step->spec, "SPAN", MJ_LAYOUT_K_BLOCK);
     mj_define_arithmetic(&step->spec, MOEJIT_TYPE_NONE, false);
     return step;
 }

@@ -145,7 +145,7 @@ static void a_gguf_scale_multiplies_every_type(void **state)
         supported++;
         moejit_source source =
             SOURCE(GGUF, N, K, .ggml_type = id,
-                   .codes = TENSOR(U8, blocks, N, K / type.weights * type.bytes));
+                   .codes = TENSOR(U8, blocks, N, (uint64_t)K / type.weights * type.bytes));
         float plain[N * K], scaled[N * K];
         dequantize_source(&source, plain);
         source.global_scale = (moejit_tensor)TENSOR(F32, twos, 1);

@@ -13,7 +13,7 @@ template <class P> struct PackedKBlock {
     static constexpr int SHARING_FEATURES = 1;
 
     // The layout stores 64 columns at a time, so the K block of an 8-bit MMA has two halves.
-    static constexpr int HALVES = P::K_BLOCK / MJ_CHUNK;
+    static constexpr int HALVES = P::K_BLOCK / MJ_LAYOUT_K_BLOCK;
 
     // The problem has more spans than this if the input's scales change more often.
     static constexpr int STORED_SPANS = P::K_BLOCK / smaller(P::STORED_SPAN, P::K_BLOCK);

@@ -83,8 +83,9 @@ template <class P> struct PackedWeights {
     // zero points. There is a record for every 64 columns, or just one if a span fills the unit.
     template <int WORDS> static DEV void read_records(Words<WORDS> &to, const char *from, u32 half)
     {
-        constexpr int RECORDS = P::STORED_SPAN > MJ_CHUNK ? 1 : HALVES, EACH = WORDS / RECORDS;
-        const u32 first = lane_id() / 4 + (P::STORED_SPAN > MJ_CHUNK ? 0 : 8 * half);
+        constexpr int RECORDS = P::STORED_SPAN > MJ_LAYOUT_K_BLOCK ? 1 : HALVES,
+                      EACH = WORDS / RECORDS;
+        const u32 first = lane_id() / 4 + (P::STORED_SPAN > MJ_LAYOUT_K_BLOCK ? 0 : 8 * half);
         if constexpr (WORDS > 0) {
             UNROLLED_FOR (int record = 0; record < RECORDS; record++) {
                 const auto words = read_as<Words<EACH>>(from + (first + 8 * record) * 4 * EACH);

@@ -36,7 +36,7 @@ static uint32_t slot_bytes(const mj_problem *problem, uint32_t rows)
 static uint32_t usual_depth(const mj_problem *problem)
 {
     const uint32_t bits =
-        moejit_type_bits(problem->path.weights.type) * mj_k_block_size(problem) / MJ_CHUNK;
+        moejit_type_bits(problem->path.weights.type) * mj_k_block_size(problem) / MJ_LAYOUT_K_BLOCK;
     return (uint32_t)mj_max(1, mj_min(mj_k_blocks(problem), bits <= 2 ? 4 : bits <= 6 ? 2 : 1));
 }
 
