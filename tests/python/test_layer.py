@@ -1,4 +1,4 @@
-"""Packing and the layer: the makers' vectors, torch.compile, streams and CUDA graphs."""
+"""Packing and the layer: the conformance vectors, torch.compile, streams and CUDA graphs."""
 
 import copy
 import json
@@ -31,7 +31,7 @@ EXPERTS, TOP_K, HIDDEN, WIDTH = 4, 2, 128, 64
 BOUND, E4M3 = LAYER_BOUNDS[torch.bfloat16], torch.float8_e4m3fn
 
 # A vector's origin, options, and tensors in the order of Source's.
-MAKERS = {
+ORIGINS = {
     "gptq4_v1_actorder": (Origin.GPTQ_V1, {"bits": 4, "group": 64}, "qweight scales qzeros g_idx"),
     "awq4_g32": (Origin.AWQ, {"bits": 4, "group": 32}, "qweight scales qzeros"),
     "gguf_q4_k": (Origin.GGUF, {"ggml_type": 12}, "weight"),
@@ -48,9 +48,9 @@ MAKERS = {
 }
 
 
-@pytest.mark.parametrize("name", MAKERS)
+@pytest.mark.parametrize("name", ORIGINS)
 def test_packs_what_the_makers_store(name):
-    (t, about), (origin, options, names) = vector(name), MAKERS[name]
+    (t, about), (origin, options, names) = vector(name), ORIGINS[name]
     tensors = [t[key][None] if key in t else None for key in names.split()]
     linear = pack(Source(origin, int(about["n"]), int(about["k"]), *tensors, **options))
     assert error(linear(t["x"][None].bfloat16())[0], t["y"]) <= GEMM_BOUNDS[torch.bfloat16]
