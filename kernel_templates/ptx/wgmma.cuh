@@ -81,28 +81,32 @@ template <Type T, int WIDTH, bool ADD> struct Wgmma;
 
 // For each type: the instruction's ending, the accumulator's constraint, and the last operands of
 // the RS form and of the SS form.
-#define MJ_WGMMA(...) \
-    MJ_WGMMA_OF(bf16, "k16.f32.bf16.bf16", MJ_FLOAT, ", 1, 1, 0", ", 1, 1, 0, 0", __VA_ARGS__) \
-    MJ_WGMMA_OF(f16, "k16.f32.f16.f16", MJ_FLOAT, ", 1, 1, 0", ", 1, 1, 0, 0", __VA_ARGS__) \
-    MJ_WGMMA_OF(e4m3, "k32.f32.e4m3.e4m3", MJ_FLOAT, ", 1, 1", ", 1, 1", __VA_ARGS__) \
-    MJ_WGMMA_OF(i8, "k32.s32.s8.s8", MJ_INTEGER, "", "", __VA_ARGS__)
+#define MJ_WGMMA_bf16(...) MJ_WGMMA_OF(bf16, "k16.f32.bf16.bf16", MJ_FLOAT, ", 1, 1, 0", ", 1, 1, 0, 0", __VA_ARGS__)
+#define MJ_WGMMA_f16(...) MJ_WGMMA_OF(f16, "k16.f32.f16.f16", MJ_FLOAT, ", 1, 1, 0", ", 1, 1, 0, 0", __VA_ARGS__)
+#define MJ_WGMMA_e4m3(...) MJ_WGMMA_OF(e4m3, "k32.f32.e4m3.e4m3", MJ_FLOAT, ", 1, 1", ", 1, 1", __VA_ARGS__)
+#define MJ_WGMMA_i8(...) MJ_WGMMA_OF(i8, "k32.s32.s8.s8", MJ_INTEGER, "", "", __VA_ARGS__)
 
-MJ_WGMMA(8, 4, 5, 6, 7, 8, 9)
-MJ_WGMMA(16, 8, 9, 10, 11, 12, 13)
-MJ_WGMMA(24, 12, 13, 14, 15, 16, 17)
-MJ_WGMMA(32, 16, 17, 18, 19, 20, 21)
-MJ_WGMMA(40, 20, 21, 22, 23, 24, 25)
-MJ_WGMMA(48, 24, 25, 26, 27, 28, 29)
-MJ_WGMMA(56, 28, 29, 30, 31, 32, 33)
-MJ_WGMMA(64, 32, 33, 34, 35, 36, 37)
-MJ_WGMMA(80, 40, 41, 42, 43, 44, 45)
-MJ_WGMMA(96, 48, 49, 50, 51, 52, 53)
-MJ_WGMMA(112, 56, 57, 58, 59, 60, 61)
-MJ_WGMMA(128, 64, 65, 66, 67, 68, 69)
-MJ_WGMMA(144, 72, 73, 74, 75, 76, 77)
-MJ_WGMMA(160, 80, 81, 82, 83, 84, 85)
-MJ_WGMMA(176, 88, 89, 90, 91, 92, 93)
-MJ_WGMMA(192, 96, 97, 98, 99, 100, 101)
+#define MJ_WGMMA_WIDTHS(type) \
+    MJ_WGMMA_##type(8, 4, 5, 6, 7, 8, 9) \
+    MJ_WGMMA_##type(16, 8, 9, 10, 11, 12, 13) \
+    MJ_WGMMA_##type(24, 12, 13, 14, 15, 16, 17) \
+    MJ_WGMMA_##type(32, 16, 17, 18, 19, 20, 21) \
+    MJ_WGMMA_##type(40, 20, 21, 22, 23, 24, 25) \
+    MJ_WGMMA_##type(48, 24, 25, 26, 27, 28, 29) \
+    MJ_WGMMA_##type(56, 28, 29, 30, 31, 32, 33) \
+    MJ_WGMMA_##type(64, 32, 33, 34, 35, 36, 37) \
+    MJ_WGMMA_##type(80, 40, 41, 42, 43, 44, 45) \
+    MJ_WGMMA_##type(96, 48, 49, 50, 51, 52, 53) \
+    MJ_WGMMA_##type(112, 56, 57, 58, 59, 60, 61) \
+    MJ_WGMMA_##type(128, 64, 65, 66, 67, 68, 69) \
+    MJ_WGMMA_##type(144, 72, 73, 74, 75, 76, 77) \
+    MJ_WGMMA_##type(160, 80, 81, 82, 83, 84, 85) \
+    MJ_WGMMA_##type(176, 88, 89, 90, 91, 92, 93) \
+    MJ_WGMMA_##type(192, 96, 97, 98, 99, 100, 101)
+
+// Defines Wgmma for one type. A kernel says this once for each type that it multiplies, because
+// parsing the long operand lists of all four would slow down every compilation.
+#define DEFINE_WGMMA(type) MJ_WGMMA_WIDTHS(type)
 // clang-format on
 
 // Keeps the compiler from moving a register's accesses across the wgmma calls around this one.

@@ -268,6 +268,8 @@ struct SmemDescriptor {
     }
 };
 
+#define DEFINE_WGMMA(type) // One template serves every type.
+
 template <Type T, int WIDTH, bool ADD> struct Wgmma {
     template <class Accum> static void issue(Accum *accum, const u32 (&a)[4], SmemDescriptor tile)
     {

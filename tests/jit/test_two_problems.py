@@ -17,6 +17,7 @@ sys.path.insert(0, str(ROOT / "tools"))
 from hash_kernels import text_sections
 
 SPEC = '#include "gemm/spec.cuh"\n'
+WGMMA = "DEFINE_WGMMA(MJ_MMA_TYPE)"
 INT4 = "--format int4-g128 --experts 8 --n 256 --k 512 --top-k 2"
 FP8 = "--format fp8-block --experts 4 --n 512 --k 256 --grouping offsets"
 
@@ -44,13 +45,15 @@ class TwoProblems(CommandTest):
         templates = shutil.copytree(ROOT / "kernel_templates", self.folder / "templates")
         kernel = templates / f"gemm/families/{family}.cu"
         text = kernel.read_text()
+        entry = text.split(SPEC)[1]  # the knobs and the entry point, with none of the family's code
         lines = [
             text,
             *(f"#undef {name}" for name in self.defines(first)),
             *(f"#define {name} {value}" for name, value in self.defines(second).items()),
+            WGMMA if WGMMA in entry else "",
             "namespace second {",
             (templates / "gemm/spec.cuh").read_text(),
-            text.split(SPEC)[1],  # the knobs and the entry point, with none of the family's code
+            entry.replace(WGMMA, ""),
             "}",
         ]
         kernel.write_text("\n".join(lines))

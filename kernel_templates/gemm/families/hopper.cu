@@ -86,6 +86,8 @@ template <class Knobs, class P> DEV void run_hopper(const Maps<P> &maps)
 // The kernel. Only the code from here on reads the library's #defines.
 #include "gemm/spec.cuh"
 
+DEFINE_WGMMA(MJ_MMA_TYPE)
+
 struct Knobs {
     static constexpr int THREADS = MJ_THREADS, CONSUMERS = MJ_CONSUMERS;
     static constexpr int ROWS = MJ_ROWS, ROW_STEP = MJ_STEP;
