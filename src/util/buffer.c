@@ -128,8 +128,8 @@ bool mj_parse_size(const char *text, uint64_t *bytes)
     if (rest && *rest == '.' && isdigit((unsigned char)rest[1]))
         while (isdigit((unsigned char)*++rest))
             fraction += (*rest - '0') * (place /= 10);
-    if (!rest ||
-        mj_next_item(mj_next_item(rest, " \r\n", unit, sizeof unit), " \r\n", (char[1]){0}, 1))
+    const char *after_unit = mj_next_item(rest, " \r\n", unit, sizeof unit);
+    if (!rest || (after_unit && after_unit[strspn(after_unit, " \r\n")]))
         return false;
     for (size_t i = 0; i < MJ_COUNT(units); i++) {
         const uint64_t each = 1ul << 10 * i;
