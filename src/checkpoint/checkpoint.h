@@ -11,7 +11,7 @@ typedef enum mj_region { MJ_OUTSIDE_BLOCK, MJ_IN_BLOCK, MJ_IN_EXPERTS } mj_regio
 /* What differs between a folder of safetensors and a GGUF file.
  *
  * Names are space-separated alternatives, of which the first that exists counts. Those of a block's
- * parts are relative to the block, or to the layer if they start with "../". */
+ * parts are relative to the block, or to the layer if they start with "/". */
 typedef struct mj_container {
     const char *roots;                  /* what comes before a layer's number */
     const char *blocks;                 /* within a layer, where "." is the layer itself */

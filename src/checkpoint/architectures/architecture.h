@@ -36,7 +36,7 @@ typedef struct mj_spelling {
 typedef struct mj_naming {
     const char *block; /* within a layer; default "mlp." */
     const mj_spelling *routed;
-    const char *shared;     /* within the block; default "shared_experts." */
+    const char *shared;     /* as in mj_container; default "shared_experts." */
     const char *correction; /* a name that means something else in other architectures */
 } mj_naming;
 

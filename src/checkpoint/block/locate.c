@@ -35,10 +35,10 @@ void mj_name_module(const mj_block *block, uint32_t projection, uint32_t expert,
 /* Joins the block's prefix and a name in the form that mj_container describes. */
 static void name_part(const mj_block *block, const char *part, char name[MJ_PREFIX_SIZE])
 {
-    const bool in_layer = !strncmp(part, "../", 3);
+    const bool in_layer = part[0] == '/';
     name[0] = '\0';
     mj_append(name, MJ_PREFIX_SIZE, "%s%s%s", block->layer_prefix, in_layer ? "" : block->name,
-              in_layer             ? part + 3
+              in_layer             ? part + 1
               : !strcmp(part, ".") ? ""
                                    : part);
 }
