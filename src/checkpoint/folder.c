@@ -74,11 +74,11 @@ static const mj_container folder_container = {
         {{NULL, "w2", "w1", "w3"}},
         {{"input_linear", "output_linear"}},
         {{NULL}}},
-    .shared_prefixes = "shared_experts. shared_expert. shared_mlp. ../shared_mlp. ../share_expert.",
+    .shared_prefixes = "shared_experts. shared_expert. shared_mlp. /shared_mlp. /share_expert.",
     .routers = "gate.wg router.gate router.layer gate router",
     .corrections = "gate.e_score_correction_bias e_score_correction_bias gate.expert_bias expert_bias "
                    "moe_statics.e_score_correction_bias gate.moe_statics.e_score_correction_bias "
-                   "experts.e_score_correction_bias router_bias ../moe.router.expert_bias",
+                   "experts.e_score_correction_bias router_bias /moe.router.expert_bias",
     .shared_gates = "shared_expert_gate",
     .latent_in = "fc1_latent_proj routed_expert_down_proj",
     .latent_out = "fc2_latent_proj routed_expert_up_proj",

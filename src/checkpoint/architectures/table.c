@@ -38,7 +38,7 @@ static const mj_spelling
 #define DEEPSEEK_V3_ROUTER(normalize, factor, groups, top) CORRECTED_SIGMOID, NORMALIZE(normalize), FACTOR(factor), GROUPS(groups, top)
 #define DEEPSEEK_V2_ROUTER SOFTMAX, FACTOR(1), GROUPS(0, 0), .quirk = mj_deepseek_v2_quirk
 #define QWEN_SHARED(width) SHARED_WIDTH(width), .traits = MJ_SHARED_GATE, .naming.shared = "shared_expert."
-#define GRANITE(shared) ONE_WIDTH, SOFTMAX_OF_CHOSEN, .shared_width = {"shared_intermediate_size", shared}, .naming = {"block_sparse_moe.", &granite, "../shared_mlp."}
+#define GRANITE(shared) ONE_WIDTH, SOFTMAX_OF_CHOSEN, .shared_width = {"shared_intermediate_size", shared}, .naming = {"block_sparse_moe.", &granite, "/shared_mlp."}
 #define MIXTRAL_NAMES ONE_WIDTH, .naming = {"block_sparse_moe.", &numbered}
 #define CLAMP_THEN_SILU(value) .function = MOEJIT_CLAMPED_SWIGLU, .limit = {"swiglu_limit", value}
 #define GPT_OSS_SWIGLU CLAMP_THEN_SILU(7), .shared_limit = {"swiglu_limit", 7}, .alpha = {"swiglu_alpha", 1.702}, .beta = ALWAYS, .function_keys = ""
@@ -170,7 +170,7 @@ static const mj_architecture table[] = {
     {"hy_v4_vl", .sizes = {78, 6144, 256, 8, 2048}, .dense_layers = 1, DEEPSEEK_V3_ROUTER(1, 2.827, 1, 1), CLAMP_THEN_SILU(10), SHARED_EXPERTS(1)},
     {"step3p5 step3p7", .sizes = {45, 4096, 288, 8, 1280}, .dense_layers = 3, CORRECTED_SIGMOID, .normalize = ALWAYS,
      .factor = {"moe_router_scaling_factor", 1}, SILU_THEN_CLAMP, .shared_width = {"share_expert_dims share_expert_dim", 1280},
-     .naming = {"moe.", &step, "../share_expert."}},
+     .naming = {"moe.", &step, "/share_expert."}},
     {.gguf = "ernie4_5-moe", SOFTMAX, .normalize = ALWAYS, .traits = MJ_MAY_CORRECT, GGUF_SHARED},
     {.gguf = "hy_v4", GGUF_ROUTER(0), .traits = MJ_MAY_CORRECT, GGUF_CLAMPS(MOEJIT_CLAMPED_SWIGLU, NULL), GGUF_SHARED},
     {.gguf = "step35", GGUF_ROUTER(MOEJIT_SCORING_SIGMOID), .traits = MJ_MAY_CORRECT,
