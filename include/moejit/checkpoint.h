@@ -28,9 +28,11 @@ typedef struct moejit_checkpoint_info {
     uint32_t experts, top_k;
     uint32_t hidden, intermediate; /* the model's hidden size, and a routed expert's width */
     uint32_t activation_type;      /* the model's own: bf16, f16 or f32 */
-    uint32_t interleaved;          /* 1 if the rows of MOEJIT_GATE_UP alternate, gate first */
-    const char *architecture;      /* lives as long as the checkpoint */
-    uint32_t latent;               /* the routed experts' input size if it is their own; else 0 */
+    /* 1 if the checkpoint stores the rows of MOEJIT_GATE_UP alternating, gate first. This reports
+     * what is stored, whereas moejit_matrix's `interleaved` asks the packer to alternate them. */
+    uint32_t interleaved;
+    const char *architecture; /* lives as long as the checkpoint */
+    uint32_t latent;          /* the routed experts' input size if it is their own; else 0 */
     uint32_t reserved;
 } moejit_checkpoint_info;
 
@@ -51,8 +53,8 @@ typedef enum moejit_projection {
     MOEJIT_LATENT_OUT = 9,
 } moejit_projection;
 
-/* With `ranks` above 0, a tensor-parallel rank's slice of each expert, as moejit_shard() cuts it.
- */
+/* Names a layer. With `ranks` above 1, it also names a tensor-parallel rank, which gets the slice
+ * of each expert's width that moejit_shard() gives it. */
 typedef struct moejit_part_of_layer {
     uint32_t layer, rank, ranks;
 } moejit_part_of_layer;
