@@ -233,7 +233,8 @@ def test_casts_keep_the_correction_and_the_norm_weight():
 
 def test_a_layer_without_a_latent_size_stores_no_more_keys():
     state = Layer(make_mlp(EXPERTS, HIDDEN, WIDTH)).state_dict()
-    assert list(state) == ["routed.up.weight", "routed.down.weight"]
+    linears, parts = ("routed.up", "routed.down"), ("weight", "_extra_state")
+    assert list(state) == [f"{linear}.{part}" for linear in linears for part in parts]
 
 
 def test_refuses_half_a_norm_and_sizes_that_differ():

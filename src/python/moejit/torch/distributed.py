@@ -29,7 +29,7 @@ class ExpertParallel(torch.nn.Module):
     def __init__(self, local: Layer, group: dist.ProcessGroup | None = None) -> None:
         super().__init__()
         if local.has_router or local.shared is not None or local.latent is not None:
-            raise ValueError("the local layer must have no router, shared expert or latent size")
+            raise ValueError("the local layer must have no router, no shared expert and no latent")
         self.local, self.group = local, group
         device, ranks = local.routed.down.weight.device, dist.get_world_size(group)
         counts = self._exchange(torch.full([ranks], local.num_experts, device=device))
