@@ -87,9 +87,11 @@ class Contents(CacheTest):
         self.assertEqual(self.report("prune", "--older-than", 9)["removed"], [str(self.kernels[1])])
         (stale,) = self.report("prune", "--stale")["removed"]
         self.assertIn(stored.HASH, stale)
-        self.moejit("cache", "prune", "--max-size", "300K")
+        sizes = [path.stat().st_size for path in self.cache.rglob("*.kernel")]
+        limit_kib = sum(sizes) // 2 >> 10
+        self.moejit("cache", "prune", "--max-size", f"{limit_kib}K")
         left = sum(path.stat().st_size for path in self.cache.rglob("*.kernel"))
-        self.assertTrue(0 < left <= 300 << 10)
+        self.assertTrue(0 < left <= limit_kib << 10)
         self.moejit("cache", "prune", "--max-size", 0)
         self.assertEqual(sorted(p.suffix for p in self.files(self.cache)), ["", *[".txt"] * 3])
 

@@ -25,7 +25,7 @@ EXPERTS, GROUP = 16, 128
 
 
 def write_model(folder, hidden, width):
-    """One layer of int4 experts, as compressed-tensors stores them."""
+    """A router and one layer of int4 experts, as compressed-tensors stores them."""
     draw = random.Random(1)
     header, data = {}, b""
     for expert in range(EXPERTS):
@@ -40,6 +40,10 @@ def write_model(folder, hidden, width):
                 module = f"model.layers.0.mlp.experts.{expert}.{name}_proj"
                 header[f"{module}.weight_{kind}"] = {"dtype": dtype} | place
                 data += raw
+    router = b"".join(bytes([low, 0x3C]) for low in draw.randbytes(EXPERTS * hidden))
+    place = {"shape": [EXPERTS, hidden], "data_offsets": [len(data), len(data) + len(router)]}
+    header["model.layers.0.mlp.gate.weight"] = {"dtype": "BF16"} | place
+    data += router
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
     weights = {"num_bits": 4, "strategy": "group", "group_size": GROUP}
