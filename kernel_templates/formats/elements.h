@@ -2,13 +2,15 @@
  * and sizes, the kernels' `Type`, the packed layout's bit planes and the integer dequantizer all
  * follow from it. "Adding a format" in docs/formats.md says how to add a row.
  *
- *     name    in format names and messages, and in kernels as Type::name
- *     id      the moejit_type, which users may store. It is the row's index, so add rows at the
- * end. NAMED() takes the type's constant in moejit/core.h. UNNAMED() takes the bare number of a
- * type that has no constant, which programs reach by moejit_format_parse() kind    an mj_kind,
- * without its prefix bits    of one number low     the packed layout stores this many low bits of
- * each code as one plane, high    and the rest as a second plane. Both are 0 for a type that is
- * never packed
+ *     name    how format names and messages spell the type; kernels write Type::name
+ *     id      the moejit_type, which users may store. It is the row's index, so add rows at
+ *             the end. NAMED() takes the type's constant in moejit/core.h. UNNAMED() takes the
+ *             bare number of a type that has no constant, which programs reach by
+ *             moejit_format_parse()
+ *     kind    an mj_kind, without its prefix
+ *     bits    the width of one number
+ *     low     how many low bits of each code the packed layout stores as its first plane
+ *     high    how many bits its second plane holds. Both are 0 for a type that is never packed
  */
 #pragma once
 

@@ -5,9 +5,11 @@
  *     strip       32 features: their units, in order of K
  *     unit        one or two K blocks of codes, then scales, zeros, super-scales and super-zeros
  *     K block     64 columns of a strip: two half-strips
- *     half-strip  16 features by 64 columns, as the 32 lanes of an MMA hold its A operand. Each
- * lane has 16 pairs of codes, stored as one or two bit planes (see elements.h) scales      [K
- * block][feature / 4][span][feature % 4], or [feature] if one span fills the unit
+ *     half-strip  16 features by 64 columns, as the 32 lanes of an MMA hold its A operand.
+ *                 Each lane has 16 pairs of codes, stored as one or two bit planes (see
+ *                 elements.h)
+ *     scales      [K block][feature / 4][span][feature % 4], or [feature] if one span fills
+ *                 the unit
  *
  * A span is a run of K in which no scale changes. A group that is longer than a span has its scale
  * stored again for each span.
