@@ -22,10 +22,10 @@ enum class Type { MJ_ELEMENTS(ENUMERATOR) };
 #undef ENUMERATOR
 
 template <Type T> struct TypeTraits;
-#define TRAITS(name, id, kind, bits, low, high)                                                    \
+#define TRAITS(name, id, kind, bits)                                                               \
     template <> struct TypeTraits<Type::name> {                                                    \
         static constexpr mj_kind KIND = MJ_KIND_##kind;                                            \
-        static constexpr int BITS = (bits), LOW_PLANE = (low), HIGH_PLANE = (high);                \
+        static constexpr int BITS = (bits);                                                        \
     };
 MJ_ELEMENTS(TRAITS)
 #undef TRAITS

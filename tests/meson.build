@@ -49,6 +49,7 @@ fakes = [fake_driver, fake_nvrtc]
 foreach path : [
   'api/test_record',
   'desc/test_arguments',
+  'formats/test_field',
   'formats/test_importers',
   'formats/test_pack',
   'formats/test_types',

@@ -53,6 +53,8 @@ typedef enum moejit_type {
     MOEJIT_TYPE_INT5 = 15,
     MOEJIT_TYPE_INT6 = 16,
     MOEJIT_TYPE_INT8 = 17,
+    MOEJIT_TYPE_INT3 = 18,
+    MOEJIT_TYPE_INT7 = 19,
 } moejit_type;
 
 /* "bf16", "int4" and so on; "unknown" for a value that is no moejit_type. */

@@ -11,7 +11,6 @@ template <Type T, bool SPREAD> struct Dequantizer {
     static_assert(TypeTraits<T>::KIND == MJ_KIND_CODE,
                   "an element that is not an integer code needs a specialization of Dequantizer");
     static constexpr int BITS = BITS_OF<T>;
-    static constexpr int LOW = TypeTraits<T>::LOW_PLANE, HIGH = TypeTraits<T>::HIGH_PLANE;
 
     template <class Pair> static constexpr u32 POWER = power_of_two<Pair>(Pair::MANTISSA);
 
@@ -24,16 +23,24 @@ template <Type T, bool SPREAD> struct Dequantizer {
         return from >= TO ? word >> (from - TO) : word << (TO - from);
     }
 
+    // ORs the pair's planes into `bits`, from the one that starts at bit FIRST of a code.
+    template <int FIRST> static DEV u32 join_planes(const u32 *words, int index, u32 bits)
+    {
+        if constexpr (FIRST == BITS) {
+            return bits;
+        } else {
+            constexpr int WIDTH = mj_plane_bits(BITS - FIRST);
+            return join_planes<FIRST + WIDTH>(words, index,
+                                              lop3_and_or(both_halves(((1 << WIDTH) - 1) << FIRST),
+                                                          field<WIDTH, FIRST>(words + FIRST, index),
+                                                          bits));
+        }
+    }
+
     // Returns 2^MANTISSA plus each of the pair's codes.
     template <class Pair> static DEV u32 biased_pair(const u32 *words, int index)
     {
-        const u32 biased =
-            lop3_and_or(both_halves((1 << LOW) - 1), field<LOW, 0>(words, index), POWER<Pair>);
-        if constexpr (HIGH > 0)
-            return lop3_and_or(both_halves(((1 << HIGH) - 1) << LOW),
-                               field<HIGH, LOW>(words + LOW, index), biased);
-        else
-            return biased;
+        return join_planes<0>(words, index, POWER<Pair>);
     }
 
     // For codes of up to 4 bits in one plane. Neighbouring fields that fit the mantissa together
@@ -63,14 +70,14 @@ template <Type T, bool SPREAD> struct Dequantizer {
 
     template <class Pair> static DEV u32 pair(const u32 *words, int index, u32 zero)
     {
-        if constexpr (BITS <= 4 && HIGH == 0) {
+        if constexpr (BITS <= 4 && mj_plane_bits(BITS) == BITS) {
             return short_pair<Pair>(words, index, zero);
         } else if constexpr (BITS <= Pair::MANTISSA) {
             return add<Pair>(biased_pair<Pair>(words, index),
                              (SIGNS | POWER<Pair>)+both_halves(1) * zero);
         } else {
-            static_assert(BITS == 8 && HIGH == 0, "only 8-bit codes overflow a mantissa");
-            const u32 low = field<LOW, 0>(words, index);
+            static_assert(BITS == 8, "only 8-bit codes overflow a mantissa");
+            const u32 low = field<BITS, 0>(words, index);
             // bf16's mantissa holds only the low 7 bits. The eighth picks what to subtract, 128 if
             // it is set and 256 if not, which gives the code minus 128.
             const u32 biased = lop3_and_or(0x007f007f, low, POWER<Pair>);

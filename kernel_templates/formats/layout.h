@@ -6,8 +6,7 @@
  *     unit        one or two K blocks of codes, then scales, zeros, super-scales and super-zeros
  *     K block     64 columns of a strip: two half-strips
  *     half-strip  16 features by 64 columns, as the 32 lanes of an MMA hold its A operand.
- *                 Each lane has 16 pairs of codes, stored as one or two bit planes (see
- *                 elements.h)
+ *                 Each lane has 16 pairs of codes, stored as bit planes (see mj_plane_bits())
  *     scales      [K block][feature / 4][span][feature % 4], or [feature] if one span fills
  *                 the unit
  *
@@ -51,6 +50,16 @@ MJ_PORTABLE uint32_t mj_pair_column(bool is_8bit, uint32_t lane, uint32_t pair, 
 {
     return is_8bit ? pair / 4 * 16 + lane % 4 * 4 + half * 2 + pair / 2 % 2
                    : pair / 2 * 8 + lane % 4 * 2 + half;
+}
+
+/* Codes are stored as planes whose widths are powers of two, so that no field crosses a word. The
+ * widest plane comes first, and has the codes' lowest bits: 7 bits are planes of 4, 2 and 1. This
+ * returns the width of the next plane, when `left` bits of each code are still to be stored. */
+MJ_CONSTEXPR uint32_t mj_plane_bits(uint32_t left)
+{
+    while (left & (left - 1))
+        left &= left - 1;
+    return left;
 }
 
 /* The byte offset of a lane's word within a plane of `bits` bits, of which each lane has `bits`

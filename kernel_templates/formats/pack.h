@@ -9,7 +9,11 @@
 #include "formats/field.h"
 #include "formats/layout.h"
 
-enum { MJ_PARTS = 2, MJ_SCRATCH_ROW = MJ_MAX_UNIT_K + 2 /* padded against bank conflicts */ };
+enum {
+    MJ_PARTS = 2,
+    MJ_CODE_FIELDS = 3,
+    MJ_SCRATCH_ROW = MJ_MAX_UNIT_K + 2 /* padded against bank conflicts */
+};
 
 typedef enum mj_factor_kind {
     MJ_FACTOR_F32,
@@ -18,11 +22,12 @@ typedef enum mj_factor_kind {
     MJ_FACTOR_RECIPROCAL, /* of an f32 */
 } mj_factor_kind;
 
-/* One source matrix, such as gate or up. A value that is split over two fields has its low bits in
- * the first. */
+/* One source matrix, such as gate or up. A value that is split over several fields has its low
+ * bits in the first. */
 typedef struct mj_part {
-    mj_field codes[2];                /* by row and column */
-    mj_field scales[2], zeros[2];     /* by row and group */
+    mj_field codes[MJ_CODE_FIELDS];   /* by row and column */
+    mj_field scales[2];               /* by row and group */
+    mj_field zeros[MJ_CODE_FIELDS];   /* by row and group */
     mj_field super_scale, super_zero; /* by row and super-group */
     mj_field factor;                  /* by row */
     uint32_t factor_kind;
@@ -40,8 +45,8 @@ typedef struct mj_pack_job {
 } mj_pack_job;
 
 typedef struct mj_pack_scratch {
-    uint64_t row_bits[2][MJ_STRIP];
-    uint64_t column_bits[MJ_PARTS][2][MJ_MAX_UNIT_K];
+    uint64_t row_bits[MJ_CODE_FIELDS][MJ_STRIP];
+    uint64_t column_bits[MJ_PARTS][MJ_CODE_FIELDS][MJ_MAX_UNIT_K];
     uint16_t codes[MJ_STRIP][MJ_SCRATCH_ROW];
 } mj_pack_scratch;
 
@@ -74,38 +79,40 @@ MJ_PORTABLE mj_source_row mj_locate_row(const mj_pack_worker *w, uint32_t featur
 MJ_PORTABLE void mj_pack_addresses(const mj_pack_worker *w)
 {
     const mj_layout *layout = &w->job->layout;
-    ROLLED_FOR (uint32_t i = w->thread; i < 2 * MJ_STRIP; i += w->threads) {
-        const mj_source_row from = mj_locate_row(w, i / 2);
-        const mj_field *field = &from.part->codes[i % 2];
-        w->scratch->row_bits[i % 2][i / 2] =
-            field->first_bit + mj_axis_offset(&field->row, from.row);
+    ROLLED_FOR (uint32_t i = w->thread; i < MJ_CODE_FIELDS * MJ_STRIP; i += w->threads) {
+        const mj_source_row from = mj_locate_row(w, i % MJ_STRIP);
+        w->scratch->row_bits[i / MJ_STRIP][i % MJ_STRIP] =
+            mj_axis_offset(&from.part->codes[i / MJ_STRIP].row, from.row);
     }
     ROLLED_FOR (uint32_t i = w->thread; i < layout->unit_k; i += w->threads) {
         uint32_t column = w->unit * layout->unit_k + i;
         if (layout->columns_at && column < layout->k)
             column = mj_load_bytes(w->job->packed + layout->columns_at + 4ul * column, 4);
         for (uint32_t part = 0; part < MJ_PARTS; part++)
-            for (uint32_t plane = 0; plane < 2 && w->job->parts[part].codes[plane].data; plane++)
+            for (uint32_t plane = 0;
+                 plane < MJ_CODE_FIELDS && w->job->parts[part].codes[plane].data; plane++)
                 w->scratch->column_bits[part][plane][i] =
                     mj_axis_offset(&w->job->parts[part].codes[plane].column,
                                    w->job->parts[part].first_column + column);
     }
 }
 
-/* Reads a row's codes from one field; the second field adds their high bits. */
-MJ_PORTABLE void mj_gather_field(const mj_pack_worker *w, uint32_t feature, uint32_t field,
-                                 uint32_t first, uint32_t end, uint32_t step)
+/* Reads some of a row's codes. Each field after the first adds higher bits to them. */
+MJ_PORTABLE void mj_gather_row(const mj_pack_worker *w, uint32_t feature, uint32_t first,
+                               uint32_t end, uint32_t step)
 {
     const mj_part *part = mj_locate_row(w, feature).part;
-    const uint8_t *data = part->codes[field].data;
-    const uint32_t bits = part->codes[field].bits, flip = part->codes[field].flip,
-                   shift = part->codes[0].bits;
-    const uint64_t row = w->scratch->row_bits[field][feature],
-                   *columns = w->scratch->column_bits[part != w->job->parts][field];
     uint16_t *codes = w->scratch->codes[feature];
-    for (uint32_t i = first; data && i < end; i += step) {
-        const uint32_t value = mj_load_bits(data, row + columns[i], bits) ^ flip;
-        codes[i] = (uint16_t)(field ? codes[i] | value << shift : value);
+    uint32_t shift = 0;
+    ROLLED_FOR (uint32_t f = 0; f < MJ_CODE_FIELDS && part->codes[f].data; f++) {
+        const mj_field *field = &part->codes[f];
+        const uint64_t row = w->scratch->row_bits[f][feature],
+                       *columns = w->scratch->column_bits[part != w->job->parts][f];
+        for (uint32_t i = first; i < end; i += step) {
+            const uint32_t value = mj_field_load(field, row + columns[i]);
+            codes[i] = (uint16_t)(f ? codes[i] | value << shift : value);
+        }
+        shift += field->bits;
     }
 }
 
@@ -117,8 +124,7 @@ MJ_PORTABLE void mj_pack_gather(const mj_pack_worker *w)
     ROLLED_FOR (uint32_t feature = w->thread / lanes; feature < MJ_STRIP;
                 feature += w->threads / lanes) {
         const uint32_t end = !mj_locate_row(w, feature).exists ? 0 : left < unit_k ? left : unit_k;
-        mj_gather_field(w, feature, 0, lane, end, lanes);
-        mj_gather_field(w, feature, 1, lane, end, lanes);
+        mj_gather_row(w, feature, lane, end, lanes);
         ROLLED_FOR (uint32_t i = end + lane; i < unit_k; i += lanes)
             w->scratch->codes[feature][i] = (uint16_t)w->job->padding_code;
     }
@@ -155,10 +161,13 @@ MJ_PORTABLE void mj_pack_plane(const mj_pack_worker *w, uint8_t *plane, uint32_t
     }
 }
 
-MJ_PORTABLE uint32_t mj_read_split(const mj_field *two, uint32_t row, uint32_t column)
+MJ_PORTABLE uint32_t mj_read_split(const mj_field *fields, uint32_t count, uint32_t row,
+                                   uint32_t column)
 {
-    const uint32_t low = mj_field_read(&two[0], row, column);
-    return two[1].data ? low | mj_field_read(&two[1], row, column) << two[0].bits : low;
+    uint32_t value = 0, shift = 0;
+    ROLLED_FOR (uint32_t i = 0; i < count && fields[i].data; shift += fields[i++].bits)
+        value |= mj_field_read(&fields[i], row, column) << shift;
+    return value;
 }
 
 /* The reciprocal of an f32, as bits. A NaN is passed through, since the CPU and the GPU yield
@@ -170,7 +179,7 @@ MJ_PORTABLE uint32_t mj_reciprocal_bits(uint32_t bits)
 
 MJ_PORTABLE uint32_t mj_read_scale(mj_source_row from, uint32_t group)
 {
-    const uint32_t bits = mj_read_split(from.part->scales, from.row, group);
+    const uint32_t bits = mj_read_split(from.part->scales, 2, from.row, group);
     return from.part->scales_divide ? mj_reciprocal_bits(bits) : bits;
 }
 
@@ -197,7 +206,8 @@ MJ_PORTABLE void mj_pack_span(const mj_pack_worker *w, uint8_t *unit, uint32_t f
     mj_store_bytes(unit + layout->scales_at + index * layout->scale_bytes,
                    real ? mj_read_scale(from, group) : 0, layout->scale_bytes);
     mj_store_bytes(unit + layout->zeros_at + index * layout->zero_bytes,
-                   real ? mj_read_split(from.part->zeros, from.row, group) : 0, layout->zero_bytes);
+                   real ? mj_read_split(from.part->zeros, MJ_CODE_FIELDS, from.row, group) : 0,
+                   layout->zero_bytes);
 }
 
 /* Writes a feature's super-scale and super-zero, and in the strip's first unit also its factor. */
@@ -223,17 +233,16 @@ MJ_PORTABLE void mj_pack_feature(const mj_pack_worker *w, uint8_t *unit, uint32_
 MJ_PORTABLE void mj_pack_write(const mj_pack_worker *w)
 {
     const mj_layout *layout = &w->job->layout;
-    const uint32_t low_bits = mj_low_plane_bits(layout->bits);
     uint8_t *unit =
         w->job->packed + ((uint64_t)w->strip * layout->units + w->unit) * layout->unit_bytes;
     ROLLED_FOR (uint32_t i = w->thread; i < layout->unit_k / MJ_LAYOUT_K_BLOCK * 2 * 32;
                 i += w->threads) {
         const uint32_t half_strip = i / 32, lane = i % 32;
         uint8_t *planes = unit + 128ul * half_strip * layout->bits;
-        mj_pack_plane(w, planes, half_strip, lane, 0, low_bits);
-        if (layout->bits > low_bits)
-            mj_pack_plane(w, planes + 128ul * low_bits, half_strip, lane, low_bits,
-                          layout->bits - low_bits);
+        ROLLED_FOR (uint32_t first = 0, bits; first < layout->bits; first += bits) {
+            bits = mj_plane_bits(layout->bits - first);
+            mj_pack_plane(w, planes + 128ul * first, half_strip, lane, first, bits);
+        }
     }
     /* Threads count from the last one here, so that those that had no codes to write go first. */
     const uint32_t other = w->threads - 1 - w->thread;

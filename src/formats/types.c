@@ -72,7 +72,7 @@ static double load_none(const uint8_t *from)
 #define LOADER_SMALL_FLOAT(name) load_##name
 #define LOADER_OTHER(name) load_##name
 
-#define ENTRY(name, id, kind, bits, low, high) {#name, bits, LOADER_##kind(name)},
+#define ENTRY(name, id, kind, bits) {#name, bits, LOADER_##kind(name)},
 static const struct element {
     const char *name;
     uint32_t bits;

@@ -38,16 +38,18 @@ static void unpack_half_strip(const unpacking *u, const uint8_t *planes, uint32_
                               uint32_t first_row, uint32_t first_column)
 {
     const mj_layout *l = &u->layout;
-    const uint32_t low = mj_low_plane_bits(l->bits), code_bytes = (uint32_t)mj_ceil_div(l->bits, 8);
+    const uint32_t code_bytes = (uint32_t)mj_ceil_div(l->bits, 8);
     for (uint32_t i = 0; i < 32 * MJ_LANE_PAIRS * 2; i++) {
         const uint32_t lane = i / 32, pair = i / 2 % MJ_LANE_PAIRS, odd = i % 2;
         const uint32_t row = first_row + mj_pair_feature(half_strip, lane, pair);
         const uint32_t position = first_column + mj_pair_column(l->is_8bit, lane, pair, odd);
         if (row >= l->n || position >= l->k)
             continue;
-        uint32_t code = read_plane(l, planes, low, lane, pair, odd);
-        if (l->bits > low)
-            code |= read_plane(l, planes + 128ul * low, l->bits - low, lane, pair, odd) << low;
+        uint32_t code = 0;
+        for (uint32_t first = 0, bits; first < l->bits; first += bits) {
+            bits = mj_plane_bits(l->bits - first);
+            code |= read_plane(l, planes + 128ul * first, bits, lane, pair, odd) << first;
+        }
         mj_store_bytes((uint8_t *)u->plain.codes +
                            ((size_t)row * l->k + column_at(u, position)) * code_bytes,
                        code, code_bytes);

@@ -67,15 +67,19 @@ template <class P> struct PackedWeights {
                    : ceil_div(tile.end() - first, UNIT_K_BLOCKS) * UNIT_BYTES;
     }
 
-    template <bool GLOBAL, int WORDS> static DEV void read_plane(u32 *to, const char *plane)
+    // Reads a lane's words of a half-strip, from the plane that starts at word FIRST.
+    template <bool GLOBAL, int FIRST = 0> static DEV void read_planes(u32 *to, const char *planes)
     {
-        constexpr int VECTOR = smaller(WORDS, 4);
-        UNROLLED_FOR (int word = 0; word < WORDS; word += VECTOR) {
-            const char *from = plane + mj_word_at(WORDS, lane_id(), word);
-            const auto vector =
-                GLOBAL ? ld_global_no_allocate<VECTOR>(from) : read_as<Words<VECTOR>>(from);
-            UNROLLED_FOR (int i = 0; i < VECTOR; i++)
-                to[word + i] = vector.at[i];
+        if constexpr (FIRST < BITS) {
+            constexpr int WORDS = mj_plane_bits(BITS - FIRST), VECTOR = smaller(WORDS, 4);
+            UNROLLED_FOR (int word = 0; word < WORDS; word += VECTOR) {
+                const char *from = planes + 128 * FIRST + mj_word_at(WORDS, lane_id(), word);
+                const auto vector =
+                    GLOBAL ? ld_global_no_allocate<VECTOR>(from) : read_as<Words<VECTOR>>(from);
+                UNROLLED_FOR (int i = 0; i < VECTOR; i++)
+                    to[FIRST + word + i] = vector.at[i];
+            }
+            read_planes<GLOBAL, FIRST + WORDS>(to, planes);
         }
     }
 
@@ -97,15 +101,10 @@ template <class P> struct PackedWeights {
 
     template <bool GLOBAL> static DEV KBlock read_unit(const char *unit, u32 half)
     {
-        constexpr int LOW = mj_low_plane_bits(BITS);
         KBlock k_block;
-        UNROLLED_FOR (int i = 0; i < 2 * HALVES; i++) {
-            const char *planes = unit + (2 * half + i) * HALF_STRIP_BYTES;
-            u32 *codes = k_block.codes[i % 2] + i / 2 * BITS;
-            read_plane<GLOBAL, LOW>(codes, planes);
-            if constexpr (BITS > LOW)
-                read_plane<GLOBAL, larger(BITS - LOW, 1)>(codes + LOW, planes + 128 * LOW);
-        }
+        UNROLLED_FOR (int i = 0; i < 2 * HALVES; i++)
+            read_planes<GLOBAL>(k_block.codes[i % 2] + i / 2 * BITS,
+                                unit + (2 * half + i) * HALF_STRIP_BYTES);
         const u32 quad = lane_id() / 4;
         read_records(k_block.scales, unit + P::SCALES_AT, half);
         read_records(k_block.zeros, unit + P::ZEROS_AT, half);

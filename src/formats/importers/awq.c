@@ -5,7 +5,7 @@
 static mj_field shuffled_field(const void *data, uint64_t n)
 {
     mj_field field = mj_strided_field(data, 4, 0, 4 * n);
-    field.row = (mj_axis){{{16, 2}, {4, 4}, {32, 0}}};
+    field.row = (mj_axis){.digits = {{16, 2}, {4, 4}, {32, 0}}};
     return field;
 }
 

@@ -41,7 +41,7 @@ static moejit_status import_zeros(mj_import *import)
                        zeros->name ? zeros->name : "weight_zero_point");
     import->part.zeros[0] = mj_strided_field(zeros->data, bits, 0, 32);
     import->part.zeros[0].row =
-        (mj_axis){{{bits, 32 / import->source.bits}, {32 * import->groups, 0}}};
+        (mj_axis){.digits = {{bits, 32 / import->source.bits}, {32 * import->groups, 0}}};
     return mj_expect(zeros, "weight_zero_point", MJ_WORDS, mj_ceil_div(import->n * bits, 32),
                      import->groups);
 }

@@ -10,8 +10,8 @@ static moejit_status swizzle(const moejit_tensor *scales, uint64_t rows, uint64_
 {
     const uint64_t tiles = mj_ceil_div(columns, 4), tile_bits = 512ul * 8;
     const mj_digit block = field->row.digits[0];
-    field->row = (mj_axis){{block, {16ul * 8, 32}, {4ul * 8, 4}, {tiles * tile_bits, 0}}};
-    field->column = (mj_axis){{{8, 4}, {tile_bits, 0}}};
+    field->row = (mj_axis){.digits = {block, {16ul * 8, 32}, {4ul * 8, 4}, {tiles * tile_bits, 0}}};
+    field->column = (mj_axis){.digits = {{8, 4}, {tile_bits, 0}}};
     return mj_expect(scales, "weight_scale", MJ_POWERS, 1, mj_round_up(rows, 128) * tiles * 4);
 }
 
@@ -26,7 +26,7 @@ moejit_status mj_import_fp8(mj_import *import)
     const uint64_t rows = mj_ceil_div(import->n, block_rows),
                    bits = moejit_type_bits(s->scales.type);
     mj_field scales = mj_strided_field(s->scales.data, bits, 0, bits);
-    scales.row = (mj_axis){{{0, block_rows}, {import->groups * bits, 0}}};
+    scales.row = (mj_axis){.digits = {{0, block_rows}, {import->groups * bits, 0}}};
     if (s->swizzled)
         MJ_TRY(swizzle(&s->scales, rows, import->groups, &scales));
     else

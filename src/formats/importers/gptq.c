@@ -10,7 +10,7 @@ moejit_status mj_import_gptq(mj_import *import)
     const uint64_t bits = import->bits, zero_words = mj_ceil_div(import->n * bits, 32);
     MJ_TRY(mj_expect(&s->codes, "qweight", MJ_WORDS, mj_ceil_div(import->k * bits, 32), import->n));
     import->part.codes[0] = mj_strided_field(s->codes.data, bits, 32, 0);
-    import->part.codes[0].column = (mj_axis){{{bits, 32 / s->bits}, {32 * import->n, 0}}};
+    import->part.codes[0].column = (mj_axis){.digits = {{bits, 32 / s->bits}, {32 * import->n, 0}}};
 
     /* Symmetric files carry zero points too. A caller that knows them to be 2^(bits - 1) may
      * leave them out, for a faster format. */

@@ -20,7 +20,7 @@ moejit_status mj_import_hqq(mj_import *import)
     mj_field *codes = &import->part.codes[0];
     *codes = mj_strided_field(s->codes.data, import->bits, 0, 8);
     codes->first_bit = 8 - import->bits;
-    codes->row = (mj_axis){{{8 * import->k, s->n / slabs}, {-import->bits, 0}}};
+    codes->row = (mj_axis){.digits = {{8 * import->k, s->n / slabs}, {-import->bits, 0}}};
 
     /* Scales and zeros are stored as one long column. */
     MJ_TRY(mj_expect(&s->scales, "scale", MJ_FLOATS, import->n * import->groups, 1));
