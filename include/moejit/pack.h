@@ -57,6 +57,9 @@ typedef struct moejit_source {
     moejit_tensor global_scale; /* one f32: NVFP4's, or the optional `.scale` of a GGUF tensor */
     /* The rows and columns to pack; by default all. `columns` must start where a group does. */
     moejit_range rows, columns;
+    /* FP8, MXFP4 and NVFP4: 1 if `codes` and `scales` have the inputs first, as [k, n] does. */
+    uint32_t transposed;
+    uint32_t reserved;
 } moejit_source;
 
 #define MOEJIT_MAX_PARTS 2

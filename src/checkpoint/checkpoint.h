@@ -25,7 +25,8 @@ typedef struct mj_container {
     /* `name` is relative to the layer, and `block` is where that layer's block was found. */
     mj_region (*region_of)(const char *name, const char *block);
     /* Each fills in a source whose n and k are set, from the tensors of a linear module or from one
-     * expert's part of a stack. It refuses any tensor that it has no use for, except a bias. */
+     * expert's part of a stack. It refuses any tensor that it has no use for, except a bias.
+     * `stack` leaves the origin 0 where that depends on how the block lays out its matrices. */
     moejit_status (*module)(const moejit_checkpoint *checkpoint, const char *name,
                             moejit_source *source);
     moejit_status (*stack)(const moejit_checkpoint *checkpoint, const char *name, uint32_t expert,
@@ -52,6 +53,10 @@ moejit_status mj_gguf_open(moejit_checkpoint *checkpoint, const char *path);
 /* One expert's part of a tensor that has all the experts along its first dimension. */
 moejit_status mj_slice_stack(const moejit_checkpoint *checkpoint, const mj_stored *stack,
                              uint32_t expert, moejit_tensor *slice);
+
+/* The `stack` of a folder. */
+moejit_status mj_folder_stack(const moejit_checkpoint *checkpoint, const char *name,
+                              uint32_t expert, moejit_source *source);
 
 /* Refuses a tensor whose name is `name`, one of the separators and more, unless that suffix is
  * listed. */

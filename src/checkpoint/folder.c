@@ -3,7 +3,6 @@
 
 #include "checkpoint/architectures/settings.h"
 #include "checkpoint/files/safetensors.h"
-#include "formats/types.h"
 #include "util/files.h"
 
 #include <stdio.h>
@@ -29,31 +28,6 @@ static moejit_status module_source(const moejit_checkpoint *c, const char *name,
                                    moejit_source *source)
 {
     return mj_module_source(&c->tensors, &c->quantization, name, source);
-}
-
-static moejit_status stack_source(const moejit_checkpoint *c, const char *name, uint32_t expert,
-                                  moejit_source *source)
-{
-    static const char only[] = "stacked experts must be unquantized, or gpt-oss's MXFP4 blocks";
-    const mj_stored *blocks = mj_tensors_find(&c->tensors, "%s_blocks", name),
-                    *scales = mj_tensors_find(&c->tensors, "%s_scales", name),
-                    *bare = mj_tensors_find(&c->tensors, "%s", name),
-                    *plain = bare ? bare : mj_tensors_find(&c->tensors, "%s.weight", name);
-    if (blocks ? !scales : !plain)
-        return mj_fail(MOEJIT_ERR_CORRUPT, "tensor %s%s is missing", name, blocks ? "_scales" : "");
-    if (blocks && !plain) {
-        source->origin = MOEJIT_ORIGIN_MXFP4;
-        MJ_TRY(mj_refuse_other_suffixes(c, name, "._", "_blocks _scales _bias .bias", only));
-        MJ_TRY(mj_slice_stack(c, scales, expert, &source->scales));
-        return mj_slice_stack(c, blocks, expert, &source->codes);
-    }
-    MJ_TRY(mj_refuse_other_suffixes(c, name, "._", bare ? "_bias .bias" : ".weight _bias .bias",
-                                    only));
-    if (!mj_is_wide_float(plain->tensor.type))
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "tensor %s is quantized: %s", plain->tensor.name,
-                       only);
-    source->origin = MOEJIT_ORIGIN_UNQUANTIZED;
-    return mj_slice_stack(c, plain, expert, &source->codes);
 }
 
 // clang-format off
@@ -85,7 +59,7 @@ static const mj_container folder_container = {
     .latent_norm = "routed_expert_norm.weight",
     .region_of = region_of,
     .module = module_source,
-    .stack = stack_source,
+    .stack = mj_folder_stack,
 };
 // clang-format on
 

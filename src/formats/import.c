@@ -15,7 +15,10 @@ enum {
     ZEROS = 128,
     GROUP_INDEX = 256,
     GLOBAL_SCALE = 512,
-    INTEGERS = BITS | GROUP | SCALES | ZEROS
+    TRANSPOSED = 1024,
+    INTEGERS = BITS | GROUP | SCALES | ZEROS,
+    FP8 = GROUP | BLOCK_ROWS | SCALES | TRANSPOSED,
+    FP4 = SCALES | TRANSPOSED
 };
 
 static const struct origin {
@@ -33,12 +36,12 @@ static const struct origin {
     [MOEJIT_ORIGIN_HQQ] = {"HQQ", mj_import_hqq, INTEGERS | HQQ_AXIS0},
     [MOEJIT_ORIGIN_ONNX_MATMUL_NBITS] = {"MatMulNBits", mj_import_onnx, INTEGERS},
     [MOEJIT_ORIGIN_ONNX_QMOE] = {"QMoE", mj_import_onnx, INTEGERS},
-    [MOEJIT_ORIGIN_FP8] = {"FP8", mj_import_fp8, GROUP | BLOCK_ROWS | SWIZZLED | SCALES},
-    [MOEJIT_ORIGIN_MXFP4] = {"MXFP4", mj_import_mxfp4, SCALES},
-    [MOEJIT_ORIGIN_NVFP4_MODELOPT] = {"NVFP4", mj_import_nvfp4, SCALES | GLOBAL_SCALE},
-    [MOEJIT_ORIGIN_NVFP4_COMPRESSED_TENSORS] = {"NVFP4", mj_import_nvfp4, SCALES | GLOBAL_SCALE},
+    [MOEJIT_ORIGIN_FP8] = {"FP8", mj_import_fp8, FP8 | SWIZZLED},
+    [MOEJIT_ORIGIN_MXFP4] = {"MXFP4", mj_import_mxfp4, FP4},
+    [MOEJIT_ORIGIN_NVFP4_MODELOPT] = {"NVFP4", mj_import_nvfp4, FP4 | GLOBAL_SCALE},
+    [MOEJIT_ORIGIN_NVFP4_COMPRESSED_TENSORS] = {"NVFP4", mj_import_nvfp4, FP4 | GLOBAL_SCALE},
     [MOEJIT_ORIGIN_GGUF] = {"GGUF", mj_import_gguf, GGML_TYPE | GLOBAL_SCALE},
-    [MOEJIT_ORIGIN_FP8_DIVIDED] = {"FP8", mj_import_divided_fp8, GROUP | BLOCK_ROWS | SCALES},
+    [MOEJIT_ORIGIN_FP8_DIVIDED] = {"FP8", mj_import_divided_fp8, FP8},
 };
 
 static moejit_status refuse_extras(const moejit_source *s, const struct origin *origin)
@@ -54,6 +57,7 @@ static moejit_status refuse_extras(const moejit_source *s, const struct origin *
         {SWIZZLED, s->swizzled, "swizzled"},
         {GGML_TYPE, s->ggml_type, "ggml_type"},
         {HQQ_AXIS0, s->hqq_axis0, "hqq_axis0"},
+        {TRANSPOSED, s->transposed, "transposed"},
         {SCALES, s->scales.data, "scales"},
         {ZEROS, s->zeros.data, "zeros"},
         {GROUP_INDEX, s->group_index.data, "group_index"},
@@ -142,6 +146,15 @@ mj_field mj_strided_field(const void *data, uint64_t bits, uint64_t row_stride,
                       .column = {{{column_stride, 0}}}};
 }
 
+moejit_status mj_dense_field(const moejit_tensor *tensor, const char *role, uint32_t types,
+                             uint64_t rows, uint64_t columns, bool transposed, mj_field *field)
+{
+    const uint64_t bits = moejit_type_bits(tensor->type);
+    *field = mj_strided_field(tensor->data, bits, (transposed ? 1 : columns) * bits,
+                              (transposed ? rows : 1) * bits);
+    return mj_expect(tensor, role, types, transposed ? columns : rows, transposed ? rows : columns);
+}
+
 void mj_set_scales(mj_import *import, mj_field field, uint32_t type)
 {
     if (import->format.group || !mj_is_wide_float(type) ||
@@ -160,13 +173,10 @@ void mj_set_scales(mj_import *import, mj_field field, uint32_t type)
 moejit_status mj_set_float_scales(mj_import *import, bool transposed)
 {
     const moejit_tensor *scales = &import->source.scales;
-    const uint64_t n = import->n, groups = import->groups, bits = moejit_type_bits(scales->type);
+    mj_field field;
     MJ_TRY(
-        mj_expect(scales, "scales", MJ_FLOATS, transposed ? groups : n, transposed ? n : groups));
-    mj_set_scales(import,
-                  mj_strided_field(scales->data, bits, (transposed ? 1 : groups) * bits,
-                                   (transposed ? n : 1) * bits),
-                  scales->type);
+        mj_dense_field(scales, "scales", MJ_FLOATS, import->n, import->groups, transposed, &field));
+    mj_set_scales(import, field, scales->type);
     return MOEJIT_OK;
 }
 

@@ -53,6 +53,11 @@ moejit_status mj_expect(const moejit_tensor *tensor, const char *role, uint32_t 
 mj_field mj_strided_field(const void *data, uint64_t bits, uint64_t row_stride,
                           uint64_t column_stride);
 
+/* Checks, as mj_expect() does, that the tensor is [rows, columns] or else the transpose of that.
+ * Either way, the field finds its numbers by row and column. */
+moejit_status mj_dense_field(const moejit_tensor *tensor, const char *role, uint32_t types,
+                             uint64_t rows, uint64_t columns, bool transposed, mj_field *field);
+
 /* Sets the format's scales from a field of this type. Float scales that cover a whole row become
  * factors, unless the format has float zero points, which are stored in the scales' type. So set
  * the format's `zero` before calling this. */

@@ -26,6 +26,14 @@ static moejit_status find_stacked(const mj_block *block, uint32_t projection, ui
     return block->checkpoint->container->stack(block->checkpoint, name, index, source);
 }
 
+/* Whether the shape of an expert's codes shows which way they lie. Codes that share a byte or a
+ * word are adjacent along the inputs, so codes can be square where their matrix is not. */
+static bool shows_order(const moejit_source *s)
+{
+    const uint64_t *shape = s->codes.shape;
+    return shape[0] != s->n || (s->n != s->k && shape[1] != s->n);
+}
+
 /* Models stack [experts, outputs, inputs] or the transpose. A square matrix lies as the block's
  * other projection does, and if that is square too, only the architecture can tell. */
 static moejit_status has_inputs_first(const mj_block *block, uint32_t projection,
@@ -39,17 +47,36 @@ static moejit_status has_inputs_first(const mj_block *block, uint32_t projection
         *inputs_first = projection == MOEJIT_DOWN;
         return MOEJIT_OK;
     }
-    if (telling.n == telling.k)
+    if (!shows_order(&telling))
         MJ_TRY(find_stacked(block, projection == MOEJIT_DOWN ? up : MOEJIT_DOWN, 0, &telling));
-    const bool tells = telling.n != telling.k && telling.origin == MOEJIT_ORIGIN_UNQUANTIZED;
+    /* A stack whose origin is known by its name lies as that origin does, whatever the model's way.
+     */
+    const bool tells = shows_order(&telling) && !telling.origin;
     if (!tells && mj_has_trait(model, MJ_UNKNOWN))
         return mj_fail(MOEJIT_ERR_UNSUPPORTED,
                        "tensor %s is square, and in the unknown architecture \"%s\" nothing says "
                        "whether its inputs or its outputs come first",
                        source->codes.name, model->name);
-    *inputs_first =
-        tells ? telling.codes.shape[0] == telling.k : mj_has_trait(model, MJ_INPUTS_FIRST);
+    const uint64_t *shape = telling.codes.shape;
+    *inputs_first = tells
+                        ? shape[0] != telling.n && (shape[0] == telling.k || shape[1] == telling.n)
+                        : mj_has_trait(model, MJ_INPUTS_FIRST);
     return MOEJIT_OK;
+}
+
+static moejit_status find_stacked_source(const mj_block *block, uint32_t projection, uint32_t index,
+                                         moejit_source *source)
+{
+    const moejit_checkpoint *c = block->checkpoint;
+    mj_stack_form form = {.has_halves =
+                              projection == MOEJIT_GATE_UP && !block->routed.is_interleaved};
+    char name[MJ_NAME_SIZE];
+    MJ_TRY(find_stacked(block, projection, index, source));
+    if (source->origin)
+        return MOEJIT_OK;
+    MJ_TRY(has_inputs_first(block, projection, source, &form.inputs_first));
+    mj_name_projection(&block->routed, projection, index, name);
+    return mj_stack_source(&c->tensors, &c->quantization, name, form, source);
 }
 
 static moejit_status find_source(const mj_block *block, uint32_t projection, uint32_t index,
@@ -57,14 +84,8 @@ static moejit_status find_source(const mj_block *block, uint32_t projection, uin
 {
     const mj_extent extent = mj_extent_of(block, projection);
     char name[MJ_NAME_SIZE];
-    if (projection < MOEJIT_SHARED && block->routed.spelling->storage != MJ_MODULES) {
-        bool inputs_first = false;
-        MJ_TRY(find_stacked(block, projection, index, source));
-        if (source->origin == MOEJIT_ORIGIN_UNQUANTIZED)
-            MJ_TRY(has_inputs_first(block, projection, source, &inputs_first));
-        source->origin = inputs_first ? MOEJIT_ORIGIN_UNQUANTIZED_KN : source->origin;
-        return MOEJIT_OK;
-    }
+    if (projection < MOEJIT_SHARED && block->routed.spelling->storage != MJ_MODULES)
+        return find_stacked_source(block, projection, index, source);
     *source = (moejit_source){sizeof *source, .n = extent.n, .k = extent.k};
     mj_name_module(block, projection, index, name);
     return block->checkpoint->container->module(block->checkpoint, name, source);

@@ -198,10 +198,15 @@ const mj_stored *mj_tensors_find(const mj_tensors *tensors, const char *format, 
     return found < mj_tensors_end(tensors) && !strcmp(found->tensor.name, name) ? found : NULL;
 }
 
+uint64_t mj_element_count(const moejit_tensor *tensor)
+{
+    uint64_t count = tensor->data ? 1 : 0;
+    for (uint32_t i = 0; i < tensor->rank; i++)
+        count *= tensor->shape[i];
+    return count;
+}
+
 uint64_t mj_tensor_bytes(const moejit_tensor *tensor)
 {
-    uint64_t bytes = tensor->data ? moejit_type_bits(tensor->type) / 8 : 0;
-    for (uint32_t i = 0; i < tensor->rank; i++)
-        bytes *= tensor->shape[i];
-    return bytes;
+    return mj_element_count(tensor) * (moejit_type_bits(tensor->type) / 8);
 }

@@ -66,4 +66,6 @@ bool mj_tensors_have_prefix(const mj_tensors *tensors, const char *prefix);
 const mj_stored *mj_tensors_find(const mj_tensors *tensors, const char *format, ...)
     MJ_PRINTF(2, 3);
 
+/* Both are 0 for a tensor that is absent. */
+uint64_t mj_element_count(const moejit_tensor *tensor);
 uint64_t mj_tensor_bytes(const moejit_tensor *tensor);

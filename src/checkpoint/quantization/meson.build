@@ -11,4 +11,5 @@ checkpoint_sources += files(
   'names.c',
   'options.c',
   'pattern.c',
+  'roles.c',
 )

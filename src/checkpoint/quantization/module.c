@@ -1,7 +1,8 @@
-/* One linear module of a folder: from its tensors' names to a source. */
+/* One linear module of a folder: from its tensors and the quantization config to a source. */
 #include "checkpoint/quantization/quantization.h"
 
 #include "checkpoint/files/read.h"
+#include "checkpoint/quantization/roles.h"
 #include "checkpoint/quantization/scheme.h"
 #include "formats/types.h"
 #include "util/numbers.h"
@@ -14,66 +15,20 @@ typedef struct module {
     const mj_quantization *quantization;
     const char *name;
     moejit_source *source;
-    mj_arena *arena; /* for the tensors whose contents are checked */
-    bool is_checked; /* an earlier call has checked those contents */
+    mj_arena *arena;            /* for the tensors whose contents are checked */
+    bool is_checked;            /* an earlier call has checked those contents */
+    const mj_stack_form *stack; /* NULL unless the source is one expert's part of a stack */
 } module;
-
-/* Each role's names, space-separated, across the tools. The importer checks shape and type. */
-static const struct role {
-    size_t offset;
-    const char *suffixes;
-} roles[] = {
-    {offsetof(moejit_source, codes), "weight weight_packed qweight W_q"},
-    {offsetof(moejit_source, scales), "weight_scale weight_scale_inv scales scale"},
-    {offsetof(moejit_source, zeros), "weight_zero_point qzeros zero"},
-    {offsetof(moejit_source, group_index), "weight_g_idx g_idx"},
-    {offsetof(moejit_source, global_scale), "weight_scale_2 weight_global_scale"},
-};
-
-/* Scales for quantizing activations or the KV cache, which leave the weights as they are. */
-static const char activation_suffixes[] =
-    "input_scale input_scale_ub input_zero_point input_global_scale activation_scale output_scale "
-    "output_zero_point q_scale k_scale v_scale k_bias v_bias k_zero_point v_zero_point";
-
-/* The caller accounts for these: the module's bias, and a router's correction. */
-static const char callers_suffixes[] = "bias e_score_correction_bias expert_bias";
-
-/* Read below, or HQQ's notes on how it quantized. */
-static const char other_suffixes[] =
-    "weight_shape shape nbits group_size axis view_as_float quant_scale quant_zero packing "
-    "channel_wise optimize round_zero unpack_view_dtype compute_dtype offload_meta "
-    "encoded_state_dict stores_quant_config";
-
-static moejit_status assign_tensor(const module *m, const mj_stored *stored, const char *suffix)
-{
-    for (size_t i = 0; i < MJ_COUNT(roles); i++) {
-        moejit_tensor *slot = (moejit_tensor *)((char *)m->source + roles[i].offset);
-        if (!mj_is_listed(suffix, roles[i].suffixes))
-            continue;
-        if (slot->data)
-            return mj_fail(MOEJIT_ERR_CORRUPT, "tensors %s and %s can't both be there", slot->name,
-                           stored->tensor.name);
-        if (!stored->tensor.type)
-            return mj_fail(MOEJIT_ERR_UNSUPPORTED, "tensor %s has %s, which is not supported",
-                           stored->tensor.name, stored->unsupported);
-        *slot = stored->tensor;
-        return MOEJIT_OK;
-    }
-    if (!mj_is_listed(suffix, activation_suffixes) && !mj_is_listed(suffix, other_suffixes) &&
-        !mj_is_listed(suffix, callers_suffixes))
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "tensor %s is not supported, and can't be left out",
-                       stored->tensor.name);
-    return MOEJIT_OK;
-}
 
 static moejit_status assign_tensors(const module *m)
 {
     const mj_tensors *tensors = m->tensors;
     char prefix[MJ_NAME_SIZE + 1];
+    moejit_tensor *role;
     const size_t length = (size_t)snprintf(prefix, sizeof prefix, "%s.", m->name);
     for (const mj_stored *s = mj_tensors_from(tensors, prefix);
          s < mj_tensors_end(tensors) && !strncmp(s->tensor.name, prefix, length); s++)
-        MJ_TRY(assign_tensor(m, s, s->tensor.name + length));
+        MJ_TRY(mj_assign_role(s, s->tensor.name + length, m->source, &role));
     return m->source->codes.data
                ? MOEJIT_OK
                : mj_fail(MOEJIT_ERR_CORRUPT, "the weights of %s are missing", m->name);
@@ -96,10 +51,11 @@ static moejit_status read_setting(const module *m, const char *suffix, size_t in
 static moejit_status check_stated_shape(const module *m, const char *suffix)
 {
     int64_t n = m->source->n, k = m->source->k;
+    const size_t first = m->stack ? 1 : 0; /* a stack's shape starts with the experts */
     if (m->is_checked)
         return MOEJIT_OK;
-    MJ_TRY(read_setting(m, suffix, 0, &n));
-    MJ_TRY(read_setting(m, suffix, 1, &k));
+    MJ_TRY(read_setting(m, suffix, first, &n));
+    MJ_TRY(read_setting(m, suffix, first + 1, &k));
     if (n != m->source->n || k != m->source->k)
         return mj_fail(MOEJIT_ERR_CORRUPT,
                        "tensor %s.%s says [%lld, %lld]; config.json gives [%u, %u]", m->name,
@@ -183,7 +139,7 @@ static moejit_status check_global_scale(const moejit_source *s)
 {
     if (!s->global_scale.data)
         return MOEJIT_OK;
-    const bool multiplies = !strcmp(strrchr(s->global_scale.name, '.'), ".weight_scale_2");
+    const bool multiplies = strstr(s->global_scale.name, "_scale_2");
     if (s->origin ==
         (multiplies ? MOEJIT_ORIGIN_NVFP4_COMPRESSED_TENSORS : MOEJIT_ORIGIN_NVFP4_MODELOPT))
         return mj_fail(MOEJIT_ERR_CORRUPT,
@@ -193,15 +149,54 @@ static moejit_status check_global_scale(const moejit_source *s)
     return MOEJIT_OK;
 }
 
-/* There is one scale in all, one for each row, or else one for each block of Transformers' default
- * size. */
-static void infer_fp8_block(moejit_source *s)
+/* There is one scale in all, one for gate and one for up, one for each row, or else one for each
+ * block of Transformers' default size. */
+static void infer_fp8_block(const module *m)
 {
-    const uint64_t count = mj_tensor_bytes(&s->scales) * 8 / moejit_type_bits(s->scales.type);
+    moejit_source *s = m->source;
+    const uint64_t count = mj_element_count(&s->scales);
+    /* Transposed scales have the outputs last. With one for each row, some tools keep them first.
+     */
+    const uint64_t rows = s->scales.shape[s->transposed && s->scales.rank ? s->scales.rank - 1 : 0];
     if (count == 1)
         s->block_rows = MOEJIT_ALL_ROWS;
-    else if (count != s->n || s->scales.shape[0] != s->n)
+    else if (count == 2 && rows == 2 && m->stack && m->stack->has_halves)
+        s->block_rows = s->n / 2;
+    else if (count != s->n || (rows != s->n && s->scales.shape[0] != s->n))
         s->block_rows = s->group = 128;
+}
+
+/* With the inputs first, a tool that knows nothing of that makes its groups along the outputs. The
+ * importer refuses most such scales by their shape. These are the shapes that it would misread. */
+static moejit_status check_transposed_scales(const module *m)
+{
+    const moejit_source *s = m->source;
+    const uint64_t *shape = s->scales.shape;
+    if (s->scales.rank != 2 || shape[0] == 1 || (s->group && s->group < s->k))
+        return MOEJIT_OK;
+    /* FBGEMM and ModelOpt are known to store the scales of a transposed matrix's rows as [n, 1]. */
+    const mj_method *method = m->quantization->reader;
+    if (shape[1] == 1 && shape[0] == s->n &&
+        (s->n != s->k || method == &mj_fbgemm_method || method == &mj_modelopt_method))
+        return MOEJIT_OK;
+    return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                   "tensor %s has the inputs first, and %s may have a scale for each input; only "
+                   "scales for outputs, or for groups of inputs, are supported",
+                   s->codes.name, s->scales.name);
+}
+
+/* GPTQ, AWQ and HQQ quantize only linear modules, so nothing says how their stacks would lie. */
+static moejit_status orient_stack(const module *m)
+{
+    moejit_source *s = m->source;
+    const bool is_integer = s->bits || s->origin == MOEJIT_ORIGIN_HQQ;
+    if (is_integer && (s->origin != MOEJIT_ORIGIN_COMPRESSED_TENSORS || m->stack->inputs_first))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                       "tensor %s is not supported: stacked integers must be in the layout of "
+                       "compressed-tensors, with the outputs first",
+                       s->codes.name);
+    s->transposed = m->stack->inputs_first;
+    return MOEJIT_OK;
 }
 
 static moejit_status apply_scheme(const module *m, const mj_scheme *scheme)
@@ -213,11 +208,15 @@ static moejit_status apply_scheme(const module *m, const mj_scheme *scheme)
     s->bits = scheme->bits;
     s->group = scheme->group;
     s->block_rows = scheme->block_rows;
+    if (m->stack)
+        MJ_TRY(orient_stack(m));
     if (scheme->origin == MOEJIT_ORIGIN_HQQ)
         return read_hqq_settings(m);
 
     if (scheme->is_block_unstated && s->origin != MOEJIT_ORIGIN_COMPRESSED_TENSORS)
-        infer_fp8_block(s);
+        infer_fp8_block(m);
+    if (s->transposed && s->codes.type == MOEJIT_TYPE_E4M3)
+        MJ_TRY(check_transposed_scales(m));
     MJ_TRY(check_signed_bytes(m));
     MJ_TRY(check_global_scale(s));
 
@@ -243,21 +242,26 @@ static moejit_status read_module(module m)
     const mj_quantization *q = m.quantization;
     const char *name = m.name;
     moejit_source *source = m.source;
-    MJ_TRY(assign_tensors(&m));
+    if (!m.stack)
+        MJ_TRY(assign_tensors(&m));
     /* A module that the tool skipped keeps its plain weight, whatever the config's patterns
      * say. */
     if (!source->scales.data && mj_is_wide_float(source->codes.type)) {
-        source->origin = MOEJIT_ORIGIN_UNQUANTIZED;
+        source->origin = m.stack && m.stack->inputs_first ? MOEJIT_ORIGIN_UNQUANTIZED_KN
+                                                          : MOEJIT_ORIGIN_UNQUANTIZED;
         return MOEJIT_OK;
     }
     if (!q->config)
-        return mj_fail(MOEJIT_ERR_CORRUPT,
-                       "tensor %s is quantized, but config.json has no quantization_config",
-                       source->codes.name);
+        return mj_fail(
+            MOEJIT_ERR_CORRUPT,
+            "tensor %s belongs to quantized weights, but config.json has no quantization_config",
+            source->scales.data ? source->scales.name : source->codes.name);
     if (!source->scales.data)
         return mj_fail(MOEJIT_ERR_CORRUPT, "the scales of %s are missing", name);
     mj_scheme scheme;
     MJ_TRY(mj_quantization_scheme(&(mj_query){q, q->config, name, source->codes.type}, &scheme));
+    if (m.stack) /* one expert's part says nothing of the others', so no check is remembered */
+        return apply_scheme(&m, &scheme);
     mj_stored *codes = (mj_stored *)mj_tensors_find(m.tensors, "%s", source->codes.name);
     m.is_checked = source->k && __atomic_load_n(&codes->checked_k, __ATOMIC_RELAXED) == source->k;
     MJ_TRY(apply_scheme(&m, &scheme));
@@ -270,6 +274,16 @@ moejit_status mj_module_source(const mj_tensors *tensors, const mj_quantization 
 {
     mj_arena arena = {0};
     const moejit_status status = read_module((module){tensors, quantization, name, source, &arena});
+    mj_arena_free(&arena);
+    return status;
+}
+
+moejit_status mj_stack_source(const mj_tensors *tensors, const mj_quantization *quantization,
+                              const char *name, mj_stack_form form, moejit_source *source)
+{
+    mj_arena arena = {0};
+    const moejit_status status =
+        read_module((module){tensors, quantization, name, source, &arena, .stack = &form});
     mj_arena_free(&arena);
     return status;
 }

@@ -27,6 +27,17 @@ void mj_quantization_free(mj_quantization *quantization);
 moejit_status mj_module_source(const mj_tensors *tensors, const mj_quantization *quantization,
                                const char *name, moejit_source *source);
 
+/* How each expert's matrix lies in a stack, which is one tensor for all the experts. */
+typedef struct mj_stack_form {
+    bool inputs_first; /* [inputs, outputs], where a linear module has [outputs, inputs] */
+    bool has_halves;   /* the first half of the outputs is the gate, and the second is up */
+} mj_stack_form;
+
+/* Sets the origin and the options of a source that has one expert's part of each tensor of the
+ * stack `name`. */
+moejit_status mj_stack_source(const mj_tensors *tensors, const mj_quantization *quantization,
+                              const char *name, mj_stack_form form, moejit_source *source);
+
 /* The format that a module with `k` inputs would have, by the config alone. `model_type` is the
  * moejit_type of the model's unquantized weights, and a `scale_type` of 0 means the quantization
  * tool's usual one. */

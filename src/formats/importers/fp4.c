@@ -8,14 +8,16 @@ static moejit_status import_fp4(mj_import *import, uint32_t group, uint32_t scal
 {
     const moejit_source *s = &import->source;
     const uint64_t row_bytes = mj_ceil_div(import->k, 2), groups = mj_ceil_div(import->k, group);
-    MJ_TRY(mj_expect(&s->codes, "codes", MJ_TYPE_SET(U8) | MJ_TYPE_SET(I8), import->n, row_bytes));
-    MJ_TRY(mj_expect(&s->scales, "scales", stored_as, import->n, groups));
+    mj_field *codes = &import->part.codes[0];
     import->format =
         (moejit_format){.element = MOEJIT_TYPE_E2M1, .scale = scale_type, .group = group};
-    import->part.codes[0] = mj_strided_field(s->codes.data, 4, 8 * row_bytes, 4);
-    const uint64_t bits = moejit_type_bits(scale_type);
-    import->part.scales[0] = mj_strided_field(s->scales.data, bits, bits * groups, bits);
-    return MOEJIT_OK;
+    MJ_TRY(mj_dense_field(&s->codes, "codes", MJ_TYPE_SET(U8) | MJ_TYPE_SET(I8), import->n,
+                          row_bytes, s->transposed, codes));
+    /* Transposed or not, a byte holds two codes that are adjacent along K. */
+    codes->bits = 4;
+    codes->column = (mj_axis){.digits = {{4, 2}, codes->column.digits[0]}};
+    return mj_dense_field(&s->scales, "scales", stored_as, import->n, groups, s->transposed,
+                          &import->part.scales[0]);
 }
 
 /* Transformers stores the scales of FP4 experts as f32 unless "scale_fmt" is "ue8m0". */

@@ -15,6 +15,11 @@ def module(stem=f"{BLOCK}.experts.0", names=("gate_proj", "up_proj", "down_proj"
     return {f"{stem}.{name}.{key}": tensor for name in names for key, tensor in tensors.items()}
 
 
+def stacks(gate_up, down, suffix=""):
+    stem = f"{BLOCK}.experts"
+    return {f"{stem}.gate_up_proj{suffix}": gate_up, f"{stem}.down_proj{suffix}": down}
+
+
 def compressed(**weights):
     groups = {"a": {"targets": [r"re:.*(?:experts\.\d+|x)\.[a-z]+_proj$"], "weights": weights}}
     groups["b"] = {"targets": ["Linear"], "weights": {"num_bits": 8}}
@@ -62,8 +67,7 @@ write(
     n_group=1,
     other=math.nan,
 )
-stacked = {"gate_up_proj": ("F16", 1, 32, 64), "down_proj": ("F16", 1, 32, 32)}
-write("stacked", {f"{BLOCK}.experts.{key}": tensor for key, tensor in stacked.items()})
+write("stacked", stacks(("F16", 1, 32, 64), ("F16", 1, 32, 32)))
 stacked = {"gate_up_proj_blocks": ("U8", 1, 64, 1, 16), "gate_up_proj_scales": ("U8", 1, 64, 1)}
 stacked |= {"gate_up_proj_bias": ("BF16", 1, 64), "down_proj": ("BF16", 1, 32, 32)}
 stacked |= {"down_proj_bias": ("BF16", 1, 32)}
@@ -74,6 +78,19 @@ write(
     {"quant_method": "mxfp4"},
     model_type="gpt_oss",
     swiglu_limit=7.0,
+)
+write(
+    "stacked-fp8",
+    stacks(("F8_E4M3", 1, 32, 64), ("F8_E4M3", 1, 32, 32))
+    | stacks(("F32", 1, 2, 4), ("F32", 1, 2, 2), "_scale_inv"),
+    {"quant_method": "fp8", "weight_block_size": [16, 16]},
+)
+write(
+    "stacked-nvfp4",
+    stacks(("U8", 1, 16, 64), ("U8", 1, 16, 32))
+    | stacks(("F8_E4M3", 1, 2, 64), ("F8_E4M3", 1, 2, 32), "_weight_scale")
+    | stacks(("F32",), ("F32", 1), "_weight_scale_2"),
+    {"quant_method": "modelopt", "quant_algo": "NVFP4"},
 )
 write(
     "compressed-int",

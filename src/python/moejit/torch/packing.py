@@ -35,6 +35,7 @@ class Source:
     block_rows: int = 0
     swizzled: bool = False
     ggml_type: int = 0
+    transposed: bool = False
 
 
 def _bind_source(bind: Binder, source: Source, expert: int, experts: int) -> c.Source:
