@@ -32,6 +32,7 @@ typedef enum moejit_origin {
     MOEJIT_ORIGIN_NVFP4_COMPRESSED_TENSORS = 13,
     MOEJIT_ORIGIN_GGUF = 14,
     MOEJIT_ORIGIN_FP8_DIVIDED = 15, /* GPTQModel's: the weights are divided by f32 scales */
+    MOEJIT_ORIGIN_GPTQ_PLANES = 16, /* GPTQModel's gptq_p: version 2, in bit planes */
 } moejit_origin;
 
 #define MOEJIT_ALL_ROWS UINT32_MAX

@@ -31,9 +31,11 @@ typedef struct mj_field {
     /* If this is not 0, the offsets that the axes give are cut into slabs of this many bits. The
      * slabs share their words, and each lies one value lower in them than the slab before. */
     uint64_t slab_bits;
-    uint32_t bits;        /* of one value: up to 8 at any bit, or else whole bytes */
-    uint32_t word_addend; /* added first to the value's 32-bit word; codes ignore it */
-    uint32_t flip;        /* XORed into the value */
+    uint32_t bits; /* of one value: up to 8 at any bit, or else whole bytes */
+    uint32_t flip; /* XORed into the value */
+    /* Codes ignore these two. One is added to the value, modulo its width. The other is added to
+     * the 32-bit word that holds the value, which then must not cross into the next word. */
+    uint32_t addend, word_addend;
 } mj_field;
 
 MJ_PORTABLE uint64_t mj_axis_offset(const mj_axis *axis, uint32_t index)
@@ -79,6 +81,8 @@ MJ_PORTABLE uint32_t mj_field_read(const mj_field *field, uint32_t row, uint32_t
         return 0;
     const uint64_t offset =
         mj_axis_offset(&field->row, row) + mj_axis_offset(&field->column, column);
+    if (field->addend)
+        return (mj_field_load(field, offset) + field->addend) & ((1u << field->bits) - 1);
     if (!field->word_addend)
         return mj_field_load(field, offset);
     const uint64_t bit = field->first_bit + offset;

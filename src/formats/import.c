@@ -21,27 +21,36 @@ enum {
     FP4 = SCALES | TRANSPOSED
 };
 
+enum {
+    ANY_WIDTH = 0x1fe,
+    WHOLE_BYTES = 1 << 1 | 1 << 2 | 1 << 4 | 1 << 8, /* the widths whose codes fill a byte */
+    AWQ_WIDTHS = 1 << 4 | 1 << 5 | 1 << 6 | 1 << 7
+};
+
 static const struct origin {
     const char *name;
     moejit_status (*run)(mj_import *);
-    uint32_t takes; /* the options and tensors that it accepts, as the flags above */
+    uint32_t takes;  /* the options and tensors that it accepts, as the flags above */
+    uint32_t widths; /* bit b is set if it has integers of b bits */
 } origins[] = {
     [MOEJIT_ORIGIN_COMPRESSED_TENSORS] = {"compressed-tensors", mj_import_compressed_tensors,
-                                          INTEGERS | GROUP_INDEX},
+                                          INTEGERS | GROUP_INDEX, ANY_WIDTH},
     [MOEJIT_ORIGIN_UNQUANTIZED] = {"unquantized", mj_import_unquantized, 0},
     [MOEJIT_ORIGIN_UNQUANTIZED_KN] = {"unquantized", mj_import_unquantized, 0},
-    [MOEJIT_ORIGIN_GPTQ_V1] = {"GPTQ", mj_import_gptq, INTEGERS | GROUP_INDEX},
-    [MOEJIT_ORIGIN_GPTQ_V2] = {"GPTQ", mj_import_gptq, INTEGERS | GROUP_INDEX},
-    [MOEJIT_ORIGIN_AWQ] = {"AWQ", mj_import_awq, INTEGERS},
-    [MOEJIT_ORIGIN_HQQ] = {"HQQ", mj_import_hqq, INTEGERS | HQQ_AXIS0},
-    [MOEJIT_ORIGIN_ONNX_MATMUL_NBITS] = {"MatMulNBits", mj_import_onnx, INTEGERS},
-    [MOEJIT_ORIGIN_ONNX_QMOE] = {"QMoE", mj_import_onnx, INTEGERS},
+    [MOEJIT_ORIGIN_GPTQ_V1] = {"GPTQ", mj_import_gptq, INTEGERS | GROUP_INDEX, ANY_WIDTH},
+    [MOEJIT_ORIGIN_GPTQ_V2] = {"GPTQ", mj_import_gptq, INTEGERS | GROUP_INDEX, ANY_WIDTH},
+    [MOEJIT_ORIGIN_AWQ] = {"AWQ", mj_import_awq, INTEGERS, AWQ_WIDTHS},
+    [MOEJIT_ORIGIN_HQQ] = {"HQQ", mj_import_hqq, INTEGERS | HQQ_AXIS0, ANY_WIDTH},
+    [MOEJIT_ORIGIN_ONNX_MATMUL_NBITS] = {"MatMulNBits", mj_import_onnx, INTEGERS, WHOLE_BYTES},
+    [MOEJIT_ORIGIN_ONNX_QMOE] = {"QMoE", mj_import_onnx, INTEGERS, WHOLE_BYTES},
     [MOEJIT_ORIGIN_FP8] = {"FP8", mj_import_fp8, FP8 | SWIZZLED},
     [MOEJIT_ORIGIN_MXFP4] = {"MXFP4", mj_import_mxfp4, FP4},
     [MOEJIT_ORIGIN_NVFP4_MODELOPT] = {"NVFP4", mj_import_nvfp4, FP4 | GLOBAL_SCALE},
     [MOEJIT_ORIGIN_NVFP4_COMPRESSED_TENSORS] = {"NVFP4", mj_import_nvfp4, FP4 | GLOBAL_SCALE},
     [MOEJIT_ORIGIN_GGUF] = {"GGUF", mj_import_gguf, GGML_TYPE | GLOBAL_SCALE},
     [MOEJIT_ORIGIN_FP8_DIVIDED] = {"FP8", mj_import_divided_fp8, FP8},
+    [MOEJIT_ORIGIN_GPTQ_PLANES] = {"GPTQ", mj_import_gptq_planes, INTEGERS | GROUP_INDEX,
+                                   ANY_WIDTH},
 };
 
 static moejit_status refuse_extras(const moejit_source *s, const struct origin *origin)
@@ -70,6 +79,16 @@ static moejit_status refuse_extras(const moejit_source *s, const struct origin *
     return MOEJIT_OK;
 }
 
+static moejit_status refuse_width(uint32_t bits, const struct origin *origin)
+{
+    char known[32] = "";
+    for (uint32_t width = 1; width <= 8; width++)
+        if (origin->widths >> width & 1)
+            mj_append(known, sizeof known, " %u", width);
+    return mj_fail(MOEJIT_ERR_UNSUPPORTED, "%u-bit %s weights are not supported; known widths:%s",
+                   bits, origin->name, known);
+}
+
 moejit_status mj_import_source(mj_import *import)
 {
     const moejit_source *s = &import->source;
@@ -82,10 +101,8 @@ moejit_status mj_import_source(mj_import *import)
     if (!s->n || !s->k || s->n > MJ_MAX_DIMENSION || s->k > MJ_MAX_DIMENSION)
         return mj_fail(MOEJIT_ERR_INVALID, "n is %u and k is %u; each must be 1 to %d", s->n, s->k,
                        MJ_MAX_DIMENSION);
-    if (origin->takes & BITS && s->bits != 1 && s->bits != 2 && s->bits != 4 && s->bits != 8)
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
-                       "%u-bit %s weights are not supported: only 1, 2, 4 and 8 bits", s->bits,
-                       origin->name);
+    if (origin->takes & BITS && !(s->bits < 32 && origin->widths >> s->bits & 1))
+        return refuse_width(s->bits, origin);
 
     import->n = s->n;
     import->k = s->k;

@@ -23,6 +23,7 @@ moejit_status mj_import_source(mj_import *import);
 moejit_status mj_import_compressed_tensors(mj_import *import);
 moejit_status mj_import_unquantized(mj_import *import);
 moejit_status mj_import_gptq(mj_import *import);
+moejit_status mj_import_gptq_planes(mj_import *import);
 moejit_status mj_import_awq(mj_import *import);
 moejit_status mj_import_hqq(mj_import *import);
 moejit_status mj_import_onnx(mj_import *import);

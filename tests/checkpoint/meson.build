@@ -1,7 +1,7 @@
 match_patterns = executable('match_patterns', 'match_patterns.c', dependencies: internal_dep)
 imply_format = executable('imply_format', 'imply_format.c', dependencies: internal_dep)
 
-foreach name : ['accounting', 'architectures', 'files', 'implied', 'limits', 'patterns', 'quantization', 'reading', 'stacks']
+foreach name : ['accounting', 'architectures', 'files', 'implied', 'integers', 'limits', 'patterns', 'quantization', 'reading', 'stacks']
   test(
     name,
     python,

@@ -69,7 +69,9 @@ static const struct refusal {
     const char *mentions;
 } refusals[] = {
     {"no origin", {{sizeof(moejit_source)}}, MOEJIT_ERR_UNSUPPORTED, "origin 0"},
-    {"3 bits", {SOURCE(GPTQ_V1, 8, 64, 3, 32)}, MOEJIT_ERR_UNSUPPORTED, "3-bit GPTQ"},
+    {"9 bits", {SOURCE(GPTQ_V1, 8, 64, 9, 32)}, MOEJIT_ERR_UNSUPPORTED, "9-bit GPTQ"},
+    {"a width that the tool lacks", {SOURCE(ONNX_QMOE, 8, 64, 3, 32)}, MOEJIT_ERR_UNSUPPORTED, "known widths: 1 2 4 8"},
+    {"part of a block of planes", {SOURCE(GPTQ_PLANES, 8, 64, 5, 32)}, MOEJIT_ERR_UNSUPPORTED, "multiples of 32"},
     {"no rows", {SOURCE(GPTQ_V1, 0, 64, 4, 32)}, MOEJIT_ERR_INVALID, "n is 0"},
     {"an odd group", {SOURCE(COMPRESSED_TENSORS, 8, 64, 4, 40, CODES, SCALES)}, MOEJIT_ERR_UNSUPPORTED, "groups of 40"},
     {"no scales", {SOURCE(COMPRESSED_TENSORS, 8, 64, 4, 32, CODES)}, MOEJIT_ERR_INVALID, "scales is missing; expected bf16 or f16 or f32 [8, 2]"},
@@ -159,9 +161,72 @@ static void a_gguf_scale_multiplies_every_type(void **state)
     assert_true(supported >= 11);
 }
 
+enum { SHARD_N = 32, SHARD_K = 96, SHARD_GROUPS = 3 };
+
+static moejit_tensor tensor_of(uint32_t type, const void *data, uint64_t rows, uint64_t columns)
+{
+    return (moejit_tensor){data, NULL, type, 2, {rows, columns}};
+}
+
+/* `bytes` serve as every tensor. */
+static moejit_source integers(uint32_t origin, uint32_t bits, const void *bytes)
+{
+    const uint64_t n = SHARD_N, k = SHARD_K, groups = SHARD_GROUPS, n_words = n * bits / 32,
+                   k_words = k * bits / 32;
+    moejit_source s = {sizeof s, origin, SHARD_N, SHARD_K, bits, 32};
+    if (origin == MOEJIT_ORIGIN_HQQ) {
+        s.codes = bits == 3 ? tensor_of(MOEJIT_TYPE_I32, bytes, 10, 32)
+                            : tensor_of(MOEJIT_TYPE_U8, bytes, n * groups, 32);
+        s.scales = s.zeros = tensor_of(MOEJIT_TYPE_F16, bytes, n * groups, 1);
+    } else if (origin == MOEJIT_ORIGIN_COMPRESSED_TENSORS) {
+        s.codes = tensor_of(MOEJIT_TYPE_I32, bytes, n, k_words);
+        s.scales = tensor_of(MOEJIT_TYPE_F16, bytes, n, groups);
+        s.zeros = tensor_of(MOEJIT_TYPE_I32, bytes, n_words, groups);
+    } else {
+        s.codes = origin == MOEJIT_ORIGIN_AWQ ? tensor_of(MOEJIT_TYPE_I32, bytes, k, n_words)
+                                              : tensor_of(MOEJIT_TYPE_I32, bytes, k_words, n);
+        s.scales = tensor_of(MOEJIT_TYPE_F16, bytes, groups, n);
+        s.zeros = tensor_of(MOEJIT_TYPE_I32, bytes, groups, n_words);
+    }
+    return s;
+}
+
+static void assert_shard_is_a_slice(moejit_source source)
+{
+    float whole[SHARD_N][SHARD_K], shard[19][64];
+    dequantize_source(&source, whole[0]);
+    source.rows = (moejit_range){11, 19};
+    source.columns = (moejit_range){32, 64};
+    dequantize_source(&source, shard[0]);
+    for (size_t row = 0; row < MJ_COUNT(shard); row++)
+        assert_memory_equal(shard[row], &whole[11 + row][32], sizeof *shard);
+}
+
+static void a_shard_is_a_slice_of_the_whole(void **state)
+{
+    (void)state;
+    static const uint32_t origins[] = {MOEJIT_ORIGIN_COMPRESSED_TENSORS, MOEJIT_ORIGIN_GPTQ_V1,
+                                       MOEJIT_ORIGIN_GPTQ_PLANES, MOEJIT_ORIGIN_AWQ,
+                                       MOEJIT_ORIGIN_HQQ};
+    uint8_t bytes[SHARD_N * SHARD_K];
+    for (size_t i = 0; i < sizeof bytes; i++)
+        bytes[i] = (uint8_t)(i * i % 251 & 0xbf); /* The cleared bit keeps every float finite. */
+    for (size_t i = 0; i < MJ_COUNT(origins); i++)
+        for (uint32_t bits = origins[i] == MOEJIT_ORIGIN_AWQ ? 5 : 3; bits <= 7;
+             bits += bits == 3 ? 2 : 1)
+            assert_shard_is_a_slice(integers(origins[i], bits, bytes));
+    assert_shard_is_a_slice((moejit_source)SOURCE(FP8, SHARD_N, SHARD_K, 0, 32, 16, .transposed = 1,
+                                                  .codes = TENSOR(E4M3, bytes, SHARD_K, SHARD_N),
+                                                  .scales = TENSOR(F32, bytes, SHARD_GROUPS, 2)));
+    assert_shard_is_a_slice((moejit_source)SOURCE(
+        MXFP4, SHARD_N, SHARD_K, .transposed = 1, .codes = TENSOR(U8, bytes, SHARD_K / 2, SHARD_N),
+        .scales = TENSOR(U8, bytes, SHARD_GROUPS, SHARD_N)));
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(a_gguf_scale_multiplies_every_type)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(a_shard_is_a_slice_of_the_whole),
+                                       cmocka_unit_test(a_gguf_scale_multiplies_every_type)};
     return cmocka_run_group_tests(tests, NULL, NULL) +
            run_table(dequantizes_as_worked_out, by_hand, NULL, NULL) +
            run_table(is_refused_by_name, refusals, NULL, NULL);

@@ -113,7 +113,8 @@ def test_compiled_layers_keep_their_own_activations(kind, tmp_path):
     [
         ("deepseek_v4", "fp8"),  # Its names on disk are not Transformers'.
         ("diffusion_gemma", "int4"),  # Its encoder is tied to its decoder.
-        ("granitemoe", "bf16"),  # Its stacks are named as linears.
+        ("gpt_oss", "fp8"),  # Its stacks have the inputs first.
+        ("granitemoe", "fp8"),  # Its stacks are named as linears.
         ("kimi_linear", "fp8"),  # Its shared experts are renamed.
         ("llama4", "int4"),  # Its blocks are never dispatched.
         ("minimax_m3_vl", "int4"),  # Its shared experts' gate and up are concatenated.
@@ -163,7 +164,6 @@ def test_from_pretrained_takes_a_class(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "format", "message"),
     [
-        ("granitemoe", "fp8", "input_linear"),
         ("jetmoe", "fp8", r"input_linear\.weight is quantized"),
         ("muse_spark", "int4", "norm after each expert"),
     ],

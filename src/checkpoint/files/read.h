@@ -14,7 +14,9 @@ typedef struct mj_arena {
 /* Leaves the arena empty, to be used again. */
 void mj_arena_free(mj_arena *arena);
 
-/* Each reads into memory that lives until the arena is freed. */
+/* Each reads into memory that lives until the arena is freed. If a source's zero points are i8, the
+ * file may have them in another type. They are converted, and refused unless they fit its `bits`.
+ */
 moejit_status mj_tensor_read(const mj_tensors *tensors, moejit_tensor *tensor, mj_arena *arena);
 moejit_status mj_source_read(const mj_tensors *tensors, moejit_source *source, mj_arena *arena);
 

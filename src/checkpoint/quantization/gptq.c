@@ -93,11 +93,29 @@ static moejit_status read_gptq_options(const json_t *options, mj_scheme *scheme,
     return mj_json_boolean(options, "desc_act", &scheme->act_order);
 }
 
+static moejit_status choose_gptq_origin(const json_t *config, mj_scheme *scheme)
+{
+    const char *key = mj_json_get(config, "checkpoint_format") ? "checkpoint_format" : "format",
+               *format;
+    MJ_TRY(mj_read_choice(config, key, "gptq gptq_v2 gptq_p", &format));
+    scheme->origin =
+        mj_is_listed(format, "gptq_v2 gptq_p") ? MOEJIT_ORIGIN_GPTQ_V2 : MOEJIT_ORIGIN_GPTQ_V1;
+    /* A width that is a power of two is a single plane, which is the layout of version 2. */
+    if (!strcasecmp(format, "gptq_p") && scheme->bits & (scheme->bits - 1))
+        scheme->origin = MOEJIT_ORIGIN_GPTQ_PLANES;
+    /* GPTQModel has 5, 6 and 7 bits only in planes, and AutoRound has them only as a stream. */
+    else if (scheme->bits >= 5 && scheme->bits <= 7 && mj_json_get(config, "pack_dtype") &&
+             !*mj_notes_if_auto_round(config))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                       "GPTQModel writes %u bits only in the format \"gptq_p\", so it is unclear "
+                       "whether these codes are in bit planes",
+                       scheme->bits);
+    return MOEJIT_OK;
+}
+
 static moejit_status gptq_scheme(const mj_query *query, mj_scheme *scheme)
 {
     const json_t *config = query->config, *overrides;
-    const char *key = mj_json_get(config, "checkpoint_format") ? "checkpoint_format" : "format",
-               *format = "";
     bool static_groups = false;
     scheme->group = 128;
     scheme->scale_type = MOEJIT_TYPE_F16;
@@ -106,16 +124,7 @@ static moejit_status gptq_scheme(const mj_query *query, mj_scheme *scheme)
     MJ_TRY(read_gptq_options(overrides, scheme, &static_groups));
     scheme->act_order = scheme->act_order && !static_groups;
 
-    MJ_TRY(mj_json_string(config, key, &format));
-    if (!strcasecmp(format, "gptq_p"))
-        return mj_fail(
-            MOEJIT_ERR_UNSUPPORTED,
-            "the format \"gptq_p\" is not supported: moejit does not unpack %u-bit codes "
-            "from bit planes",
-            scheme->bits);
-    MJ_TRY(mj_read_choice(config, key, "gptq gptq_v2", &format));
-    scheme->origin = strcasecmp(format, "gptq_v2") ? MOEJIT_ORIGIN_GPTQ_V1 : MOEJIT_ORIGIN_GPTQ_V2;
-    return MOEJIT_OK;
+    return choose_gptq_origin(config, scheme);
 }
 
 static moejit_status check_awq(mj_quantization *q)

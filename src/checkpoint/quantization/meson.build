@@ -2,6 +2,7 @@ checkpoint_sources += files(
   'auto_round.c',
   'config.c',
   'config_groups.c',
+  'contents.c',
   'fp8.c',
   'gptq.c',
   'implied.c',

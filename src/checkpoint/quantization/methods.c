@@ -67,11 +67,9 @@ moejit_status mj_quantization_scheme(const mj_query *query, mj_scheme *scheme)
 {
     *scheme = (mj_scheme){.symmetric = true};
     moejit_status status = query->quantization->reader->scheme(query, scheme);
-    if (status == MOEJIT_OK && (scheme->bits > 8 || scheme->bits & (scheme->bits - 1)))
-        status =
-            mj_fail(MOEJIT_ERR_UNSUPPORTED,
-                    "%u-bit integers are not supported: moejit unpacks only 1, 2, 4 and 8 bits",
-                    scheme->bits);
+    if (status == MOEJIT_OK && scheme->bits > 8)
+        status = mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                         "%u-bit integers are not supported: only 1 to 8 bits", scheme->bits);
     return status == MOEJIT_OK ? status
                                : mj_fail(status, "the quantization config of %s: %s", query->module,
                                          moejit_last_error());

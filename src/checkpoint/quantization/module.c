@@ -2,6 +2,7 @@
 #include "checkpoint/quantization/quantization.h"
 
 #include "checkpoint/files/read.h"
+#include "checkpoint/quantization/contents.h"
 #include "checkpoint/quantization/roles.h"
 #include "checkpoint/quantization/scheme.h"
 #include "formats/types.h"
@@ -83,57 +84,6 @@ static moejit_status read_hqq_settings(const module *m)
     return check_stated_shape(m, "shape");
 }
 
-/* Drops a tensor that the config says is trivial, for a faster format, after checking that it is:
- * word i must be `base + i / period`, or `base` if `period` is 0. Only the first `row_bits` bits of
- * each row count, since the tools pad a row's last word in several ways. */
-static moejit_status drop_trivial(const module *m, moejit_tensor *tensor, uint32_t base,
-                                  uint64_t period, uint64_t row_bits, const char *claim)
-{
-    const uint64_t bytes = m->is_checked ? 0 : mj_tensor_bytes(tensor),
-                   row_words = tensor->rank ? tensor->shape[tensor->rank - 1] : 1;
-    const uint32_t last_mask =
-        row_bits % 32 && row_words == mj_ceil_div(row_bits, 32) ? (1u << row_bits % 32) - 1 : ~0u;
-    if (bytes)
-        MJ_TRY(mj_tensor_read(m->tensors, tensor, m->arena));
-    for (uint64_t at = 0, column = 0, count = 0; at < bytes; at += 4) {
-        uint32_t word = 0;
-        if (bytes - at >= 4)
-            memcpy(&word, (const char *)tensor->data + at, 4);
-        else
-            memcpy(&word, (const char *)tensor->data + at, bytes - at);
-        column = column + 1 == row_words ? 0 : column + 1;
-        if ((word ^ base) & (column ? ~0u : last_mask))
-            return mj_fail(MOEJIT_ERR_CORRUPT,
-                           "the config says that the weights are %s, but tensor %s disagrees",
-                           claim, tensor->name);
-        if (++count == period) {
-            count = 0;
-            base++;
-        }
-    }
-    *tensor = (moejit_tensor){0};
-    return MOEJIT_OK;
-}
-
-/* Codes of under 8 bits that each take a byte have the same shape whatever their width, so a wrong
- * "num_bits" would go unseen. Wider codes show within the first few groups. */
-static moejit_status check_signed_bytes(const module *m)
-{
-    const moejit_source *s = m->source;
-    if (m->is_checked || s->codes.type != MOEJIT_TYPE_I8 || !s->bits || s->bits >= 8)
-        return MOEJIT_OK;
-    moejit_tensor start = {s->codes.data, .type = MOEJIT_TYPE_I8, .rank = 1,
-                           .shape = {mj_min(mj_tensor_bytes(&s->codes), 1 << 14)}};
-    MJ_TRY(mj_tensor_read(m->tensors, &start, m->arena));
-    const int8_t *codes = start.data;
-    for (uint64_t i = 0; i < start.shape[0]; i++)
-        if (codes[i] < -(1 << (s->bits - 1)) || codes[i] >= 1 << (s->bits - 1))
-            return mj_fail(MOEJIT_ERR_CORRUPT,
-                           "the config says that the codes have %u bits, but tensor %s holds %d",
-                           s->bits, s->codes.name, codes[i]);
-    return MOEJIT_OK;
-}
-
 /* ModelOpt's "weight_scale_2" multiplies, and compressed-tensors' "weight_global_scale" divides. */
 static moejit_status check_global_scale(const moejit_source *s)
 {
@@ -199,11 +149,52 @@ static moejit_status orient_stack(const module *m)
     return MOEJIT_OK;
 }
 
+static bool is_signed(uint32_t type)
+{
+    return mj_is_wide_float(type) || type == MOEJIT_TYPE_I32 || type == MOEJIT_TYPE_I64;
+}
+
+/* Group indices that are in order are dropped, for a faster format. */
+static moejit_status settle_group_index(const module *m, const mj_scheme *scheme)
+{
+    moejit_source *s = m->source;
+    if (scheme->act_order)
+        return s->group_index.data
+                   ? MOEJIT_OK
+                   : mj_fail(MOEJIT_ERR_CORRUPT,
+                             "the config calls for group indices, but %s has none", m->name);
+    if (!m->is_checked)
+        MJ_TRY(mj_check_no_act_order(m->tensors, s, m->arena));
+    s->group_index = (moejit_tensor){0};
+    return MOEJIT_OK;
+}
+
+/* The zero points of symmetric weights are dropped too. */
+static moejit_status settle_zeros(const module *m, const mj_scheme *scheme)
+{
+    moejit_source *s = m->source;
+    const bool is_gptq = mj_is_gptq(s->origin),
+               is_compressed = s->origin == MOEJIT_ORIGIN_COMPRESSED_TENSORS;
+    if (!s->zeros.data && (is_gptq || (is_compressed && !scheme->symmetric)))
+        return mj_fail(MOEJIT_ERR_CORRUPT, "the config calls for zero points, but %s has none",
+                       m->name);
+    /* Words that have the scales' shape hold one zero point each, unless there is only one row. */
+    const bool is_packed = (s->zeros.type == MOEJIT_TYPE_I32 || s->zeros.type == MOEJIT_TYPE_U32) &&
+                           (!is_compressed || s->n == 1 ||
+                            mj_element_count(&s->zeros) != mj_element_count(&s->scales));
+    if (scheme->symmetric && (is_gptq || !is_packed)) {
+        if (!m->is_checked)
+            MJ_TRY(mj_check_symmetric(m->tensors, s, m->arena));
+        s->zeros = (moejit_tensor){0};
+    } else if (is_compressed && !is_packed && is_signed(s->zeros.type)) {
+        s->zeros.type = MOEJIT_TYPE_I8; /* mj_source_read() converts them */
+    }
+    return MOEJIT_OK;
+}
+
 static moejit_status apply_scheme(const module *m, const mj_scheme *scheme)
 {
     moejit_source *s = m->source;
-    const bool gptq =
-        scheme->origin == MOEJIT_ORIGIN_GPTQ_V1 || scheme->origin == MOEJIT_ORIGIN_GPTQ_V2;
     s->origin = scheme->origin;
     s->bits = scheme->bits;
     s->group = scheme->group;
@@ -217,23 +208,11 @@ static moejit_status apply_scheme(const module *m, const mj_scheme *scheme)
         infer_fp8_block(m);
     if (s->transposed && s->codes.type == MOEJIT_TYPE_E4M3)
         MJ_TRY(check_transposed_scales(m));
-    MJ_TRY(check_signed_bytes(m));
+    if (!m->is_checked)
+        MJ_TRY(mj_check_signed_bytes(m->tensors, s, m->arena));
     MJ_TRY(check_global_scale(s));
-
-    const bool has_zeros =
-        gptq || (scheme->origin == MOEJIT_ORIGIN_COMPRESSED_TENSORS && !scheme->symmetric);
-    if ((has_zeros && !s->zeros.data) || (scheme->act_order && !s->group_index.data))
-        return mj_fail(MOEJIT_ERR_CORRUPT, "the config calls for %s, but %s has none",
-                       has_zeros && !s->zeros.data ? "zero points" : "group indices", m->name);
-    if (!scheme->act_order)
-        MJ_TRY(drop_trivial(m, &s->group_index, 0, s->group, 0, "not in act-order"));
-    if (gptq && scheme->symmetric && s->bits && s->bits <= 8 && 32 % s->bits == 0) {
-        const uint32_t middle = (1u << (s->bits - 1)) - (scheme->origin == MOEJIT_ORIGIN_GPTQ_V1);
-        MJ_TRY(drop_trivial(m, &s->zeros, UINT32_MAX / ((1u << s->bits) - 1) * middle, 0,
-                            (uint64_t)s->n * s->bits, "symmetric"));
-    } else if (scheme->symmetric && s->zeros.type != MOEJIT_TYPE_I32) {
-        MJ_TRY(drop_trivial(m, &s->zeros, 0, 0, 0, "symmetric"));
-    }
+    MJ_TRY(settle_group_index(m, scheme));
+    MJ_TRY(settle_zeros(m, scheme));
     return check_stated_shape(m, "weight_shape");
 }
 

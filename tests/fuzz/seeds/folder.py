@@ -8,7 +8,6 @@ from pathlib import Path
 BLOCK = "model.layers.0.mlp"
 ROUTERS = {"gpt_oss": "router"}
 SIZES = {"BF16": 2, "F16": 2, "F32": 4, "I32": 4}
-VALUES = {"nbits": 4, "group_size": 16}  # the word at byte 64 * i is i
 
 
 def module(stem=f"{BLOCK}.experts.0", names=("gate_proj", "up_proj", "down_proj"), **tensors):
@@ -26,7 +25,9 @@ def compressed(**weights):
     return {"quant_method": "compressed-tensors", "config_groups": groups, "format": "dense"}
 
 
-def write(name, tensors, quantization=None, side=("", ""), encoding="utf-8", **settings):
+def write(
+    name, tensors, quantization=None, side=("", ""), encoding="utf-8", values=None, **settings
+):
     config = {"model_type": "qwen3_moe", "num_hidden_layers": 1, "num_experts": 1}
     config |= {"num_experts_per_tok": 1, "hidden_size": 32, "intermediate_size": 32}
     config |= {"moe_intermediate_size": 32}
@@ -37,7 +38,7 @@ def write(name, tensors, quantization=None, side=("", ""), encoding="utf-8", **s
     header = {}
     for key, (dtype, *shape) in tensors.items():
         size = math.prod(shape) * SIZES.get(dtype, 1)
-        start = 64 * VALUES.get(key.rpartition(".")[2], 0)
+        start = 64 * (values or {}).get(key.rpartition(".")[2], 0)  # The word at byte 64 * i is i.
         header[key] = {"dtype": dtype, "shape": shape, "data_offsets": [start, start + size]}
     index = {"weight_map": dict.fromkeys(tensors, "shard.safetensors")} if any(side) else ""
     files = [part and json.dumps(part, separators=",:") for part in (config, *side, index, header)]
@@ -109,6 +110,24 @@ write(
 )
 write("gptq", gptq, {"quant_method": "gptq", "dynamic": {"-:x": {}, "+:.*_proj": options}})
 write("gptq-side", gptq, side=(options | {"desc_act": True, "format": "gptq_v2"}, ""))
+three = module(qweight=("I32", 3, 32), scales=scales, qzeros=("I32", 2, 3))
+write("gptq-3-bit", three, options | {"quant_method": "gptq", "bits": 3})
+seven = module(qweight=("I32", 7, 32), scales=scales, qzeros=("I32", 2, 7))
+write("gptq-planes", seven, options | {"quant_method": "gptq", "bits": 7, "format": "gptq_p"})
+five = module(qweight=("I32", 32, 5), scales=scales, qzeros=("I32", 2, 5))
+write("awq-5-bit", five, {"quant_method": "awq", "bits": 5, "group_size": 16})
+for name, words, zeros in (
+    ("compressed-3-bit", 3, ("I32", 3, 2)),
+    ("compressed-3-bit-older", 4, ("I32", 4, 2)),
+    ("compressed-unpacked-zeros", 3, ("I32", 32, 2)),
+):
+    write(
+        name,
+        module(
+            weight_packed=("I32", 32, words), weight_scale=("F16", 32, 2), weight_zero_point=zeros
+        ),
+        compressed(num_bits=3, group_size=16, symmetric=False),
+    )
 extra = {"mlp.gate": {"bits": 16}, r".*experts\.\d": options}
 write(
     "auto-round",
@@ -137,5 +156,7 @@ write(
 )
 layers = {"quantized_layers": {BLOCK: {"quant_algo": "NVFP4"}}, "quant_algo": "FP8"}
 write("modelopt", module(**fp4, weight_scale_2=("F32",)), side=("", {"quantization": layers}))
-hqq = {"W_q": ("U8", 32, 16), "scale": ("F16", 64, 1), "zero": ("F16", 64, 1)}
-write("hqq", module(**hqq, nbits=("I32",), group_size=("I32",)), {"quant_method": "hqq"})
+hqq = {"scale": ("F16", 64, 1), "zero": ("F16", 64, 1), "nbits": ("I32",), "group_size": ("I32",)}
+for bits, codes in ((4, ("U8", 32, 16)), (3, ("I32", 7, 16)), (5, ("U8", 64, 16))):
+    values = {"nbits": bits, "group_size": 16}
+    write(f"hqq-{bits}-bit", module(**hqq, W_q=codes), {"quant_method": "hqq"}, values=values)
