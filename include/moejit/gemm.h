@@ -91,6 +91,10 @@ typedef struct moejit_gemm_desc {
      * with one rounding. */
     uint32_t scatter_add;
     uint32_t reserved;
+    /* With f32 input, bf16 lets the GEMM round each activation to bf16. It then has about the speed
+     * and the accuracy of a bf16 GEMM, and still f32's range. Default: the input's type. */
+    uint32_t compute_type;
+    uint32_t reserved2;
 } moejit_gemm_desc;
 
 /* All pointers are device memory that must outlive the work. */

@@ -124,6 +124,10 @@ typedef struct moejit_layer_desc {
     float shared_limit;
     uint64_t max_workspace_bytes; /* longer batches run in chunks; default: 32768 tokens a chunk */
     moejit_latent latent;         /* absent if it is all zeros */
+    /* With the type f32, bf16 makes all that lies between the input and the output bf16. The layer
+     * then has bf16's speed and accuracy, and still f32's range. Default: `type`. */
+    uint32_t compute_type;
+    uint32_t reserved2;
 } moejit_layer_desc;
 
 /* As in moejit_gemm_args. */

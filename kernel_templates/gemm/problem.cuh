@@ -38,6 +38,10 @@ template <class Spec> struct Problem : Spec {
 
     static constexpr Type INPUT = Spec::InputMatrix::TYPE, OUTPUT = Spec::OutputMatrix::TYPE;
 
+    // The largest f32 numbers would round to an infinite bf16. So whatever reads f32 input that may
+    // be rounded halves it, which costs less than a clamp, and the epilogue doubles the result.
+    static constexpr float HALVING = Spec::ROUNDS_INPUT && INPUT == Type::f32 ? 0.5f : 1;
+
     static constexpr int STRIPS = ceil_div(Spec::N, STRIP);
     static constexpr int K_BLOCK = IS_8BIT_MMA ? 128 : 64, K_BLOCKS = ceil_div(Spec::K, K_BLOCK);
     static constexpr int SPANS = K_BLOCK / smaller(Spec::SPAN, K_BLOCK); // in a K block

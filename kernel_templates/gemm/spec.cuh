@@ -23,7 +23,8 @@ struct Spec {
     using InputMatrix = Strided<MJ_INPUT_MATRIX>;
     using InputScales = Scales<MJ_INPUT_SCALES>;
     static constexpr RowOrder INPUT_ORDER = RowOrder::MJ_INPUT_ROWS;
-    static constexpr bool PREPARED = MJ_PREPARED; // the input is the prepare pass's copy
+    static constexpr bool PREPARED = MJ_PREPARED;         // the input is the prepare pass's copy
+    static constexpr bool ROUNDS_INPUT = MJ_ROUNDS_INPUT; // f32 may be rounded to bf16
 
     using OutputMatrix = Strided<MJ_OUTPUT_MATRIX>;
     static constexpr RowOrder OUTPUT_ORDER = RowOrder::MJ_OUTPUT_ROWS;
@@ -63,7 +64,8 @@ struct Spec {
     static constexpr bool MARK_ROWS = MJ_MARK_ROWS;           // in `written`, for scatter-add
     static constexpr bool CLEARS = MJ_CLEARS;                 // rows with no expert get zeros
     static constexpr bool FUSES_COMBINE = MJ_FUSES_COMBINE;
-    static constexpr Type LAYER_TYPE = Type::MJ_LAYER_TYPE, LOGITS = Type::MJ_LOGITS;
+    static constexpr Type LAYER_TYPE = Type::MJ_LAYER_TYPE; // of the rows between its launches
+    static constexpr Type SUM_TYPE = Type::MJ_SUM_TYPE, LOGITS = Type::MJ_LOGITS;
 
     // A quantized output has a scale for every OUTPUT_BLOCK outputs, or a given one if that is 0.
     static constexpr int OUTPUT_BLOCK = MJ_OUTPUT_BLOCK;

@@ -12,7 +12,7 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS)
     for (u64 cta = blockIdx.x; cta < p.ctas; cta += gridDim.x) {
         const u64 index = cta * MJ_THREADS + threadIdx.x;
         if (index / RUNS < p.tokens)
-            combine<Type::MJ_TYPE, Type::MJ_LOGITS, MJ_TOP_K, MJ_RUN>(
+            combine<Type::MJ_TERM_TYPE, Type::MJ_TYPE, Type::MJ_LOGITS, MJ_TOP_K, MJ_RUN>(
                 p.terms, index / RUNS, int(index % RUNS) * MJ_RUN,
                 [&](u32 route) { return MJ_SORTED ? p.positions[route] : int(route); });
     }

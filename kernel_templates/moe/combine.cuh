@@ -5,9 +5,9 @@
 #include "formats/strided.cuh"
 #include "moe/layer.h"
 
-// Writes COUNT features from `feature` on: either a single one, or 16 bytes of them. row_of(route)
-// gives the route's row, and is negative for a route with no expert.
-template <Type T, Type LOGITS, int TOP_K, int COUNT, class RowOf>
+// Writes COUNT features of type SUM from `feature` on: either a single one, or those of 16 bytes of
+// each term. row_of(route) gives the route's row, and is negative for a route with no expert.
+template <Type T, Type SUM, Type LOGITS, int TOP_K, int COUNT, class RowOf>
 DEV void combine(const mj_terms &terms, u32 token, int feature, RowOf row_of)
 {
     using Rows = Strided<T, false, COUNT * BYTES<T>>;
@@ -35,9 +35,9 @@ DEV void combine(const mj_terms &terms, u32 token, int feature, RowOf row_of)
         UNROLLED_FOR (int i = 0; i < COUNT; i++)
             sums[i] = __fmaf_rn(gate, widen<T>(term.at, i), sums[i]);
     }
-    char *to = terms.output.data + token * terms.output.stride + feature * BYTES<T>;
+    char *to = terms.output.data + token * terms.output.stride + feature * BYTES<SUM>;
     if constexpr (COUNT == 1)
-        *reinterpret_cast<Stored<T> *>(to) = Stored<T>(narrow<T>(sums).at[0]);
+        *reinterpret_cast<Stored<SUM> *>(to) = Stored<SUM>(narrow<SUM>(sums).at[0]);
     else
-        *reinterpret_cast<decltype(narrow<T>(sums)) *>(to) = narrow<T>(sums);
+        *reinterpret_cast<decltype(narrow<SUM>(sums)) *>(to) = narrow<SUM>(sums);
 }

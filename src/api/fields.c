@@ -57,7 +57,7 @@ static const mj_desc_field layer[] = {
     STRUCT(router, router), ENUM(id_type, type), NUMBER(weights_input), NUMBER(shared_gate),
     NUMBER(unreduced), NUMBER(global_experts), NUMBER(capacity), NUMBER(max_multiprocessors),
     NUMBER(batch_invariant), NUMBER(dependent_launch), FLOAT(shared_limit),
-    NUMBER(max_workspace_bytes), STRUCT(latent, latent), {0}};
+    NUMBER(max_workspace_bytes), STRUCT(latent, latent), ENUM(compute_type, type), {0}};
 #undef OWNER
 
 #define OWNER moejit_gemm_desc
@@ -69,7 +69,7 @@ static const mj_desc_field gemm[] = {
     NUMBER(weight_alignment), FIELD(buckets, MJ_FIELD_BUCKETS), TEXT(config), NUMBER(block_rows),
     NUMBER(rows), ENUM(input_layout, layout), ENUM(output_layout, layout),
     STRUCT(input_scaling, scaling), STRUCT(weight_scaling, scaling), NUMBER(fast_accumulation),
-    NUMBER(split_k), ENUM(scatter_add, type), {0}};
+    NUMBER(split_k), ENUM(scatter_add, type), ENUM(compute_type, type), {0}};
 #undef OWNER
 
 #define OWNER moejit_quantize_desc

@@ -49,6 +49,17 @@ moejit_status mj_resolve_float(uint32_t *type, uint32_t fallback, const char *na
     return MOEJIT_OK;
 }
 
+moejit_status mj_resolve_compute_type(uint32_t *compute_type, uint32_t type, uint32_t reserved2)
+{
+    *compute_type = (uint32_t)mj_or(*compute_type, type);
+    if (*compute_type != type && (*compute_type != MOEJIT_TYPE_BF16 || type != MOEJIT_TYPE_F32))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                       "compute_type is %s (%u), for %s input; only f32 can be computed in another "
+                       "type, which is bf16",
+                       moejit_type_name(*compute_type), *compute_type, moejit_type_name(type));
+    return reserved2 ? mj_fail(MOEJIT_ERR_UNSUPPORTED, "reserved2 is not 0") : MOEJIT_OK;
+}
+
 moejit_status mj_resolve_alignment(uint32_t *alignment, uint32_t type, uint64_t length,
                                    const char *name)
 {

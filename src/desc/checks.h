@@ -24,3 +24,6 @@ moejit_status mj_resolve_alignment(uint32_t *alignment, uint32_t type, uint64_t 
 
 moejit_status mj_resolve_stride(uint64_t given, uint64_t least, uint32_t alignment,
                                 const char *name, uint64_t *stride);
+
+/* A descriptor's last two fields. `type` is that of its input, and the default. */
+moejit_status mj_resolve_compute_type(uint32_t *compute_type, uint32_t type, uint32_t reserved2);

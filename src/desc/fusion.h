@@ -14,7 +14,8 @@ typedef enum mj_gating {
 } mj_gating;
 
 typedef struct mj_fusion {
-    uint32_t layer_type, logits_type;
+    uint32_t layer_type;            /* of the rows between the launches */
+    uint32_t sum_type, logits_type; /* for the fused combine */
     mj_gating gating;
     bool bias_in_halves; /* the bias is in halves although the weights are in pairs */
     bool weight_first;   /* the router's weight comes before the bias and the activation */

@@ -106,6 +106,7 @@ static moejit_status resolve_types(moejit_gemm_desc *d)
                        moejit_type_name(input), input);
     MJ_TRY(mj_resolve_float(&d->output_type, mj_is_wide_float(input) ? input : MOEJIT_TYPE_BF16,
                             "output_type"));
+    MJ_TRY(mj_resolve_compute_type(&d->compute_type, input, d->reserved2));
     return mj_resolve_float(&d->bias_type, MOEJIT_TYPE_NONE, "bias_type");
 }
 
@@ -250,6 +251,6 @@ double mj_gemm_error_bound(const mj_gemm_shape *shape)
     if (shape->fusion.output_recipe)
         return 3e-2;
     const double bound =
-        d->fast_accumulation ? 2e-2 : mj_error_bound(d->input_type, d->output_type);
+        d->fast_accumulation ? 2e-2 : mj_error_bound(d->compute_type, d->output_type);
     return shape->fusion.gating ? 2 * bound : bound;
 }

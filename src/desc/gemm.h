@@ -35,6 +35,12 @@ moejit_status mj_gemm_shape_init(mj_gemm_shape *shape, const moejit_gemm_desc *d
 /* Makes a GEMM with a sorted or a batched grouping a part of a layer. */
 void mj_gemm_shape_fuse(mj_gemm_shape *shape, const mj_fusion *fusion);
 
+/* Whether f32 input may be rounded to bf16. */
+static inline bool mj_rounds_input(const mj_gemm_shape *shape)
+{
+    return shape->desc.compute_type != shape->desc.input_type;
+}
+
 /* The columns of the output. */
 static inline uint32_t mj_outputs(const mj_gemm_shape *shape)
 {

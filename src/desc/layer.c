@@ -24,11 +24,21 @@ uint64_t mj_linear_rows(const mj_layer_shape *s, int mlp, int linear, uint32_t t
                                                    : 1);
 }
 
-/* The alignment of a linear's input before any quantization: 16 in the workspace, and otherwise the
- * caller's. */
+/* Whether a linear reads the caller's input, and not rows in the workspace. */
+static bool reads_caller(const mj_layer_shape *s, int mlp, int linear)
+{
+    return linear != MJ_DOWN && (mlp != MJ_ROUTED || !mj_has_latent(s));
+}
+
+/* These two describe a linear's input before any quantization. */
 static uint32_t input_alignment(const mj_layer_shape *s, int mlp, int linear)
 {
-    return linear == MJ_DOWN || (mlp == MJ_ROUTED && mj_has_latent(s)) ? 16 : s->desc.alignment;
+    return reads_caller(s, mlp, linear) ? s->desc.alignment : 16;
+}
+
+static uint32_t input_type(const mj_layer_shape *s, int mlp, int linear)
+{
+    return reads_caller(s, mlp, linear) ? s->desc.type : s->desc.compute_type;
 }
 
 moejit_gemm_desc mj_linear_desc(const mj_layer_shape *s, int mlp, int linear)
@@ -42,8 +52,11 @@ moejit_gemm_desc mj_linear_desc(const mj_layer_shape *s, int mlp, int linear)
         .experts = mlp == MJ_ROUTED ? d->experts : 1,
         .weights = l->weights,
         .top_k = routed ? d->top_k : 1,
-        .input_type = (uint32_t)mj_or(l->input_type, d->type),
-        .output_type = d->type,
+        .input_type = (uint32_t)mj_or(l->input_type, input_type(s, mlp, linear)),
+        .compute_type = (uint32_t)mj_or(l->input_type, d->compute_type),
+        .output_type = to_caller                  ? d->type
+                       : down && mlp == MJ_SHARED ? mj_shared_output_type(s)
+                                                  : d->compute_type,
         .bias_type = l->bias_type,
         .router_weights = routed && down != d->weights_input,
         .grouping = routed             ? MOEJIT_GROUPING_SORTED
@@ -65,7 +78,7 @@ moejit_quantize_desc mj_linear_quantizer(const mj_layer_shape *s, int mlp, int l
     const moejit_linear *l = mj_linear_of(s, mlp, linear);
     return (moejit_quantize_desc){sizeof(moejit_quantize_desc),
                                   l->weights.k,
-                                  s->desc.type,
+                                  input_type(s, mlp, linear),
                                   l->input_type,
                                   l->input_recipe,
                                   .given_scale = l->input_recipe == MOEJIT_RECIPE_TENSOR,
@@ -239,6 +252,7 @@ moejit_status mj_layer_shape_init(mj_layer_shape *s, const moejit_layer_desc *de
      * output, so the layer needs no combine. */
     d->unreduced |= d->top_k == 1 && !has_shared && !d->capacity && !mj_has_latent(s);
     MJ_TRY(mj_resolve_float(&d->type, MOEJIT_TYPE_BF16, "type"));
+    MJ_TRY(mj_resolve_compute_type(&d->compute_type, d->type, d->reserved2));
     MJ_TRY(mj_resolve_alignment(&d->alignment, d->type, s->hidden, "alignment"));
     MJ_TRY(check_mlp(s, MJ_ROUTED));
     if (mj_has_latent(s))
@@ -256,5 +270,6 @@ double mj_layer_error_bound(const moejit_layer_desc *d)
     if (d->routed.up.input_type || d->routed.down.input_type || d->shared.up.input_type ||
         d->shared.down.input_type || d->latent.in.input_type || d->latent.out.input_type)
         return 6e-2;
-    return d->type == MOEJIT_TYPE_F32 ? 1e-4 : d->type == MOEJIT_TYPE_F16 ? 3e-3 : 1.5e-2;
+    const uint64_t type = mj_or(d->compute_type, d->type);
+    return type == MOEJIT_TYPE_F32 ? 1e-4 : type == MOEJIT_TYPE_F16 ? 3e-3 : 1.5e-2;
 }

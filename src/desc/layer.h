@@ -53,6 +53,18 @@ static inline bool mj_has_norm(const mj_layer_shape *shape)
     return shape->desc.latent.norm_epsilon > 0;
 }
 
+/* With a latent size, the sum over a token's routes stays in the workspace, and the shared expert
+ * is added to the layer's output in that output's type. */
+static inline uint32_t mj_routed_sum_type(const mj_layer_shape *shape)
+{
+    return mj_has_latent(shape) ? shape->desc.compute_type : shape->desc.type;
+}
+
+static inline uint32_t mj_shared_output_type(const mj_layer_shape *shape)
+{
+    return mj_has_latent(shape) ? shape->desc.type : shape->desc.compute_type;
+}
+
 /* The length of the rows that an MLP takes and gives. */
 static inline uint32_t mj_mlp_size(const mj_layer_shape *shape, int mlp)
 {

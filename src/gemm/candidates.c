@@ -159,6 +159,8 @@ void mj_gemm_identity(const mj_problem *problem, char *text, size_t size)
               " bias=%s router_weights=%u fast=%u split_k=%u scatter_add=%s disabled=%u",
               moejit_type_name(d->bias_type), d->router_weights, d->fast_accumulation, d->split_k,
               moejit_type_name(d->scatter_add), problem->disabled);
+    if (mj_rounds_input(shape))
+        mj_append(text, size, " compute=%s", moejit_type_name(d->compute_type));
 
     const mj_fusion *f = &shape->fusion;
     char activation[17];

@@ -61,9 +61,21 @@ static moejit_status prepare(const run *r, const mj_step *step, mj_gemm_params p
                   &p);
 }
 
+static moejit_status copy_tokens(run r, const mj_step *step, uint32_t type, mj_strided *copy)
+{
+    const mj_gemm_shape dense = mj_shape_of_tokens(r.shape);
+    mj_gemm_params p = *r.given;
+    p.rows = p.batch_rows;
+    p.min_rows = 0;
+    r.shape = &dense;
+    return prepare(&r, step, p, type, r.layout.input_at, copy);
+}
+
 static moejit_status prepare_operands(const run *r, const mj_candidate *candidate,
                                       const mj_gemm_path *path, mj_gemm_params *p)
 {
+    if (path->copies_tokens)
+        return copy_tokens(*r, &candidate->steps[0], path->input.type, &p->input);
     if (path->prepares_input)
         MJ_TRY(prepare(r, &candidate->steps[0], *r->given, path->input.type, r->layout.input_at,
                        &p->input));

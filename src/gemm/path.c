@@ -27,10 +27,10 @@ static bool is_awkward(const mj_gemm_shape *s)
            (uint64_t)s->layout.k * moejit_type_bits(s->input.type) % 128;
 }
 
-static void prepare(mj_operand *o, bool widen)
+static void prepare(mj_operand *o, bool to_bf16)
 {
-    o->type = widen ? MOEJIT_TYPE_BF16 : o->type;
-    o->has_blocks = o->has_blocks && !widen;
+    o->type = to_bf16 ? MOEJIT_TYPE_BF16 : o->type;
+    o->has_blocks = o->has_blocks && !to_bf16;
     o->alignment = 16;
     o->by_column = false;
 }
@@ -52,13 +52,27 @@ mj_gemm_path mj_gemm_path_of(const mj_gemm_shape *s, mj_loop loop)
         prepare(&path.weights, widen);
     path.widens_weights = has_mma && !s->packed &&
                           moejit_type_bits(path.weights.type) < moejit_type_bits(path.mma_type);
-    path.prepares_input = path.prepares_weights || path.widens_weights || s->layout.columns_at ||
-                          (has_mma && is_awkward(s));
+    const bool rounds = mj_rounds_input(s), permutes = path.widens_weights || s->layout.columns_at;
+    path.prepares_input = path.prepares_weights || permutes || (has_mma && is_awkward(s)) ||
+                          (rounds && has_mma && loop != MJ_LOOP_ROUNDING_MMA);
+    path.copies_tokens =
+        path.prepares_input && rounds && !permutes && s->desc.input_rows == MOEJIT_ROWS_TOKEN;
     if (path.prepares_input)
-        prepare(&path.input, widen);
+        prepare(&path.input, widen || rounds);
     if (mj_has_partials(s))
         path.output = (mj_operand){.type = MOEJIT_TYPE_F32, .alignment = 16};
     return path;
+}
+
+mj_gemm_shape mj_shape_of_tokens(const mj_gemm_shape *shape)
+{
+    mj_gemm_shape dense = *shape;
+    dense.desc.grouping = MOEJIT_GROUPING_BATCHED;
+    dense.desc.input_rows = dense.desc.output_rows = MOEJIT_ROWS_POSITION;
+    dense.desc.experts = dense.desc.top_k = 1;
+    dense.desc.block_rows = 0;
+    dense.fusion.unsorted = false;
+    return dense;
 }
 
 uint64_t mj_prepared_k(const mj_gemm_shape *s, uint32_t tokens)
@@ -83,7 +97,8 @@ mj_workspace mj_workspace_of(const mj_gemm_shape *s, uint32_t tokens)
                    k = mj_prepared_k(s, tokens);
     mj_workspace w = {0};
     if (path.prepares_input)
-        w.input_at = place(&w, mj_or(d->rows, rows) * k * mj_type_bytes(path.input.type));
+        w.input_at = place(&w, (path.copies_tokens ? rows / d->top_k : mj_or(d->rows, rows)) * k *
+                                   mj_type_bytes(path.input.type));
     if (path.prepares_weights)
         w.weights_at = place(&w, d->weights.n * k * mj_type_bytes(path.weights.type));
     if (mj_has_partials(s)) {

@@ -10,6 +10,9 @@ typedef struct mj_gemm_path {
     mj_operand weights, input, output;
     uint32_t mma_type;
     bool prepares_input, prepares_weights;
+    /* Whether the input's copy has a row for each token, which the main loop then gathers as it
+     * would the caller's. Otherwise the copy has a row for each route. */
+    bool copies_tokens;
     /* Whether the weights are widened in registers. That permutes K, so the input's copy is
      * permuted to match. */
     bool widens_weights;
@@ -26,6 +29,10 @@ static inline bool mj_has_partials(const mj_gemm_shape *shape)
 {
     return shape->desc.split_k > 1 || shape->desc.scatter_add;
 }
+
+/* The GEMM that the prepare pass sees under `copies_tokens`: a dense one, with a row for each
+ * token. */
+mj_gemm_shape mj_shape_of_tokens(const mj_gemm_shape *shape);
 
 /* The padded K of an operand's copy in the workspace. */
 uint64_t mj_prepared_k(const mj_gemm_shape *shape, uint32_t tokens);

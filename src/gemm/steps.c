@@ -13,7 +13,7 @@ static const char *const zero_names[] = {"none", "integer", "fraction", "offset"
 /* The part of the problem that differs between the main loop and the passes around it. */
 typedef struct view {
     mj_operand input, output;
-    bool prepared; /* whether `input` is the workspace's copy */
+    bool prepared; /* whether `input` is the workspace's copy, with a row for each route */
     uint32_t k_parts;
 } view;
 
@@ -38,6 +38,7 @@ static void define_problem(const mj_gemm_shape *shape, const view *v, mj_spec *s
     mj_define_scales(spec, "INPUT_SCALES", &v->input);
     mj_define_text(spec, "INPUT_ROWS", row_names[d->input_rows]);
     mj_define(spec, "PREPARED", v->prepared);
+    mj_define(spec, "ROUNDS_INPUT", mj_rounds_input(shape));
     mj_define_matrix(spec, "OUTPUT_MATRIX", &v->output);
     mj_define_text(spec, "OUTPUT_ROWS", row_names[d->output_rows]);
     mj_define_text(spec, "BIAS", moejit_type_name(d->bias_type));
@@ -66,6 +67,7 @@ static void define_epilogue(const mj_gemm_shape *shape, mj_spec *spec)
     mj_define(spec, "ROUTER_WEIGHTS", shape->desc.router_weights);
     mj_define(spec, "MARK_ROWS", shape->desc.scatter_add != 0);
     mj_define_text(spec, "LAYER_TYPE", moejit_type_name(mj_or(f->layer_type, MOEJIT_TYPE_F32)));
+    mj_define_text(spec, "SUM_TYPE", moejit_type_name(mj_or(f->sum_type, MOEJIT_TYPE_F32)));
     mj_define_text(spec, "LOGITS", moejit_type_name(mj_or(f->logits_type, MOEJIT_TYPE_F32)));
     mj_define(spec, "BIAS_IN_HALVES", f->bias_in_halves);
     mj_define(spec, "WEIGHT_FIRST", f->weight_first);
@@ -94,8 +96,10 @@ void mj_specialize_main(const mj_problem *problem, const mj_config *config, mj_s
     spec->file = config->family->file;
     name_kernel(shape, config->family->name, spec);
     step->grid.k_parts = shape->desc.split_k * (uint32_t)mj_or(step->grid.k_parts, 1);
-    define_problem(
-        shape, &(view){path->input, path->output, path->prepares_input, step->grid.k_parts}, spec);
+    define_problem(shape,
+                   &(view){path->input, path->output, path->prepares_input && !path->copies_tokens,
+                           step->grid.k_parts},
+                   spec);
     define_epilogue(shape, spec);
     mj_define(spec, "SPAN", mj_span(problem));
     mj_define_text(spec, "ELEMENT", moejit_type_name(path->weights.type));
@@ -126,7 +130,8 @@ static mj_step *add_mover(const mj_gemm_shape *shape, const char *kind, const vi
 static void add_prepare(const mj_problem *problem, mj_operand from, const mj_operand *to,
                         mj_candidate *candidate)
 {
-    const mj_gemm_shape *shape = &problem->shape;
+    const mj_gemm_shape dense = mj_shape_of_tokens(&problem->shape),
+                        *shape = problem->path.copies_tokens ? &dense : &problem->shape;
     /* The pass applies the block scales only if the copy will have none. Otherwise the main loop
      * does. */
     from.has_blocks = from.has_blocks && !to->has_blocks;

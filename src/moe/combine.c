@@ -27,25 +27,27 @@ static const mj_op norm_op = {.name = "norm", .propose = mj_propose_only, .build
 typedef struct sum {
     uint32_t n, top_k, alignment;
     bool sorted;
+    uint32_t term_type, type;
 } sum;
 
 static moejit_status plan_sum(moejit_context *context, const moejit_layer_desc *d, sum s,
                               moejit_plan **plan)
 {
-    const uint32_t widest = 16 / mj_type_bytes(d->type);
+    const uint32_t widest = 16 / mj_type_bytes(s.term_type);
     const uint32_t run = s.alignment == 16 && s.n % widest == 0 ? widest : 1;
     MJ_TRY(mj_plan_create(context, &combine_op, sizeof(combine_plan), plan));
     combine_plan *made = (combine_plan *)*plan;
     mj_spec *spec = &made->spec;
     made->token_threads = s.n / run;
     *spec = (mj_spec){.file = "moe/combine.cu", .threads = THREADS};
-    snprintf(spec->name, sizeof spec->name, "moejit_combine_%s_n%u_top%u",
-             moejit_type_name(d->type), s.n, s.top_k);
+    snprintf(spec->name, sizeof spec->name, "moejit_combine_%s_n%u_top%u", moejit_type_name(s.type),
+             s.n, s.top_k);
     mj_define(spec, "TOP_K", s.top_k);
     mj_define(spec, "SORTED", s.sorted);
     mj_define(spec, "N", s.n);
     mj_define(spec, "RUN", run);
-    mj_define_text(spec, "TYPE", moejit_type_name(d->type));
+    mj_define_text(spec, "TERM_TYPE", moejit_type_name(s.term_type));
+    mj_define_text(spec, "TYPE", moejit_type_name(s.type));
     mj_define_text(spec, "LOGITS", moejit_type_name(d->router.logits_type));
     return MOEJIT_OK;
 }
@@ -55,13 +57,18 @@ moejit_status mj_plan_combine(moejit_context *context, const mj_layer_shape *s, 
     /* With a latent size the sum goes to the workspace, and otherwise to the caller's output. */
     const moejit_layer_desc *d = &s->desc;
     const uint32_t alignment = mj_has_latent(s) ? 16 : d->alignment;
-    return plan_sum(context, d, (sum){mj_mlp_size(s, MJ_ROUTED), d->top_k, alignment, true}, plan);
+    return plan_sum(context, d,
+                    (sum){mj_mlp_size(s, MJ_ROUTED), d->top_k, alignment, true, d->compute_type,
+                          mj_routed_sum_type(s)},
+                    plan);
 }
 
 moejit_status mj_plan_add_shared(moejit_context *context, const mj_layer_shape *s,
                                  moejit_plan **plan)
 {
-    return plan_sum(context, &s->desc, (sum){s->hidden, 1, s->desc.alignment, false}, plan);
+    return plan_sum(context, &s->desc,
+                    (sum){s->hidden, 1, s->desc.alignment, false, s->desc.type, s->desc.type},
+                    plan);
 }
 
 moejit_status mj_combine_enqueue(moejit_plan *plan, mj_combine_params params, mj_queue *queue)
@@ -75,7 +82,7 @@ moejit_status mj_combine_enqueue(moejit_plan *plan, mj_combine_params params, mj
 
 moejit_status mj_plan_norm(moejit_context *context, const mj_layer_shape *s, moejit_plan **plan)
 {
-    const char *type = moejit_type_name(s->desc.type);
+    const char *type = moejit_type_name(s->desc.compute_type);
     MJ_TRY(mj_plan_create(context, &norm_op, sizeof(combine_plan), plan));
     mj_spec *spec = &((combine_plan *)*plan)->spec;
     *spec = (mj_spec){.file = "moe/norm.cu", .threads = THREADS, .shared_bytes = 4 * THREADS / 32};

@@ -34,13 +34,14 @@ static mj_fusion fusion_of(const mj_layer_shape *s, int mlp, int linear, const m
                                         [MOEJIT_GATING_NONE] = MJ_NO_GATE};
     const moejit_layer_desc *d = &s->desc;
     const bool for_caller = linear == MJ_DOWN && d->unreduced;
-    mj_fusion f = {.layer_type = d->type,
+    mj_fusion f = {.layer_type = d->compute_type,
                    .weight_first = d->weights_input && mj_is_routed(s, mlp) && linear != MJ_DOWN,
                    .unsorted = variant->unsorted,
                    .skips_unrouted = !for_caller,
                    .fuses_combine = variant->unsorted && linear == MJ_DOWN && !for_caller,
                    .invariant = d->batch_invariant,
                    .most_ctas = d->max_multiprocessors};
+    f.sum_type = f.fuses_combine ? mj_routed_sum_type(s) : MOEJIT_TYPE_NONE;
     f.logits_type = f.fuses_combine ? d->router.logits_type : MOEJIT_TYPE_NONE;
     if (linear == MJ_UP && mlp != MJ_LATENT) {
         const moejit_mlp *m = mj_mlp_of(s, mlp);
@@ -232,7 +233,7 @@ static void reserve_linear(const mj_layer_plan *plan, const mj_layer_launch *l, 
         return;
     const uint32_t columns = l->linear == MJ_DOWN ? mj_mlp_size(s, l->mlp) : s->widths[l->mlp];
     mj_reserve_rows(space, l->mlp, l->output, mj_linear_rows(s, l->mlp, MJ_DOWN, tokens),
-                    mj_padded_row(columns, s->desc.type));
+                    mj_padded_row(columns, mj_gemm_shape_of(l->part.plan)->desc.output_type));
     mj_reserve(space, l->mlp, MJ_GEMM_WORKSPACE, moejit_plan_workspace_bytes(l->part.plan, tokens));
 }
 
@@ -245,7 +246,7 @@ static mj_gemm_links links_of(const mj_chunk *chunk, const mj_call *call, operan
         .early = call->has_routing,
         .terms = mj_routed_terms(chunk),
         .gate = {mj_rows_in(chunk, l->mlp, MJ_GATE_OUTPUT).data,
-                 mj_padded_row(s->widths[l->mlp], s->desc.type)},
+                 mj_padded_row(s->widths[l->mlp], s->desc.compute_type)},
         .scales = {(char *)output.scales, mj_output_scales_stride(mj_gemm_shape_of(l->part.plan))}};
     if (l->variant.unsorted && mj_combines(s)) {
         links.counters = mj_address_in(chunk, MJ_COUNTERS);

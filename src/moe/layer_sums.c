@@ -10,7 +10,7 @@ static mj_terms output_terms(const mj_chunk *chunk, mj_strided routed)
     return (mj_terms){
         .routed = routed,
         .shared = {s->widths[MJ_SHARED] ? mj_address_in(chunk, MJ_SHARED_OUTPUT) : NULL,
-                   mj_padded_row(s->hidden, s->desc.type)},
+                   mj_padded_row(s->hidden, mj_shared_output_type(s))},
         .shared_logits = {(char *)a->shared_logits, a->shared_logits_stride},
         .output = mj_rows_in(chunk, 0, MJ_LAYER_OUTPUT)};
 }
@@ -19,7 +19,7 @@ mj_terms mj_routed_terms(const mj_chunk *chunk)
 {
     const mj_layer_shape *s = &chunk->plan->shape;
     const mj_strided routed = {mj_address_in(chunk, MJ_ROUTED_OUTPUT),
-                               mj_padded_row(mj_mlp_size(s, MJ_ROUTED), s->desc.type)};
+                               mj_padded_row(mj_mlp_size(s, MJ_ROUTED), s->desc.compute_type)};
     if (mj_has_latent(s)) /* the shared expert has the model's size, so it is added later */
         return (mj_terms){.routed = routed, .output = mj_rows_in(chunk, 0, MJ_ROUTED_SUM)};
     return output_terms(chunk, routed);
@@ -43,7 +43,7 @@ static void reserve_combine(const mj_layer_plan *plan, const mj_layer_launch *l,
         mj_counter_count(s, (uint32_t)mj_min(tokens, MJ_MOST_UNSORTED_ROUTES));
     mj_reserve(space, l->mlp, MJ_COUNTERS, counters * sizeof(uint32_t));
     mj_reserve_rows(space, l->mlp, l->output, tokens,
-                    mj_padded_row(mj_mlp_size(s, MJ_ROUTED), s->desc.type));
+                    mj_padded_row(mj_mlp_size(s, MJ_ROUTED), s->desc.compute_type));
 }
 
 static moejit_status bind_combine(const mj_chunk *chunk, mj_call *call)

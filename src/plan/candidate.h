@@ -36,9 +36,13 @@ typedef struct mj_step {
     mj_kernel *kernel;
 } mj_step;
 
-/* What a main loop multiplies with: scalar instructions, which can read any operand in place; MMAs
- * of the input's type; or bf16 MMAs on 8-bit operands that are widened first. */
-typedef enum mj_loop { MJ_LOOP_SCALAR, MJ_LOOP_MMA, MJ_LOOP_WIDE_MMA } mj_loop;
+/* What a main loop multiplies with, which decides what must be done to its operands first. */
+typedef enum mj_loop {
+    MJ_LOOP_SCALAR,       /* scalar instructions, which can read any operand in place */
+    MJ_LOOP_MMA,          /* MMAs of the compute type */
+    MJ_LOOP_ROUNDING_MMA, /* likewise, but it rounds f32 input to bf16 itself as it reads it */
+    MJ_LOOP_WIDE_MMA,     /* bf16 MMAs on 8-bit operands that are widened first */
+} mj_loop;
 
 enum { MJ_MAX_STEPS = 3 };
 

@@ -86,6 +86,7 @@ static moejit_status multiply(layer *l, int mlp, int linear, const float *input,
     MJ_TRY(mj_check_optional(args.bias, desc.bias_type, "bias", 1));
     desc.input_type = quantized ? desc.input_type : MOEJIT_TYPE_F32;
     desc.output_type = MOEJIT_TYPE_F32;
+    desc.compute_type = 0;
     desc.input_alignment = desc.output_alignment = desc.bias_type = desc.router_weights = 0;
     args.bias = NULL;
     args.input = input;

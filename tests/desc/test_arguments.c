@@ -37,6 +37,8 @@ static const spoiled descs[] = {
     {"a recipe for packed weights", DESC(weight_scaling.recipe), MOEJIT_RECIPE_ROW, INVALID,
      "carry their own"},
     {"fast bf16", DESC(fast_accumulation), 1, UNSUPPORTED, "for e4m3 input, not bf16"},
+    {"bf16 computed in f32", DESC(compute_type), MOEJIT_TYPE_F32, UNSUPPORTED,
+     "compute_type is f32"},
     {"more slices than K has", DESC(split_k), 2, UNSUPPORTED, "split_k is 2"},
     {"float destinations", DESC(scatter_add), MOEJIT_TYPE_F32, UNSUPPORTED, "i32 or i64"},
     {"packed output", DESC(output_layout), MOEJIT_LAYOUT_PACKED_V1, INVALID, "output_layout is 2"},

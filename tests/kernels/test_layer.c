@@ -13,6 +13,7 @@
 #define SOFTCAPPED .activation = {MOEJIT_SOFTCAPPED_SWIGLU, 0.5f, 25}
 #define NORM .latent.norm_epsilon = 1e-5f
 #define PROJECTIONS(...) .latent.in = {__VA_ARGS__}, .latent.out = {__VA_ARGS__}
+#define ROUNDED .type = F32, .compute_type = BF16
 #define SOFTMAX .router = {MOEJIT_SCORING_SOFTMAX, BF16, 1}
 
 /* With 16 experts, 2 tokens of 2 routes go unsorted. */
@@ -262,6 +263,43 @@ static const layer_case cases[] = {
       .latent = {{FP8(1X128, 128X128)}, {FP8(TENSOR, TENSOR)}, 1e-5f}},
      .latent = 128},
 
+    {"f32 around bf16",
+     "int4-g64",
+     4,
+     2,
+     70,
+     128,
+     64,
+     {ROUNDED, .shared_gate = 1},
+     .shared_width = 64},
+    {"f32 around bf16, unsorted, with tails",
+     "int4-g32",
+     16,
+     2,
+     2,
+     101,
+     64,
+     {ROUNDED, .routed = {GATING(SEPARATE)}},
+     .invalid_ids = true},
+    {"f32 around bf16, latent",
+     "int4-g64",
+     4,
+     2,
+     9,
+     128,
+     64,
+     {ROUNDED, NORM},
+     .shared_width = 64,
+     .latent = 64},
+    {"f32 around FP8, one expert a token",
+     "e4m3",
+     4,
+     1,
+     9,
+     128,
+     128,
+     {ROUNDED, .routed = {BOTH(FP8(1X128, 128X128))}}},
+
     {"FP8 by blocks", "e4m3", 4, 2, 9, 128, 128, {.routed = {BOTH(FP8(1X128, 128X128))}}},
     {"FP8 by blocks, fused", "e4m3", 2, 2, 70, 128, 256, {.routed = {BOTH(FP8(1X128, 128X128))}}},
     {"FP8 by blocks, halves that split one",
@@ -323,6 +361,7 @@ static const layer_case cases[] = {
  * GPU. */
 static const layer_case large[] = {
     {"int4, in decode", "int4-g128", 64, 8, 2, 2048, 768, {SOFTMAX}, .shared_width = 768},
+    {"f32 around bf16, in prefill", "q4_k", 8, 2, 1100, 512, 256, {ROUNDED}},
     {"int4", "int4-g128", 8, 2, 1100, 512, 384},
     {"mxfp4",
      "mxfp4",

@@ -3,6 +3,10 @@
 #include "support/gemm_case.h"
 #include "support/shorthand.h"
 
+#include <float.h>
+
+#define ROUNDED .input_type = F32, .compute_type = BF16
+
 enum { MAX_CASES = 160 };
 
 static double nan_from_row_3(size_t row, size_t column)
@@ -25,6 +29,17 @@ static double positive(size_t row, size_t column)
 static double up_to_one(size_t row, size_t column)
 {
     return round(8 * sin((double)(row * 7 + column * column % 1009))) / 8;
+}
+
+/* Every third number is too large for bf16, which would round it to infinity. */
+static double near_the_largest(size_t row, size_t column)
+{
+    return FLT_MAX * (column % 3 ? sin((double)(row + column * column)) : row % 2 ? 1 : -1);
+}
+
+static double tiny(size_t row, size_t column)
+{
+    return up_to_one(row, column) / 1024;
 }
 
 static void opposite_ends(uint8_t *scales, size_t bytes, bool of_input)
@@ -90,6 +105,12 @@ static const gemm_case small_cases[] = {
     {"bf16 by e4m3 in place", "e4m3", 2, 2, 9, 40, 160, .options = {SCALED(BF16, NONE, 128X128)}, IN_PLACE},
     {"f16 by e2m1 in place", "e2m1", 2, 1, 9, 40, 96, .options = {SCALED(F16, NONE, ROW)}, IN_PLACE},
     {"e4m3 by e2m1 in place", "e2m1", 2, 1, 9, 40, 160, .options = {OFFSETS, SCALED(E4M3, 1X128, 1X32)}, IN_PLACE},
+
+    {"f32 rounded, by token", "q4_k", 4, 3, 11, 40, 256, ROUTE_INVALID, .options = {ROUNDED}},
+    {"f32 rounded, odd, in blocks", "int4-g32", 4, 2, 9, 37, 99, .options = {ROUNDED, .grouping = MOEJIT_GROUPING_BLOCKS, .block_rows = 16}, .padding = 4},
+    {"f32 rounded, act-order", "int4-g32-f16-zp-actorder", 2, 2, 9, 32, 160, .options = {ROUNDED}},
+    {"f32 rounded, by f16", "f16", 4, 1, 40, 40, 72, RAGGED, {OFFSETS, ROUNDED}, IN_PLACE},
+    {"f32 rounded, at its largest", "bf16", 2, 2, 9, 40, 64, .options = {ROUNDED}, IN_PLACE, .input_at = near_the_largest, .weight_at = tiny},
 
     {"3d-2d, row", "e4m3", 4, 1, 40, 24, 64, RAGGED, {OFFSETS, SCALED(E4M3, ROW, ROW), OUTPUT_BY_COLUMN}, IN_PLACE},
     {"3d-3d, row", "e4m3", 3, 1, 19, 40, 64, .options = {BATCHED, SCALED(E4M3, ROW, ROW)}, IN_PLACE, .padding = 16},
@@ -157,6 +178,7 @@ static const gemm_case large_cases[] = {
     {"fp8-block, scatter-add", "e4m3", 6, 1, 1300, 264, 512, TALL, {SIZES, SCALED(E4M3, 1X128, 128X128), .scatter_add = I32, .split_k = 2, .bias_type = F32}, IN_PLACE, .destinations = 90},
     {"NVFP4, swizzled, tall", "e2m1", 6, 1, 1300, 264, 352, TALL, {OFFSETS, SWIZZLED(E2M1, 1X16)}, IN_PLACE},
     {"2d-2d, long", "bf16", 6, 1, 1300, 264, 0, TALL, {K_OFFSETS(300), INPUT_BY_COLUMN}, .column_major = true},
+    {"f32 rounded, prefill", "q4_k", 8, 2, 900, 520, 768, ROUTE_SKEWED, .options = {ROUNDED}},
     {"e4m3 by int4, prefill", "int4-g128-f16-zp", 8, 2, 900, 520, 640, ROUTE_SKEWED, .options = {INPUT(E4M3, ROW)}},
     {"i8 by int8, prefill", "int8-row", 8, 2, 256, 520, 1000, .options = {INPUT(I8, ROW)}},
     {"scatter-add, prefill", "int4-g128", 8, 4, 3000, 200, 256, .options = {DOWN, .scatter_add = I32, .split_k = 2}, .destinations = 9000, .runs = 20},

@@ -10,6 +10,7 @@ int run_rows(const char *group, CMUnitTestFunction test, const void *rows, size_
         void *row = (char *)rows + i * row_bytes;
         tests[i] = (struct CMUnitTest){*(const char **)row, test, setup, teardown, row};
     }
+    cmocka_set_test_filter(mj_getenv("MOEJIT_TEST_ONLY"));
     const int failed = _cmocka_run_group_tests(group, tests, count, NULL, NULL);
     free(tests);
     return failed;

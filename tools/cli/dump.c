@@ -136,8 +136,8 @@ static void check_flags(const dump *d)
 {
     const cli_shape *shape = &d->source.shape;
     const bool records = cli_has_records(&d->source), cubin = d->args.emit == MOEJIT_EMIT_CUBIN;
-    const bool for_shape = cli_shape_given(shape) || shape->config || shape->dtype || d->untuned ||
-                           d->list || d->step != CLI_UNSET;
+    const bool for_shape = cli_shape_given(shape) || shape->config || shape->dtype ||
+                           shape->compute_type || d->untuned || d->list || d->step != CLI_UNSET;
     if (d->key && (for_shape || records || d->tokens || d->arch || d->lineinfo))
         cli_usage_error("--key names a finished kernel, so it goes only with --emit");
     if (records && for_shape)

@@ -71,6 +71,7 @@ static moejit_status add_rank(cli_plans *p, const moejit_checkpoint *checkpoint,
     moejit_layer_desc desc;
     MJ_TRY(cli_layer_desc(checkpoint, part, cli_float_type("dtype", p->shape.dtype),
                           p->shape.config, &desc));
+    desc.compute_type = cli_float_type("compute-type", p->shape.compute_type);
     if (p->ids) {
         desc.router = (moejit_router){0};
         desc.id_type = cli_type("ids", p->ids, "i32|u32|i64");
@@ -172,8 +173,10 @@ moejit_status cli_plans_collect(cli_plans *p)
     if (!p->checkpoint &&
         (p->tensor_ranks || p->expert_ranks || p->ids || p->logits || p->quantize || p->scales))
         cli_usage_error("--tp, --ep, --ids, --logits, --quantize and --scales need a checkpoint");
-    if (!p->checkpoint && !has_shape && (p->settings.size || p->shape.dtype || p->shape.config))
-        cli_usage_error("recorded plans are whole, so they take no --set, --dtype or --config");
+    if (!p->checkpoint && !has_shape &&
+        (p->settings.size || p->shape.dtype || p->shape.compute_type || p->shape.config))
+        cli_usage_error(
+            "recorded plans are whole, so they take no --set, --dtype, --compute-type or --config");
 
     for (const char *list = p->files.data; (list = mj_next_item(list, "\n", path, sizeof path));)
         MJ_TRY(add_file(p, path));

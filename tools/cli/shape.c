@@ -93,6 +93,7 @@ moejit_status cli_shape_desc(const cli_shape *given, moejit_gemm_desc *desc)
                                .weights = {.n = s.n, .k = s.k},
                                .top_k = (uint32_t)mj_or(s.top_k, 1),
                                .bias_type = cli_float_type("bias", s.bias),
+                               .compute_type = cli_float_type("compute-type", s.compute_type),
                                .config = s.config,
                                .block_rows = s.block_rows,
                                .rows = s.rows,

@@ -4,7 +4,7 @@
 #include "cli/cli.h"
 
 typedef struct cli_shape {
-    const char *format, *op, *dtype, *bias, *layout, *grouping, *config;
+    const char *format, *op, *dtype, *compute_type, *bias, *layout, *grouping, *config;
     const char *recipe, *weight_recipe, *input_layout;
     uint32_t experts, n, k, top_k, block_rows, rows, split_k;
     bool fast_accumulation;
@@ -18,6 +18,7 @@ typedef struct cli_shape {
     {"k", "K", "input features", .number = &(s).k}, \
     {"top-k", "K", "experts for each token (default 1)", .number = &(s).top_k}, \
     {"dtype", "T", "activations: bf16 (default), f16, f32, e4m3, e2m1 or i8", .text = &(s).dtype}, \
+    {"compute-type", "T", "bf16 rounds f32 activations to it, which is faster", .text = &(s).compute_type}, \
     {"recipe", "R", "scales of 8- or 4-bit activations (default row): ", .text = &(s).recipe, .names = mj_name_recipe}, \
     {"weight-recipe", "R", "scales of e4m3 or e2m1 weights in place", .text = &(s).weight_recipe}, \
     {"fast-accumulation", NULL, "sum e4m3 in the tensor cores' own precision", .on = &(s).fast_accumulation}, \

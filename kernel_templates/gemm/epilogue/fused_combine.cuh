@@ -37,7 +37,7 @@ template <class P> DEV void fused_combine(const Params<P> &p, const Tile<P> &til
     }
     __syncwarp();
     if (const int feature = strip * STRIP + lane_id(); feature < P::N)
-        combine<P::LAYER_TYPE, P::LOGITS, P::TOP_K, 1>(
+        combine<P::LAYER_TYPE, P::SUM_TYPE, P::LOGITS, P::TOP_K, 1>(
             p.links.terms, token, feature, [&](u32 route) {
                 return expert_of<P::EXPERTS, P::TOP_K>(p.ids, route) < P::EXPERTS ? int(route) : -1;
             });

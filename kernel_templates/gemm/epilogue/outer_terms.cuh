@@ -10,6 +10,8 @@ template <class P> constexpr bool HAS_ROW_SCALES = P::InputScales::OUTER == Oute
 // The input's scale, unless each row has its own.
 template <class P> DEV float input_factor_of(const Params<P> &p, const Tile<P> &tile)
 {
+    if constexpr (P::ROUNDS_INPUT)
+        return 2; // This undoes P::HALVING.
     return HAS_ROW_SCALES<P> ? 1 : P::InputScales::outer(p.input_scales, tile.expert, 0);
 }
 

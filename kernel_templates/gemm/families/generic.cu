@@ -75,9 +75,9 @@ template <class P, int THREADS> struct Generic {
             load_weights(features, weights, tile, index);
             UNROLLED_FOR (int j = 0; j < 8 * K_STEPS; j++) {
                 const int step = j / 8, row = j % 8;
-                load_four(
-                    x, input, rows[row], index * P::K_BLOCK + 16 * step,
-                    scales.value(scales.bits(scale_rows[row], tile.column(index) + 16 * step)));
+                load_four(x, input, rows[row], index * P::K_BLOCK + 16 * step,
+                          P::HALVING * scales.value(scales.bits(scale_rows[row],
+                                                                tile.column(index) + 16 * step)));
                 UNROLLED_FOR (int i = 0; i < 16; i++)
                     accum[i / 4][row] =
                         __fmaf_rn(features[step][i / 4][i % 4], x[i % 4], accum[i / 4][row]);

@@ -13,13 +13,16 @@ template <int TERMS> struct RowFragments {
     u32 terms[TERMS][4];
 };
 
-// A staged K block is TERMS panels of TILE_ROWS rows by 128 bytes, in the 128-byte swizzle. Rows
+// A staged K block is PANELS panels of TILE_ROWS rows by 128 bytes, in the 128-byte swizzle. Rows
 // past the tile's last hold garbage, which only reaches accumulators that are never stored.
 template <class P, int TILE_ROWS, int THREADS> struct StagedRows {
-    // An f32 is multiplied as the sum of two bf16 terms, which keep 16 bits of its mantissa.
-    static constexpr int TERMS = P::INPUT == Type::f32 ? 2 : 1;
+    static constexpr int PANELS = P::INPUT == Type::f32 ? 2 : 1;
 
-    static constexpr int PANEL_BYTES = TILE_ROWS * 128, K_BLOCK_BYTES = TERMS * PANEL_BYTES;
+    // Unless it may be rounded, an f32 is multiplied as the sum of two bf16 terms, which keep 16
+    // bits of its mantissa.
+    static constexpr int TERMS = P::ROUNDS_INPUT ? 1 : PANELS;
+
+    static constexpr int PANEL_BYTES = TILE_ROWS * 128, K_BLOCK_BYTES = PANELS * PANEL_BYTES;
     static constexpr int PASS_ROWS = THREADS / 8, PASSES = ceil_div(TILE_ROWS, PASS_ROWS);
 
     const int row = int(threadIdx.x % THREADS / 8), piece = int(threadIdx.x % 8);
@@ -37,10 +40,10 @@ template <class P, int TILE_ROWS, int THREADS> struct StagedRows {
     // THREADS threads start copying the K blocks [first, first + COUNT) with cp.async.
     template <int COUNT> DEV void copy(char *stage, const Tile<P> &tile, int first) const
     {
-        UNROLLED_FOR (int i = 0; i < COUNT * TERMS; i++) {
-            if (!has_k_block<COUNT>(tile, first, i / TERMS))
+        UNROLLED_FOR (int i = 0; i < COUNT * PANELS; i++) {
+            if (!has_k_block<COUNT>(tile, first, i / PANELS))
                 break;
-            const i64 offset = i64(first) * (TERMS * 128) + i * 128;
+            const i64 offset = i64(first) * (PANELS * 128) + i * 128;
             const bool real = P::PREPARED || P::K % P::K_BLOCK == 0 ||
                               offset + 16 * piece < P::K * BYTES<P::INPUT>;
             UNROLLED_FOR (int pass = 0; pass < PASSES; pass++)
@@ -54,7 +57,7 @@ template <class P, int TILE_ROWS, int THREADS> struct StagedRows {
     static DEV RowFragments<TERMS> fragments(const char *k_block, int octet, int half)
     {
         RowFragments<TERMS> out;
-        if constexpr (TERMS == 1) {
+        if constexpr (PANELS == 1) {
             const Words<4> four = ldmatrix(
                 k_block + swizzled_at<128>(8 * octet + lane_id() % 8, 4 * half + lane_id() / 8));
             UNROLLED_FOR (int i = 0; i < 4; i++)
@@ -67,9 +70,10 @@ template <class P, int TILE_ROWS, int THREADS> struct StagedRows {
                 const Words<2> two =
                     *reinterpret_cast<const Words<2> *>(k_block + half * PANEL_BYTES + at);
                 const float a = __uint_as_float(two.at[0]), b = __uint_as_float(two.at[1]);
-                const u32 rounded = out.terms[0][i] = Bf16::pack(a, b);
-                out.terms[TERMS - 1][i] =
-                    Bf16::pack(a - Bf16::widen(rounded, 0), b - Bf16::widen(rounded, 1));
+                const u32 rounded = out.terms[0][i] = Bf16::pack(P::HALVING * a, P::HALVING * b);
+                if constexpr (TERMS == 2)
+                    out.terms[1][i] =
+                        Bf16::pack(a - Bf16::widen(rounded, 0), b - Bf16::widen(rounded, 1));
             }
         }
         return out;

@@ -1,6 +1,7 @@
 // The pass before a GEMM that cannot read an operand in place. It copies each route's row to its
 // position in the workspace: row-major, aligned, padded with zeros, and with its columns in the
-// order that the weights need. If the copy has a wider type, it also applies the block scales.
+// order that the weights need. If the copy has a wider type, it also applies the block scales. It
+// also rounds f32 to bf16, where the caller allows that.
 //
 // Where offsets cut K, a second launch copies the weights, which it gets as its input.
 #include "gemm/scheduler.cuh"
@@ -78,7 +79,7 @@ DEV Words<4 * BYTES<P::OUTPUT>> make_piece(const Params<P> &p, const Work &work,
                 piece.at[BYTES<P::OUTPUT> * run + i] = codes.at[i];
         } else {
             const bool real = k < work.columns.first + work.columns.count;
-            const float scale = real ? scales.value(scales.bits(row, k)) : 0;
+            const float scale = real ? P::HALVING * scales.value(scales.bits(row, k)) : 0;
             UNROLLED_FOR (int i = 0; i < 4; i++)
                 values[INTERLEAVE ? i % 2 * 8 + 2 * run + i / 2 : 4 * run + i] =
                     widen<P::INPUT>(codes.at, i) * scale;

@@ -17,7 +17,7 @@ static inline bool mj_hopper_is_ss(const mj_problem *problem)
 static inline bool mj_hopper_maps_input(const mj_problem *problem)
 {
     const moejit_gemm_desc *d = &problem->shape.desc;
-    return (problem->path.prepares_input && !d->block_rows) ||
+    return (problem->path.prepares_input && !problem->path.copies_tokens && !d->block_rows) ||
            d->input_rows == MOEJIT_ROWS_POSITION;
 }
 

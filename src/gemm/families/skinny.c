@@ -157,7 +157,7 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
     mj_define_arithmetic(&step->spec, problem->path.mma_type,
                          mj_is_8bit_mma(problem)
                              ? !mj_can_scale_fragments(problem)
-                             : d->weights.format.scale || (d->input_type == MOEJIT_TYPE_F32));
+                             : d->weights.format.scale || (d->compute_type == MOEJIT_TYPE_F32));
     return MOEJIT_OK;
 }
 
@@ -166,7 +166,7 @@ const mj_family mj_skinny = {
     .file = "gemm/families/skinny.cu",
     .knobs = MJ_KNOB(rows) | MJ_KNOB(warps) | MJ_KNOB(split) | MJ_KNOB(cluster) | MJ_KNOB(depth) |
              MJ_KNOB(blocks),
-    .loop = MJ_LOOP_MMA,
+    .loop = MJ_LOOP_ROUNDING_MMA,
     .rank = rank,
     .declines = declines,
     .propose = propose,

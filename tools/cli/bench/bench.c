@@ -134,6 +134,8 @@ static moejit_status add_gemms(bench *b, const char *format, const struct model 
         g->model = model ? model->name : "custom";
         mj_append(g->format, sizeof g->format, "%s%s%s", format, shape.dtype ? "/" : "",
                   shape.dtype ? shape.dtype : "");
+        if (shape.compute_type)
+            mj_append(g->format, sizeof g->format, "/%s", shape.compute_type);
         mj_append(g->op, sizeof g->op, "%s", op);
         choose_tokens(b->token_list ? b->token_list
                       : dense       ? "1,16,128,1024,4096"

@@ -42,6 +42,7 @@ moejit_layer_desc bench_layer_desc(const moejit_gemm_desc *up)
                               .experts = up->experts,
                               .top_k = up->top_k,
                               .type = up->input_scaling.recipe ? MOEJIT_TYPE_BF16 : up->input_type,
+                              .compute_type = up->compute_type,
                               .routed = {.up = linear_of(up), .down = linear_of(up)}};
     desc.routed.up.weights.interleaved = mj_is_packed(up->weights.layout);
     desc.routed.down.weights.n = up->weights.k;
