@@ -44,6 +44,7 @@ clean = {
   'PYTHONDONTWRITEBYTECODE': '1',
 }
 faked = clean + {'LD_LIBRARY_PATH': fake_dir, 'MOEJIT_NVRTC': fake_dir, 'MOEJIT_CACHE_DIR': fake_dir / 'cache'}
+faked += {'ASAN_OPTIONS': 'handle_sigill=2'} # See the kernels' flags in fake/meson.build.
 fakes = [fake_driver, fake_nvrtc]
 
 foreach path : [

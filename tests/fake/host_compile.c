@@ -14,8 +14,10 @@
 static const char entry_points[] =
     "template <class P> P params_of(void (*)(P));\n"
     "using KernelParams = decltype(params_of(MJ_KERNEL));\n"
+    "#pragma GCC visibility push(default)\n"
     "extern \"C\" const size_t param_bytes = sizeof(KernelParams);\n"
-    "extern \"C\" void run(const void *p) { MJ_KERNEL(*static_cast<const KernelParams *>(p)); }\n";
+    "extern \"C\" void run(const void *p) { MJ_KERNEL(*static_cast<const KernelParams *>(p)); }\n"
+    "#pragma GCC visibility pop\n";
 
 /* Swaps the text of ptx/ for the plain primitives. The #line directives say whose text is whose. */
 static void translate(const char *source, mj_buffer *out)
@@ -76,8 +78,8 @@ fake_code fake_host_compile(const char *source)
     mj_path(cpp, "%s/%s.cpp", FAKE_KERNEL_DIR, name);
     mj_path(fresh, "%s.%d", library, getpid());
     if (access(library, F_OK)) {
-        mj_buffer_printf(&command, "%s -I'%s' '%s' -o '%s'", FAKE_COMPILER, FAKE_SOURCE_DIR, cpp,
-                         fresh);
+        mj_buffer_printf(&command, "%s -I'%s' '%s' -o '%s' -lgcc", FAKE_COMPILER, FAKE_SOURCE_DIR,
+                         cpp, fresh);
         require(mj_replace_file(cpp, text.data, text.size) == MOEJIT_OK,
                 "cannot write a kernel's source");
         require(!system(command.data) && !rename(fresh, library),

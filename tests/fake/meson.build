@@ -1,10 +1,17 @@
 cxx = find_program('c++', 'g++', 'clang++')
 kernel_flags = ['-std=c++17', '-O0', '-g1', '-shared', '-fPIC', '-fno-exceptions', '-fno-strict-aliasing', '-w', '-Wno-psabi']
 kernel_flags += '-Wl,-Bsymbolic' # a kernel may share its name with a function of the library
+# The tests compile over a thousand kernels and run most of them once, so these flags favour a quick
+# build. A kernel finds the C library and the sanitizers in the process, which spares the linker from
+# reading their symbols.
+kernel_flags += ['-nodefaultlibs', '-fno-threadsafe-statics', '-fvisibility=hidden']
+is_gcc = meson.get_compiler('c').get_id() == 'gcc'
+kernel_flags += is_gcc ? ['-fno-use-linker-plugin', '-fno-weak'] : []
 if get_option('b_sanitize').contains('address')
-  kernel_flags += ['-fsanitize=address,alignment,bounds', '-fno-sanitize-recover=all']
-  # Calls in place of inline checks compile sooner, and most kernels run just once.
-  kernel_flags += meson.get_compiler('c').get_supported_arguments('--param=asan-instrumentation-with-call-threshold=0')
+  # A misaligned access or an index out of bounds is an illegal instruction, and the tests have
+  # AddressSanitizer report where that was.
+  kernel_flags += ['-fsanitize=address,alignment,bounds', '-fsanitize-undefined-trap-on-error']
+  kernel_flags += is_gcc ? ['--param=asan-instrumentation-with-call-threshold=0'] : []
 endif
 
 configure_file(
@@ -29,6 +36,7 @@ fake_driver = shared_library(
       'fake-numbers',
       'numbers.c',
       '../../src/formats/types.c',
+      '../../src/util/hash.c',
       include_directories: private_includes,
       c_args: ['-fno-sanitize=all', '-O3', '-fno-semantic-interposition'],
       pic: true,
