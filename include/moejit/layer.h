@@ -86,6 +86,19 @@ typedef struct moejit_latent {
     uint32_t reserved;
 } moejit_latent;
 
+/* Some experts of a routed linear may have a second format, as where a quantization tool left them
+ * alone. Each format then has an array of packed experts, and a launch of its own. In all else they
+ * share the linear's description and its bias. */
+typedef struct moejit_second_format {
+    moejit_format format;
+    uint32_t experts; /* how many have it, and so are not in the linear's own array */
+    uint32_t reserved;
+} moejit_second_format;
+
+typedef struct moejit_mixed {
+    moejit_second_format gate, up, down; /* each is absent if it is all zeros */
+} moejit_mixed;
+
 typedef struct moejit_layer_desc {
     uint32_t struct_size;
     uint32_t experts;    /* those whose weights this rank holds */
@@ -128,6 +141,11 @@ typedef struct moejit_layer_desc {
      * then has bf16's speed and accuracy, and still f32's range. Default: `type`. */
     uint32_t compute_type;
     uint32_t reserved2;
+    /* If this has weights, the layer makes its own logits, in f32, and runs pass none. It has a row
+     * for each expert that the router chooses among. With `shared_gate`, one more row after those
+     * gives the shared expert's logit. */
+    moejit_linear router_linear;
+    moejit_mixed mixed;
 } moejit_layer_desc;
 
 /* As in moejit_gemm_args. */
@@ -149,6 +167,17 @@ typedef struct moejit_latent_args {
     const float *norm_weight; /* [routed.down.weights.n], if there is a norm */
 } moejit_latent_args;
 
+typedef struct moejit_second_args {
+    const void *weights; /* the experts of the second format, moejit_matrix_bytes() apart */
+    /* [experts]: i for an expert that is number i of the linear's own weights, and -1 - i for one
+     * that is number i of these. An expert that is in neither gives unspecified numbers. */
+    const int32_t *places;
+} moejit_second_args;
+
+typedef struct moejit_mixed_args {
+    moejit_second_args gate, up, down;
+} moejit_mixed_args;
+
 /* All pointers are device memory that must outlive the work. Every stride defaults to dense. */
 typedef struct moejit_layer_args {
     uint32_t struct_size;
@@ -166,7 +195,7 @@ typedef struct moejit_layer_args {
      * in `routed` and `shared`. */
     const float *weights;
     /* With a router, runs pass these in place of `ids` and `weights`: [tokens, experts], or
-     * [tokens, global_experts] if that is set. */
+     * [tokens, global_experts] if that is set. With a `router_linear` they pass no logits. */
     const void *logits;
     uint64_t logits_stride;
     /* If the router has a correction: one for each column of `logits`. */
@@ -181,6 +210,8 @@ typedef struct moejit_layer_args {
     uint64_t workspace_bytes; /* at least moejit_plan_workspace_bytes() */
     void *stream;             /* a CUstream or cudaStream_t */
     moejit_latent_args latent;
+    moejit_linear_args router_linear;
+    moejit_mixed_args mixed;
 } moejit_layer_args;
 
 /* Copies the descriptor, and compiles nothing yet. The plan must not outlive the context. */

@@ -10,6 +10,10 @@
 template <class P> struct alignas(16) Tile {
     int expert, first, rows, strip;
     int from, to, part; // its K blocks and its K part; read the first two through begin() and end()
+    int place;          // under MIXED only: see stored()
+
+    // Which of the GEMM's matrices of weights is the expert's.
+    DEV int stored() const { return P::MIXED ? place : expert; }
 
     DEV int begin() const { return P::CUT_K ? from : 0; }
     DEV int end() const { return P::CUT_K ? to : P::K_BLOCKS; }
@@ -91,13 +95,28 @@ template <class P> DEV Range stated_rows(const Params<P> &p, int expert, i64 sta
     return {first, end - first};
 }
 
-// The rows to compute for an expert, which are none if it has fewer than `min_rows`. There is no
+// Under MIXED, the number of an expert's weights, or -1 if the other format's GEMM has them.
+template <class P> DEV int place_of(const Params<P> &p, int expert)
+{
+    const mj_places &places = p.links.places;
+    if (!P::MIXED || !places.of_experts || u32(expert) >= P::EXPERTS)
+        return expert;
+    const int place = places.of_experts[expert] ^ places.flip;
+    return u32(place) < places.count ? place : -1;
+}
+
+// Whether the GEMM leaves out an expert that has so many rows.
+template <class P> DEV bool skips(const Params<P> &p, int expert, int rows)
+{
+    return rows < (expert < P::EXPERTS ? p.min_rows : 0) || (P::MIXED && place_of(p, expert) < 0);
+}
+
+// The rows to compute for an expert, which are none if it is left out. There is no
 // branch here, so that the loads of several calls can overlap.
 template <class P> DEV Range expert_rows(const Params<P> &p, int expert, i64 start)
 {
     const Range range = stated_rows(p, smaller(expert, P::ROW_RANGES - 1), start);
-    const bool skipped =
-        expert >= P::ROW_RANGES || range.count < (expert < P::EXPERTS ? p.min_rows : 0);
+    const bool skipped = expert >= P::ROW_RANGES || skips(p, expert, range.count);
     return {range.first, skipped ? 0 : range.count};
 }
 

@@ -131,11 +131,13 @@ template <class P, int TILE_ROWS, int TILE_STRIPS> struct BlockScheduler {
     }
 };
 
-// Gives a tile its part of K.
+// Gives a tile its part of K, and the place of its weights.
 template <class P> DEV Tile<P> cut_k(const Params<P> &p, Tile<P> tile, u32 part)
 {
     constexpr u32 UNIT = MJ_K_UNIT / P::K_BLOCK, UNITS = ceil_div(P::K, MJ_K_UNIT);
     tile.part = int(part);
+    if constexpr (P::MIXED)
+        tile.place = larger(place_of(p, tile.expert), 0);
     if constexpr (P::GROUPING == Grouping::k_offsets) {
         const Range columns = expert_columns(p, tile.expert);
         tile.from = prepared_start(columns, tile.expert) / P::K_BLOCK;
@@ -212,7 +214,7 @@ DEV Tile<P> only_tile(const Params<P> &p, u32 index)
     } else if constexpr (P::GROUPING == Grouping::sorted && TILE_ROWS == 8) {
         const mj_octet octet = p.octets[index / P::K_PARTS / COLUMNS];
         const bool sound = u32(octet.group) < P::ROW_RANGES && u32(octet.first) < u32(p.rows);
-        const bool skipped = octet.group < P::EXPERTS && octet.group_rows < p.min_rows;
+        const bool skipped = octet.group < P::EXPERTS && skips(p, octet.group, octet.group_rows);
         const int rows =
             sound && !skipped ? clamp(octet.rows, 0, smaller(8, p.rows - octet.first)) : 0;
         return cut_k(

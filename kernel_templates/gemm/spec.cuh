@@ -16,6 +16,8 @@ struct Spec {
     static constexpr int K_GRAIN = MJ_K_GRAIN;       // offsets cut K only at its multiples
     static constexpr bool CAPPED = MJ_CAPPED;        // the grid may have fewer CTAs than tiles
 
+    static constexpr bool MIXED = MJ_MIXED; // it has only some of the experts: see mj_places
+
     // Each tile's K is split into K_PARTS. Clusters add some of the parts up, and the rest go to
     // PARTIAL_OUTPUTS matrices in the workspace, which a later pass adds up.
     static constexpr int K_PARTS = MJ_K_PARTS, PARTIAL_OUTPUTS = MJ_SLICES;

@@ -39,6 +39,15 @@ typedef struct mj_norm_params {
     uint32_t tokens;
 } mj_norm_params;
 
+/* Where a linear's experts have two formats, each format's GEMM has only some of them. Expert e is
+ * number `of_experts[e] ^ flip` of the GEMM's weights, and the other GEMM's unless that is below
+ * `count`. The tuner passes NULL, which leaves each expert its own number. */
+typedef struct mj_places {
+    const int32_t *of_experts;
+    int32_t flip;
+    uint32_t count;
+} mj_places;
+
 /* What connects a layer's GEMM to the launches around it. */
 typedef struct mj_gemm_links {
     /* 1 if the previous kernel wrote neither the routing nor the weights. Under PDL the GEMM may
@@ -47,6 +56,7 @@ typedef struct mj_gemm_links {
     /* For the down GEMM's fused combine: how many routes have written each strip of each token. The
      * up GEMM zeroes these counters. */
     uint32_t counter_count, *counters;
+    mj_places places;
     mj_terms terms;
     mj_strided gate;   /* the output of a separate gate GEMM */
     mj_strided scales; /* of a quantized output: block scales, or the given tensor scale */

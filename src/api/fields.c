@@ -50,6 +50,15 @@ static const mj_desc_field latent[] = {
     STRUCT(in, linear), STRUCT(out, linear), FLOAT(norm_epsilon), {0}};
 #undef OWNER
 
+#define OWNER moejit_second_format
+static const mj_desc_field second[] = {FIELD(format, MJ_FIELD_FORMAT), NUMBER(experts), {0}};
+#undef OWNER
+
+#define OWNER moejit_mixed
+static const mj_desc_field mixed[] = {
+    STRUCT(gate, second), STRUCT(up, second), STRUCT(down, second), {0}};
+#undef OWNER
+
 #define OWNER moejit_layer_desc
 static const mj_desc_field layer[] = {
     NUMBER(experts), NUMBER(top_k), NUMBER(max_tokens), ENUM(type, type), NUMBER(alignment),
@@ -57,7 +66,8 @@ static const mj_desc_field layer[] = {
     STRUCT(router, router), ENUM(id_type, type), NUMBER(weights_input), NUMBER(shared_gate),
     NUMBER(unreduced), NUMBER(global_experts), NUMBER(capacity), NUMBER(max_multiprocessors),
     NUMBER(batch_invariant), NUMBER(dependent_launch), FLOAT(shared_limit),
-    NUMBER(max_workspace_bytes), STRUCT(latent, latent), ENUM(compute_type, type), {0}};
+    NUMBER(max_workspace_bytes), STRUCT(latent, latent), ENUM(compute_type, type),
+    STRUCT(router_linear, linear), STRUCT(mixed, mixed), {0}};
 #undef OWNER
 
 #define OWNER moejit_gemm_desc

@@ -8,10 +8,11 @@
 
 const char *mj_linear_name(int mlp, int linear)
 {
-    static const char *const names[MJ_MLPS_AND_LATENT][MJ_LINEARS] = {
+    static const char *const names[MJ_LINEAR_SETS][MJ_LINEARS] = {
         {"routed.gate", "routed.up", "routed.down"},
         {"shared.gate", "shared.up", "shared.down"},
-        {NULL, "latent.in", "latent.out"}};
+        {NULL, "latent.in", "latent.out"},
+        {NULL, "router_linear"}};
     return names[mlp][linear];
 }
 
@@ -53,8 +54,10 @@ moejit_gemm_desc mj_linear_desc(const mj_layer_shape *s, int mlp, int linear)
         .weights = l->weights,
         .top_k = routed ? d->top_k : 1,
         .input_type = (uint32_t)mj_or(l->input_type, input_type(s, mlp, linear)),
-        .compute_type = (uint32_t)mj_or(l->input_type, d->compute_type),
-        .output_type = to_caller                  ? d->type
+        /* Rounding could change the router's choice, so its GEMM keeps all of an f32 input. */
+        .compute_type = mlp == MJ_ROUTER ? 0 : (uint32_t)mj_or(l->input_type, d->compute_type),
+        .output_type = mlp == MJ_ROUTER           ? MOEJIT_TYPE_F32
+                       : to_caller                ? d->type
                        : down && mlp == MJ_SHARED ? mj_shared_output_type(s)
                                                   : d->compute_type,
         .bias_type = l->bias_type,
@@ -114,7 +117,7 @@ static moejit_status check_linear(const mj_layer_shape *s, int mlp, int linear, 
     if (l->input_type)
         MJ_TRY(mj_quantize_shape_init(&quantizer, &quantize));
 
-    const bool wanted = linear == MJ_UP && mlp != MJ_LATENT &&
+    const bool wanted = linear == MJ_UP && mlp < MJ_MLPS &&
                         mj_mlp_of(s, mlp)->gating == MOEJIT_GATING_CONCATENATED &&
                         mj_is_packed(l->weights.layout);
     if (l->weights.interleaved != wanted)
@@ -190,6 +193,42 @@ static moejit_status check_latent_linears(const mj_layer_shape *s)
     return mj_blame(check_linear(s, MJ_LATENT, MJ_DOWN, s->hidden, size), MJ_LATENT, MJ_DOWN);
 }
 
+static moejit_status check_router_linear(mj_layer_shape *s)
+{
+    const moejit_layer_desc *d = &s->desc;
+    const moejit_linear *l = &d->router_linear;
+    const uint32_t rows = s->widths[MJ_ROUTER] = s->route.experts + d->shared_gate;
+    if (!d->router.scoring || d->router.logits_type != MOEJIT_TYPE_F32)
+        return mj_fail(MOEJIT_ERR_INVALID, "it needs a router with a scoring, and logits of f32");
+    if (l->input_type)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "its input can't be quantized");
+    if (l->weights.n != rows || l->weights.k != s->hidden)
+        return mj_fail(MOEJIT_ERR_INVALID, "its weights are %u by %u, but must be %u by %u%s",
+                       l->weights.n, l->weights.k, rows, s->hidden,
+                       d->shared_gate ? ", with the shared expert's gate as the last row" : "");
+    return check_linear(s, MJ_ROUTER, MJ_UP, rows, s->hidden);
+}
+
+static moejit_status check_second_format(const mj_layer_shape *s, int linear)
+{
+    const moejit_second_format *second = mj_second_of(s, linear);
+    if (mj_all_zero(second, sizeof *second))
+        return MOEJIT_OK;
+    if (!second->experts || second->experts >= s->desc.experts || second->reserved)
+        return mj_fail(MOEJIT_ERR_INVALID,
+                       "its second format has %u experts and reserved %u; they must be 1 to %u, "
+                       "and 0",
+                       second->experts, second->reserved, s->desc.experts - 1);
+    moejit_gemm_desc desc = mj_linear_desc(s, MJ_ROUTED, linear);
+    if (!mj_has_linear(s, MJ_ROUTED, linear) || !mj_is_packed(desc.weights.layout))
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "only packed weights can have a second format");
+    if (s->desc.capacity)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "with capacity it can't have a second format");
+    mj_gemm_shape gemm;
+    desc.weights.format = second->format;
+    return mj_gemm_shape_init(&gemm, &desc);
+}
+
 static moejit_status check_options(const moejit_layer_desc *d, bool has_shared)
 {
 #define FLAG(name) MJ_TRY(mj_check_flag(d->name, #name))
@@ -255,6 +294,10 @@ moejit_status mj_layer_shape_init(mj_layer_shape *s, const moejit_layer_desc *de
     MJ_TRY(mj_resolve_compute_type(&d->compute_type, d->type, d->reserved2));
     MJ_TRY(mj_resolve_alignment(&d->alignment, d->type, s->hidden, "alignment"));
     MJ_TRY(check_mlp(s, MJ_ROUTED));
+    for (int linear = 0; linear < MJ_LINEARS; linear++)
+        MJ_TRY(mj_blame(check_second_format(s, linear), MJ_ROUTED, linear));
+    if (d->router_linear.weights.n || d->router_linear.weights.k)
+        MJ_TRY(mj_blame(check_router_linear(s), MJ_ROUTER, MJ_UP));
     if (mj_has_latent(s))
         MJ_TRY(check_latent_linears(s));
     if (has_shared)

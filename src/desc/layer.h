@@ -8,21 +8,30 @@
 #include <moejit/quantize.h>
 
 /* The latent projections are indexed as a third MLP, with no gate: `in` is its up, `out` is its
- * down, and the routed experts run where its activation would be. */
-enum { MJ_ROUTED, MJ_SHARED, MJ_MLPS, MJ_LATENT = MJ_MLPS, MJ_MLPS_AND_LATENT };
+ * down, and the routed experts run where its activation would be. The router's linear is the up of
+ * a fourth, which has nothing else. */
+enum {
+    MJ_ROUTED,
+    MJ_SHARED,
+    MJ_MLPS,
+    MJ_LATENT = MJ_MLPS,
+    MJ_MLPS_AND_LATENT,
+    MJ_ROUTER = MJ_MLPS_AND_LATENT,
+    MJ_LINEAR_SETS
+};
 enum { MJ_GATE, MJ_UP, MJ_DOWN, MJ_LINEARS };
 
 typedef struct mj_layer_shape {
     moejit_layer_desc desc; /* no field is left to its default */
     moejit_route_desc route;
     mj_activation activations[MJ_MLPS];
-    uint32_t hidden;                     /* of the input and the output */
-    uint32_t widths[MJ_MLPS_AND_LATENT]; /* between up and down; 0 for what the layer lacks */
+    uint32_t hidden;                 /* of the input and the output */
+    uint32_t widths[MJ_LINEAR_SETS]; /* between up and down; 0 for what the layer lacks */
 } mj_layer_shape;
 
 moejit_status mj_layer_shape_init(mj_layer_shape *shape, const moejit_layer_desc *desc);
 
-/* Not for MJ_LATENT. */
+/* Only for those below MJ_MLPS. */
 static inline const moejit_mlp *mj_mlp_of(const mj_layer_shape *shape, int mlp)
 {
     return mlp == MJ_ROUTED ? &shape->desc.routed : &shape->desc.shared;
@@ -30,6 +39,8 @@ static inline const moejit_mlp *mj_mlp_of(const mj_layer_shape *shape, int mlp)
 
 static inline const moejit_linear *mj_linear_of(const mj_layer_shape *shape, int mlp, int linear)
 {
+    if (mlp == MJ_ROUTER)
+        return &shape->desc.router_linear;
     if (mlp == MJ_LATENT)
         return linear == MJ_DOWN ? &shape->desc.latent.out : &shape->desc.latent.in;
     const moejit_mlp *m = mj_mlp_of(shape, mlp);
@@ -38,9 +49,27 @@ static inline const moejit_linear *mj_linear_of(const mj_layer_shape *shape, int
 
 static inline bool mj_has_linear(const mj_layer_shape *shape, int mlp, int linear)
 {
-    return shape->widths[mlp] &&
-           (linear != MJ_GATE ||
-            (mlp != MJ_LATENT && mj_mlp_of(shape, mlp)->gating == MOEJIT_GATING_SEPARATE));
+    if (!shape->widths[mlp] || mlp == MJ_ROUTER)
+        return shape->widths[mlp] && linear == MJ_UP;
+    return linear != MJ_GATE ||
+           (mlp != MJ_LATENT && mj_mlp_of(shape, mlp)->gating == MOEJIT_GATING_SEPARATE);
+}
+
+/* A routed linear's second format. Its `experts` is 0 if it has none. */
+static inline const moejit_second_format *mj_second_of(const mj_layer_shape *shape, int linear)
+{
+    const moejit_mixed *m = &shape->desc.mixed;
+    return linear == MJ_GATE ? &m->gate : linear == MJ_UP ? &m->up : &m->down;
+}
+
+static inline bool mj_is_mixed(const mj_layer_shape *shape, int mlp, int linear)
+{
+    return mlp == MJ_ROUTED && mj_second_of(shape, linear)->experts;
+}
+
+static inline bool mj_makes_logits(const mj_layer_shape *shape)
+{
+    return shape->widths[MJ_ROUTER];
 }
 
 static inline bool mj_has_latent(const mj_layer_shape *shape)
@@ -101,6 +130,11 @@ moejit_quantize_desc mj_linear_quantizer(const mj_layer_shape *shape, int mlp, i
 /* The arguments of a linear's GEMM, without the input, the output and the routing. */
 moejit_gemm_args mj_linear_args(const moejit_layer_args *args, int mlp, int linear);
 const moejit_linear_args *mj_given_linear(const moejit_layer_args *args, int mlp, int linear);
+const moejit_second_args *mj_given_second(const moejit_layer_args *args, int linear);
+
+/* Which experts the GEMM for the first or the second format of a mixed linear takes. */
+mj_places mj_places_of(const mj_layer_shape *shape, const moejit_layer_args *args, int linear,
+                       bool is_second);
 
 /* Checks all but the workspace and what a GEMM checks itself, and fills in the strides. */
 moejit_status mj_layer_args_init(const mj_layer_shape *s, moejit_layer_args *a,

@@ -3,10 +3,25 @@
 
 const moejit_linear_args *mj_given_linear(const moejit_layer_args *a, int mlp, int linear)
 {
+    if (mlp == MJ_ROUTER)
+        return &a->router_linear;
     if (mlp == MJ_LATENT)
         return linear == MJ_DOWN ? &a->latent.out : &a->latent.in;
     const moejit_mlp_args *m = mlp == MJ_ROUTED ? &a->routed : &a->shared;
     return linear == MJ_GATE ? &m->gate : linear == MJ_UP ? &m->up : &m->down;
+}
+
+const moejit_second_args *mj_given_second(const moejit_layer_args *a, int linear)
+{
+    return linear == MJ_GATE ? &a->mixed.gate : linear == MJ_UP ? &a->mixed.up : &a->mixed.down;
+}
+
+mj_places mj_places_of(const mj_layer_shape *s, const moejit_layer_args *a, int linear,
+                       bool is_second)
+{
+    const uint32_t seconds = mj_second_of(s, linear)->experts;
+    return (mj_places){mj_given_second(a, linear)->places, is_second ? -1 : 0,
+                       is_second ? seconds : s->desc.experts - seconds};
 }
 
 moejit_gemm_args mj_linear_args(const moejit_layer_args *a, int mlp, int linear)
@@ -30,6 +45,12 @@ static moejit_status check_linear(const mj_layer_shape *s, const moejit_layer_ar
     const moejit_linear_args *l = mj_given_linear(a, mlp, linear);
     const bool exists = mj_has_linear(s, mlp, linear);
     MJ_TRY(mj_check_optional(l->weights, exists, "weights", 1));
+    if (mlp == MJ_ROUTED) {
+        const moejit_second_args *second = mj_given_second(a, linear);
+        const bool is_mixed = mj_is_mixed(s, mlp, linear);
+        MJ_TRY(mj_check_optional(second->weights, is_mixed, "weights of its second format", 16));
+        MJ_TRY(mj_check_optional(second->places, is_mixed, "places", 4));
+    }
     return mj_check_optional(l->input_scale,
                              exists && linear != MJ_GATE &&
                                  mj_linear_of(s, mlp, linear)->input_recipe == MOEJIT_RECIPE_TENSOR,
@@ -41,12 +62,13 @@ static moejit_status bind_routing(const mj_layer_shape *s, moejit_layer_args *a)
     const moejit_layer_desc *d = &s->desc;
     const uint32_t id_bytes = mj_type_bytes(d->id_type),
                    logit_bytes = mj_type_bytes(d->router.logits_type);
-    const bool has_router = d->router.scoring, has_ids = !has_router && !d->capacity;
+    const bool has_ids = !d->router.scoring && !d->capacity, has_logits = !mj_makes_logits(s);
     MJ_TRY(mj_check_optional(a->ids, has_ids, "ids", id_bytes));
     MJ_TRY(mj_check_optional(a->weights, has_ids, "weights", 4));
-    MJ_TRY(mj_check_optional(a->logits, has_router, "logits", logit_bytes));
+    MJ_TRY(mj_check_optional(a->logits, has_logits && d->router.scoring, "logits", logit_bytes));
     MJ_TRY(mj_check_optional(a->correction, d->router.correction, "correction", 4));
-    MJ_TRY(mj_check_optional(a->shared_logits, d->shared_gate, "shared_logits", logit_bytes));
+    MJ_TRY(mj_check_optional(a->shared_logits, has_logits && d->shared_gate, "shared_logits",
+                             logit_bytes));
     MJ_TRY(mj_check_optional(a->expert_map, d->global_experts, "expert_map", 4));
     MJ_TRY(mj_check_optional(a->counts, d->capacity, "counts", 4));
     MJ_TRY(mj_resolve_stride(a->ids_stride, (uint64_t)d->top_k * id_bytes, id_bytes, "ids_stride",
@@ -77,6 +99,7 @@ moejit_status mj_layer_args_init(const mj_layer_shape *s, moejit_layer_args *a,
     for (int mlp = 0; mlp < MJ_MLPS_AND_LATENT; mlp++)
         for (int linear = mlp == MJ_LATENT ? MJ_UP : MJ_GATE; linear < MJ_LINEARS; linear++)
             MJ_TRY(mj_blame(check_linear(s, a, mlp, linear), mlp, linear));
+    MJ_TRY(mj_blame(check_linear(s, a, MJ_ROUTER, MJ_UP), MJ_ROUTER, MJ_UP));
     MJ_TRY(mj_check_optional(a->latent.norm_weight, mj_has_norm(s), "latent.norm_weight", 4));
     return bind_routing(s, a);
 }

@@ -71,7 +71,7 @@ mj_gemm_shape mj_shape_of_tokens(const mj_gemm_shape *shape)
     dense.desc.input_rows = dense.desc.output_rows = MOEJIT_ROWS_POSITION;
     dense.desc.experts = dense.desc.top_k = 1;
     dense.desc.block_rows = 0;
-    dense.fusion.unsorted = false;
+    dense.fusion.unsorted = dense.fusion.mixed = false;
     return dense;
 }
 

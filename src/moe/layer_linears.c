@@ -39,11 +39,12 @@ static mj_fusion fusion_of(const mj_layer_shape *s, int mlp, int linear, const m
                    .unsorted = variant->unsorted,
                    .skips_unrouted = !for_caller,
                    .fuses_combine = variant->unsorted && linear == MJ_DOWN && !for_caller,
+                   .mixed = mj_is_mixed(s, mlp, linear),
                    .invariant = d->batch_invariant,
                    .most_ctas = d->max_multiprocessors};
     f.sum_type = f.fuses_combine ? mj_routed_sum_type(s) : MOEJIT_TYPE_NONE;
     f.logits_type = f.fuses_combine ? d->router.logits_type : MOEJIT_TYPE_NONE;
-    if (linear == MJ_UP && mlp != MJ_LATENT) {
+    if (linear == MJ_UP && mlp < MJ_MLPS) {
         const moejit_mlp *m = mj_mlp_of(s, mlp);
         f.gating = m->up.weights.interleaved ? MJ_GATE_PAIRS : gatings[m->gating];
         f.bias_in_halves = m->up.weights.interleaved && m->up.bias_type;
@@ -55,14 +56,21 @@ static mj_fusion fusion_of(const mj_layer_shape *s, int mlp, int linear, const m
 
 /* TMA can load and store rows that are in sorted order, so the GEMM keeps that order wherever the
  * quantizer before it or the combine after it can do the reordering. */
-static moejit_gemm_desc desc_of(const mj_layer_shape *s, int mlp, int linear)
+static moejit_gemm_desc desc_of(const mj_layer_shape *s, int mlp, int linear, bool is_second)
 {
     moejit_gemm_desc desc = mj_linear_desc(s, mlp, linear);
+    if (is_second)
+        desc.weights.format = mj_second_of(s, linear)->format;
     if (sorts_input(s, mlp, linear))
         desc.input_rows = MOEJIT_ROWS_POSITION;
     if (!s->desc.unreduced)
         desc.output_rows = MOEJIT_ROWS_POSITION;
     return desc;
+}
+
+static bool has_gemm(const mj_layer_shape *s, int mlp, int linear, bool is_second)
+{
+    return is_second ? mj_is_mixed(s, mlp, linear) : mj_has_linear(s, mlp, linear);
 }
 
 /* Adds a variant, unless the earlier ones already serve all its token counts. It fails, and adds
@@ -72,10 +80,12 @@ static moejit_status add_variant(mj_layer_plan *plan, int mlp, mj_variant varian
     struct mj_variants *v = &plan->variants[mlp];
     if (variant.last_tokens <= (v->count ? v->at[v->count - 1].last_tokens : 0))
         return MOEJIT_OK;
-    for (int linear = 0; linear < MJ_LINEARS; linear++) {
-        if (!mj_has_linear(&plan->shape, mlp, linear))
+    for (int i = 0; i < 2 * MJ_LINEARS; i++) {
+        const int linear = i / 2;
+        const bool is_second = i % 2;
+        if (!has_gemm(&plan->shape, mlp, linear, is_second))
             continue;
-        const moejit_gemm_desc desc = desc_of(&plan->shape, mlp, linear);
+        const moejit_gemm_desc desc = desc_of(&plan->shape, mlp, linear, is_second);
         const mj_fusion fusion = fusion_of(&plan->shape, mlp, linear, &variant);
         MJ_TRY(mj_blame(mj_gemm_check_fused(plan->base.context, &desc, &fusion), mlp, linear));
     }
@@ -83,12 +93,13 @@ static moejit_status add_variant(mj_layer_plan *plan, int mlp, mj_variant varian
     return MOEJIT_OK;
 }
 
-/* Up to this many tokens, few routes share an expert, so sorting them would save little. */
+/* Up to this many tokens, few routes share an expert, so sorting them would save little. Only
+ * the sorted GEMMs can leave out the experts of another format. */
 static uint32_t unsorted_tokens(const mj_layer_shape *s, int mlp)
 {
     const moejit_layer_desc *d = &s->desc;
     if (!mj_is_routed(s, mlp) || d->batch_invariant || d->max_multiprocessors ||
-        d->top_k > MJ_MOST_UNSORTED_ROUTES)
+        d->top_k > MJ_MOST_UNSORTED_ROUTES || !mj_all_zero(&d->mixed, sizeof d->mixed))
         return 0;
     return mj_power_of_two_in(
         mj_min(mj_or(d->global_experts, d->experts) / 4, MJ_MOST_UNSORTED_ROUTES) / d->top_k);
@@ -101,7 +112,7 @@ moejit_status mj_choose_variants(mj_layer_plan *plan, int mlp)
     const mj_layer_shape *s = &plan->shape;
     if (!s->widths[mlp])
         return MOEJIT_OK;
-    if (mlp == MJ_LATENT) /* latent.out does not read latent.in's rows, so nothing can be fused */
+    if (mlp >= MJ_MLPS) /* no linear of theirs reads another's rows, so nothing can be fused */
         return add_variant(plan, mlp, (mj_variant){UINT32_MAX});
 
     const moejit_linear *down = mj_linear_of(s, mlp, MJ_DOWN);
@@ -151,7 +162,7 @@ static uint64_t quantized_rows(const mj_layer_shape *s, const mj_layer_launch *l
 
 static moejit_status plan_quantizer(mj_layer_plan *plan, mj_layer_launch l)
 {
-    static const char *const names[MJ_MLPS_AND_LATENT][MJ_LINEARS] = {
+    static const char *const names[MJ_LINEAR_SETS][MJ_LINEARS] = {
         {NULL, "routed.up's input", "routed.down's input"},
         {NULL, "shared.up's input", "shared.down's input"},
         {NULL, "latent.in's input", "latent.out's input"}};
@@ -211,16 +222,18 @@ const mj_launch_kind mj_quantize_launch = {plan_quantizer, reserve_quantizer, bi
 
 static moejit_status plan_linear(mj_layer_plan *plan, mj_layer_launch l)
 {
-    if (!mj_has_linear(&plan->shape, l.mlp, l.linear))
+    static const char *const second_names[] = {"mixed.gate", "mixed.up", "mixed.down"};
+    if (!has_gemm(&plan->shape, l.mlp, l.linear, l.is_second))
         return MOEJIT_OK;
-    const moejit_gemm_desc desc = desc_of(&plan->shape, l.mlp, l.linear);
+    const char *name = l.is_second ? second_names[l.linear] : mj_linear_name(l.mlp, l.linear);
+    const moejit_gemm_desc desc = desc_of(&plan->shape, l.mlp, l.linear, l.is_second);
     for (uint32_t i = 0; i < plan->variants[l.mlp].count; i++) {
         const uint32_t first = l.variant.last_tokens + 1;
         l.variant = plan->variants[l.mlp].at[i];
         const mj_fusion fusion = fusion_of(&plan->shape, l.mlp, l.linear, &l.variant);
         MJ_TRY(mj_blame(mj_gemm_plan_fused(plan->base.context, &desc, &fusion, &l.part.plan), l.mlp,
                         l.linear));
-        mj_add_launch(plan, l, mj_linear_name(l.mlp, l.linear), first, l.variant.last_tokens);
+        mj_add_launch(plan, l, name, first, l.variant.last_tokens);
     }
     return MOEJIT_OK;
 }
@@ -248,6 +261,8 @@ static mj_gemm_links links_of(const mj_chunk *chunk, const mj_call *call, operan
         .gate = {mj_rows_in(chunk, l->mlp, MJ_GATE_OUTPUT).data,
                  mj_padded_row(s->widths[l->mlp], s->desc.compute_type)},
         .scales = {(char *)output.scales, mj_output_scales_stride(mj_gemm_shape_of(l->part.plan))}};
+    if (mj_is_mixed(s, l->mlp, l->linear))
+        links.places = mj_places_of(s, &chunk->args, l->linear, l->is_second);
     if (l->variant.unsorted && mj_combines(s)) {
         links.counters = mj_address_in(chunk, MJ_COUNTERS);
         links.counter_count = mj_counter_count(s, chunk->args.tokens);
@@ -268,6 +283,10 @@ static moejit_status bind_linear(const mj_chunk *chunk, mj_call *call)
                                : (operand){mj_rows_in(chunk, l->mlp, l->output)};
     moejit_gemm_args *args = &call->gemm.args;
     *args = mj_linear_args(&chunk->args, l->mlp, l->linear);
+    if (l->is_second) {
+        args->weights = mj_given_second(&chunk->args, l->linear)->weights;
+        args->expert_stride = 0;
+    }
     args->input = input.rows.data;
     args->input_stride = input.rows.stride;
     args->input_scales.data = input.scales;

@@ -7,6 +7,7 @@ enum { MOST_CHUNK_TOKENS = 32768 };
  * entries that a given layer does not need. A quantizer writes its linear's codes and scales, and
  * the linear then reads those in place of its `input`. */
 static const mj_layer_launch entries[] = {
+    {&mj_linear_launch, MJ_LAYER_INPUT, MJ_LOGITS, MJ_ROUTER, MJ_UP},
     {&mj_route_launch},
     {&mj_sort_launch},
 
@@ -21,9 +22,12 @@ static const mj_layer_launch entries[] = {
 
     {&mj_quantize_launch, MJ_ROUTED_INPUT, MJ_UP_CODES, MJ_ROUTED, MJ_UP},
     {&mj_linear_launch, MJ_ROUTED_INPUT, MJ_GATE_OUTPUT, MJ_ROUTED, MJ_GATE},
+    {&mj_linear_launch, MJ_ROUTED_INPUT, MJ_GATE_OUTPUT, MJ_ROUTED, MJ_GATE, .is_second = true},
     {&mj_linear_launch, MJ_ROUTED_INPUT, MJ_HIDDEN, MJ_ROUTED, MJ_UP},
+    {&mj_linear_launch, MJ_ROUTED_INPUT, MJ_HIDDEN, MJ_ROUTED, MJ_UP, .is_second = true},
     {&mj_quantize_launch, MJ_HIDDEN, MJ_DOWN_CODES, MJ_ROUTED, MJ_DOWN},
     {&mj_linear_launch, MJ_HIDDEN, MJ_ROUTED_OUTPUT, MJ_ROUTED, MJ_DOWN},
+    {&mj_linear_launch, MJ_HIDDEN, MJ_ROUTED_OUTPUT, MJ_ROUTED, MJ_DOWN, .is_second = true},
     {&mj_combine_launch, MJ_ROUTED_OUTPUT, MJ_ROUTED_SUM},
 
     {&mj_norm_launch, MJ_ROUTED_SUM, MJ_ROUTED_SUM},
@@ -32,8 +36,9 @@ static const mj_layer_launch entries[] = {
     {&mj_add_shared_launch, MJ_LAYER_OUTPUT, MJ_LAYER_OUTPUT},
 };
 
-/* Each linear of the routed and the shared MLP is planned once for each of its variants. */
-_Static_assert(MJ_COUNT(entries) + (size_t)MJ_MLPS * MJ_LINEARS * (MJ_MAX_VARIANTS - 1) <=
+/* Each linear of the shared MLP, and each format of a routed one, is planned once for each of its
+ * variants. */
+_Static_assert(MJ_COUNT(entries) + (size_t)(MJ_MLPS + 1) * MJ_LINEARS * (MJ_MAX_VARIANTS - 1) <=
                    MJ_MAX_PARTS,
                "a plan has no room for all the launches of a layer");
 
@@ -57,7 +62,7 @@ void mj_add_launch(mj_layer_plan *plan, mj_layer_launch launch, const char *name
 
 static moejit_status plan_launches(mj_layer_plan *plan)
 {
-    for (int mlp = 0; mlp < MJ_MLPS_AND_LATENT; mlp++)
+    for (int mlp = 0; mlp < MJ_LINEAR_SETS; mlp++)
         MJ_TRY(mj_choose_variants(plan, mlp));
     for (size_t i = 0; i < MJ_COUNT(entries); i++) {
         mj_layer_launch entry = entries[i];
@@ -114,7 +119,7 @@ void mj_lay_out_layer(const mj_layer_plan *plan, uint32_t tokens, mj_layer_space
             l->kind->reserve(plan, l, tokens, space);
 
     const uint64_t common_bytes = place(space->regions, MJ_FIRST_MLP_BUFFER, 0);
-    for (int mlp = 0; mlp < MJ_MLPS_AND_LATENT; mlp++) {
+    for (int mlp = 0; mlp < MJ_LINEAR_SETS; mlp++) {
         mj_region *own = &space->regions[mj_region_index(mlp, MJ_FIRST_MLP_BUFFER)];
         space->bytes = mj_max(space->bytes, place(own, MJ_MLP_BUFFERS, common_bytes));
     }

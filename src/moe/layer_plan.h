@@ -64,6 +64,7 @@ struct mj_layer_launch {
     const mj_launch_kind *kind;
     mj_layer_buffer input, output; /* the rows that it reads and writes; not for the routing */
     int mlp, linear;               /* for a linear and for the quantizer of its input */
+    bool is_second; /* for a linear: whether it runs the experts of its second format */
 
     /* Planning fills in the rest. */
     mj_variant variant; /* for a linear */
@@ -78,7 +79,7 @@ struct mj_layer_plan {
     struct mj_variants {
         uint32_t count;
         mj_variant at[MJ_MAX_VARIANTS];
-    } variants[MJ_MLPS_AND_LATENT];
+    } variants[MJ_LINEAR_SETS];
     uint32_t launch_count;
     mj_layer_launch launches[MJ_MAX_PARTS];
 };
@@ -134,6 +135,11 @@ static inline void *mj_address_in(const mj_chunk *chunk, mj_layer_buffer buffer)
 {
     return mj_rows_in(chunk, 0, buffer).data;
 }
+
+/* The chunk's logits and the shared expert's, whether the caller or the layer makes them. Their
+ * data is NULL if the layer has no use for them. */
+mj_strided mj_chunk_logits(const mj_chunk *chunk);
+mj_strided mj_chunk_shared_logits(const mj_chunk *chunk);
 
 /* The chunk's routing, whether it comes from the caller or from the router. */
 mj_ids mj_chunk_ids(const mj_chunk *chunk);

@@ -1,6 +1,22 @@
 /* The launches that come before a layer's experts: the router and the sort. */
 #include "moe/layer_plan.h"
 
+mj_strided mj_chunk_logits(const mj_chunk *chunk)
+{
+    if (mj_makes_logits(&chunk->plan->shape))
+        return mj_rows_in(chunk, 0, MJ_LOGITS);
+    return (mj_strided){(char *)chunk->args.logits, chunk->args.logits_stride};
+}
+
+mj_strided mj_chunk_shared_logits(const mj_chunk *chunk)
+{
+    const mj_layer_shape *s = &chunk->plan->shape;
+    if (!mj_makes_logits(s) || !s->desc.shared_gate)
+        return (mj_strided){(char *)chunk->args.shared_logits, chunk->args.shared_logits_stride};
+    const mj_strided logits = mj_chunk_logits(chunk);
+    return (mj_strided){logits.data + s->route.experts * sizeof(float), logits.stride};
+}
+
 mj_ids mj_chunk_ids(const mj_chunk *chunk)
 {
     return mj_layer_ids(&chunk->plan->shape, &chunk->args, mj_address_in(chunk, MJ_CHOSEN_IDS));
@@ -32,8 +48,9 @@ static void reserve_route(const mj_layer_plan *plan, const mj_layer_launch *l, u
 static moejit_status bind_route(const mj_chunk *chunk, mj_call *call)
 {
     const moejit_layer_args *a = &chunk->args;
-    call->route = (mj_route_params){.logits = a->logits,
-                                    .logits_stride = a->logits_stride,
+    const mj_strided logits = mj_chunk_logits(chunk);
+    call->route = (mj_route_params){.logits = logits.data,
+                                    .logits_stride = logits.stride,
                                     .correction = a->correction,
                                     .ids = mj_address_in(chunk, MJ_CHOSEN_IDS),
                                     .weights = mj_address_in(chunk, MJ_CHOSEN_WEIGHTS),

@@ -10,6 +10,7 @@ typedef enum mj_layer_buffer {
     MJ_LAYER_INPUT,
     MJ_LAYER_OUTPUT,
 
+    MJ_LOGITS,     /* if the layer makes them: the experts', and then the shared expert's */
     MJ_CHOSEN_IDS, /* the router's results */
     MJ_CHOSEN_WEIGHTS,
     MJ_SORTED_LIST,
@@ -38,7 +39,7 @@ typedef struct mj_region {
 } mj_region;
 
 typedef struct mj_layer_space {
-    mj_region regions[MJ_FIRST_MLP_BUFFER + MJ_MLPS_AND_LATENT * MJ_MLP_BUFFERS];
+    mj_region regions[MJ_FIRST_MLP_BUFFER + MJ_LINEAR_SETS * MJ_MLP_BUFFERS];
     uint64_t bytes;
 } mj_layer_space;
 

@@ -6,12 +6,11 @@
 static mj_terms output_terms(const mj_chunk *chunk, mj_strided routed)
 {
     const mj_layer_shape *s = &chunk->plan->shape;
-    const moejit_layer_args *a = &chunk->args;
     return (mj_terms){
         .routed = routed,
         .shared = {s->widths[MJ_SHARED] ? mj_address_in(chunk, MJ_SHARED_OUTPUT) : NULL,
                    mj_padded_row(s->hidden, mj_shared_output_type(s))},
-        .shared_logits = {(char *)a->shared_logits, a->shared_logits_stride},
+        .shared_logits = mj_chunk_shared_logits(chunk),
         .output = mj_rows_in(chunk, 0, MJ_LAYER_OUTPUT)};
 }
 

@@ -46,7 +46,7 @@ typedef struct mj_plan_part {
     uint32_t first, last;
 } mj_plan_part;
 
-enum { MJ_MAX_PARTS = 32 };
+enum { MJ_MAX_PARTS = 48 };
 
 /* Each op's plan struct has this as its first member, so one free() releases both. */
 struct moejit_plan {

@@ -77,6 +77,38 @@ static moejit_status quantize_input(layer *l, int mlp, int linear, moejit_gemm_a
     return moejit_reference_quantize(&desc, &q);
 }
 
+/* Runs the GEMM for one format of a mixed linear, on the routes of that format's experts. */
+static moejit_status multiply_mixed(layer *l, int linear, moejit_gemm_desc desc,
+                                    moejit_gemm_args args, bool is_second)
+{
+    const mj_places places = mj_places_of(&l->shape, &l->args, linear, is_second);
+    const size_t routes = (size_t)args.tokens * desc.top_k;
+    int32_t *list, *offsets, *counts;
+    MJ_TRY(allocate(l, 4 * routes, &list));
+    MJ_TRY(allocate(l, 4ul * places.count, &offsets));
+    MJ_TRY(allocate(l, 4ul * places.count, &counts));
+    for (int32_t place = 0, used = 0; place < (int32_t)places.count; place++) {
+        offsets[place] = used;
+        for (size_t route = 0; route < routes; route++)
+            if (l->experts[route] >= 0 &&
+                (places.of_experts[l->experts[route]] ^ places.flip) == place)
+                list[used++] = (int32_t)route;
+        counts[place] = used - offsets[place];
+    }
+    if (is_second) {
+        desc.weights.format = mj_second_of(&l->shape, linear)->format;
+        args.weights = mj_given_second(&l->args, linear)->weights;
+        args.expert_stride = 0;
+    }
+    desc.experts = places.count;
+    desc.grouping = MOEJIT_GROUPING_LISTS;
+    args.sorted = NULL;
+    args.routes = list;
+    args.offsets = offsets;
+    args.counts = counts;
+    return moejit_reference_gemm(&desc, &args);
+}
+
 /* Runs one linear's GEMM without its bias and router weights, which finished() applies. */
 static moejit_status multiply(layer *l, int mlp, int linear, const float *input, float **output)
 {
@@ -100,7 +132,10 @@ static moejit_status multiply(layer *l, int mlp, int linear, const float *input,
     MJ_TRY(allocate(l, 4 * mj_linear_rows(&l->shape, mlp, MJ_DOWN, args.tokens) * desc.weights.n,
                     &args.output));
     *output = args.output;
-    return moejit_reference_gemm(&desc, &args);
+    if (!mj_is_mixed(&l->shape, mlp, linear))
+        return moejit_reference_gemm(&desc, &args);
+    MJ_TRY(multiply_mixed(l, linear, desc, args, false));
+    return multiply_mixed(l, linear, desc, args, true);
 }
 
 /* A row's expert, or a negative number if it has none. */
@@ -207,12 +242,24 @@ static double routed_sum(const layer *l, const float *products, size_t row, size
     return sum;
 }
 
-static moejit_status project_in(layer *l, const float *input, float **rows)
+/* Runs latent.in or the router's linear. */
+static moejit_status project(layer *l, int mlp, const float *input, float **rows)
 {
-    const size_t size = l->shape.widths[MJ_LATENT];
-    MJ_TRY(mj_blame(multiply(l, MJ_LATENT, MJ_UP, input, rows), MJ_LATENT, MJ_UP));
+    const size_t size = l->shape.widths[mlp];
+    MJ_TRY(mj_blame(multiply(l, mlp, MJ_UP, input, rows), mlp, MJ_UP));
     for (size_t i = 0; i < l->args.tokens * size; i++)
-        (*rows)[i] = (float)finished(l, MJ_LATENT, MJ_UP, *rows, i / size, i % size);
+        (*rows)[i] = (float)finished(l, mlp, MJ_UP, *rows, i / size, i % size);
+    return MOEJIT_OK;
+}
+
+static moejit_status make_logits(layer *l, const float *input)
+{
+    moejit_layer_args *a = &l->args;
+    float *logits;
+    MJ_TRY(project(l, MJ_ROUTER, input, &logits));
+    a->logits = logits;
+    a->shared_logits = logits + l->shape.route.experts;
+    a->logits_stride = a->shared_logits_stride = l->shape.widths[MJ_ROUTER] * sizeof *logits;
     return MOEJIT_OK;
 }
 
@@ -274,11 +321,13 @@ static moejit_status run(layer *l)
         MJ_TRY(moejit_convert(input + row * s->hidden, MOEJIT_TYPE_F32,
                               (const char *)l->args.input + row * l->args.input_stride,
                               s->desc.type, s->hidden));
+    if (mj_makes_logits(s))
+        MJ_TRY(make_logits(l, input));
     if (!s->desc.capacity)
         MJ_TRY(route_and_sort(l));
     float *routed_input = input;
     if (mj_has_latent(s))
-        MJ_TRY(project_in(l, input, &routed_input));
+        MJ_TRY(project(l, MJ_LATENT, input, &routed_input));
     MJ_TRY(run_mlp(l, MJ_ROUTED, routed_input, &products[MJ_ROUTED]));
     if (mj_has_latent(s))
         MJ_TRY(project_out(l, products[MJ_ROUTED], &products[MJ_LATENT]));

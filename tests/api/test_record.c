@@ -22,12 +22,14 @@ static void every_field_but_the_reserved_ones_has_a_name(void **state)
         LINEAR = MATRIX + 3,
         MLP = 1 + 3 * LINEAR,
         LATENT = 2 * LINEAR + 1,
+        MIXED = 3 * 1,
         SIZE = 1
     };
     /* Sizes are in 4-byte words. A GEMM's `bucket_count` has no field of its own, as it is written
      * with `buckets`. */
     static const size_t unnamed[MJ_PLAN_KINDS] = {[MJ_PLAN_GEMM] = SIZE + MATRIX + 3,
-                                                  [MJ_PLAN_LAYER] = SIZE + 2 * MLP + LATENT + 1,
+                                                  [MJ_PLAN_LAYER] =
+                                                      SIZE + 2 * MLP + LATENT + 1 + LINEAR + MIXED,
                                                   [MJ_PLAN_QUANTIZE] = SIZE,
                                                   [MJ_PLAN_ROUTE] = SIZE,
                                                   [MJ_PLAN_SORT] = SIZE};

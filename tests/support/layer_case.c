@@ -40,6 +40,17 @@ moejit_layer_desc desc_of_layer(const layer_case *c)
         describe_linear(c, c->format, c->latent, c->hidden, &d.latent.in);
         describe_linear(c, c->format, c->hidden, c->latent, &d.latent.out);
     }
+    if (c->router_format)
+        describe_linear(c, c->router_format,
+                        (uint32_t)mj_or(d.global_experts, d.experts) + d.shared_gate, c->hidden,
+                        &d.router_linear);
+    if (c->second_format) {
+        d.mixed.up.format = matrix_of(c->second_format, 1, 1).format;
+        d.mixed.up.experts = d.experts / 3;
+        d.mixed.down = d.mixed.up;
+        if (d.routed.gating == MOEJIT_GATING_SEPARATE)
+            d.mixed.gate = d.mixed.up;
+    }
     if (c->expression) {
         d.activation.function = MOEJIT_EXPRESSION;
         d.activation.expression = c->expression;
@@ -70,6 +81,29 @@ static void make_numbers(layer_data *data, void *field, uint32_t type, size_t co
         mj_random_numbers(allocate(data, field, count * mj_type_bytes(type)), type, count, seed);
 }
 
+static void make_packed(layer_data *data, void *field, moejit_matrix matrix, uint32_t experts,
+                        uint64_t *seed)
+{
+    const uint64_t bytes = moejit_matrix_bytes(&matrix);
+    char *weights = allocate(data, field, experts * bytes);
+    for (size_t e = 0; e < experts; e++)
+        assert_ok(mj_random_expert(&matrix, mj_random(seed), weights + e * bytes));
+}
+
+/* Returns how many experts it gave the second format. */
+static uint32_t make_second(layer_data *data, moejit_matrix matrix, int linear, uint64_t *seed)
+{
+    const moejit_second_format *second = mj_second_of(&data->shape, linear);
+    moejit_second_args *a = (moejit_second_args *)mj_given_second(&data->host, linear);
+    int32_t *places = allocate(data, &a->places, 4ul * data->c->experts), counts[2] = {0};
+    for (uint32_t e = 0; e < data->c->experts; e++)
+        places[e] =
+            e % 3 == (uint32_t)linear && e / 3 < second->experts ? -1 - counts[1]++ : counts[0]++;
+    matrix.format = second->format;
+    make_packed(data, &a->weights, matrix, second->experts, seed);
+    return second->experts;
+}
+
 static void make_linear(layer_data *data, int mlp, int linear, uint64_t *seed)
 {
     const moejit_gemm_desc d = mj_linear_desc(&data->shape, mlp, linear);
@@ -77,10 +111,9 @@ static void make_linear(layer_data *data, int mlp, int linear, uint64_t *seed)
     mj_gemm_shape s;
     assert_ok(mj_gemm_shape_init(&s, &d));
     if (s.packed) {
-        char *weights = allocate(data, &a->weights, d.experts * s.layout.expert_bytes);
-        for (size_t e = 0; e < d.experts; e++)
-            assert_ok(
-                mj_random_expert(&d.weights, mj_random(seed), weights + e * s.layout.expert_bytes));
+        const uint32_t seconds =
+            mj_is_mixed(&data->shape, mlp, linear) ? make_second(data, d.weights, linear, seed) : 0;
+        make_packed(data, &a->weights, d.weights, d.experts - seconds, seed);
     } else {
         const mj_extents e = mj_extents_of(&s, 1);
         const size_t bytes = mj_scales_bytes(&s.weights, &e.weights, e.weight_cut);
@@ -119,18 +152,20 @@ static void make_routing(layer_data *data, uint64_t *seed)
 {
     const moejit_layer_desc *d = &data->shape.desc;
     const uint32_t named = (uint32_t)mj_or(d->global_experts, d->experts), tokens = data->c->tokens;
+    const uint32_t logit_rows = mj_makes_logits(&data->shape) ? 0 : tokens;
     moejit_layer_args *h = &data->host;
     if (d->capacity) {
         int32_t *counts = allocate(data, &h->counts, 4ul * d->experts);
         for (uint32_t e = 1; e < d->experts; e++)
             counts[e] = (int32_t)(e == 1 ? tokens : mj_random(seed) % tokens);
     } else if (d->router.scoring) {
-        make_numbers(data, &h->logits, d->router.logits_type, (size_t)tokens * named, seed);
+        make_numbers(data, &h->logits, d->router.logits_type, (size_t)logit_rows * named, seed);
         make_numbers(data, &h->correction, MOEJIT_TYPE_F32, d->router.correction ? named : 0, seed);
     } else {
         make_ids(data, named, seed);
     }
-    make_numbers(data, &h->shared_logits, d->router.logits_type, d->shared_gate ? tokens : 0, seed);
+    make_numbers(data, &h->shared_logits, d->router.logits_type, d->shared_gate ? logit_rows : 0,
+                 seed);
     if (d->global_experts) { /* the odd ones are here, in reverse */
         int32_t *map = allocate(data, &h->expert_map, 4ul * named);
         for (uint32_t id = 0; id < named; id++)
@@ -151,7 +186,7 @@ void make_layer(const layer_case *c, layer_data *data)
     const size_t size = mj_type_bytes(d->type), stride = c->hidden * size + c->padding;
     moejit_layer_args *h = &data->host, *g = &data->device;
     *h = (moejit_layer_args){sizeof *h, c->tokens, .input_stride = stride, .output_stride = stride};
-    for (int i = 0; i < MJ_MLPS_AND_LATENT * MJ_LINEARS; i++)
+    for (int i = 0; i < MJ_LINEAR_SETS * MJ_LINEARS; i++)
         if (mj_has_linear(&data->shape, i / MJ_LINEARS, i % MJ_LINEARS))
             make_linear(data, i / MJ_LINEARS, i % MJ_LINEARS, &seed);
     make_numbers(data, &h->input, d->type,

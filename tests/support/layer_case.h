@@ -13,9 +13,11 @@ typedef struct layer_case {
     const char *config;
     const char *expression; /* the device runs it in place of the options' function */
     uint32_t shared_width;
-    uint32_t latent;  /* the routed experts' size, if it is not `hidden` */
-    uint32_t padding; /* bytes after each row of the input and the output */
-    bool invalid_ids; /* among the rest; token 0 has only such */
+    uint32_t latent;           /* the routed experts' size, if it is not `hidden` */
+    uint32_t padding;          /* bytes after each row of the input and the output */
+    bool invalid_ids;          /* among the rest; token 0 has only such */
+    const char *router_format; /* of the router's linear, if the layer makes its own logits */
+    const char *second_format; /* of every third expert, and another third in each linear */
     uint64_t seed;
 } layer_case;
 
@@ -35,7 +37,7 @@ typedef struct layer_data {
     size_t rows, output_bytes;
     char *expected, *output; /* `output` is the device's, after check_layer() */
     size_t buffer_count;
-    buffer buffers[32]; /* all that the layer reads */
+    buffer buffers[48]; /* all that the layer reads */
 } layer_data;
 
 /* Makes the plan and the data, on the host and the device, and runs the reference. */

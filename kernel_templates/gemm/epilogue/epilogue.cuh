@@ -55,7 +55,7 @@ template <class P, int WIDTH> class Epilogue
         UNROLLED_FOR (int i = 0; i < 4; i++) {
             const int feature =
                 Weights<P>::row(SCALE_WARPS<P> > 0 ? smaller(strip, P::STRIPS - 1) : strip, i);
-            factors[i] = Weights<P>::factor(p, tile.expert, feature);
+            factors[i] = Weights<P>::factor(p, tile.stored(), feature);
             biases[i] = bias_of(p, tile, feature);
         }
     }

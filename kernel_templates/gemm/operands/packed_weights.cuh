@@ -26,7 +26,7 @@ template <class P> struct PackedWeights {
     const char *units;
 
     DEV PackedWeights(const Params<P> &p, const Tile<P> &tile, int strip)
-        : units(opaque_global(p.weights.data + u32(tile.expert) * p.weights.expert_stride +
+        : units(opaque_global(p.weights.data + u32(tile.stored()) * p.weights.expert_stride +
                               u32(strip) * (u64(UNITS) * UNIT_BYTES)))
     {
     }

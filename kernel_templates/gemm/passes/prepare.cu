@@ -58,7 +58,7 @@ DEV P::InputMatrix::Run<4> load_run(const Params<P> &p, const Work &work, u32 ro
         return input.run<4, (!P::CUT_K && P::K % 4 == 0)>(row, k,
                                                           work.columns.first + work.columns.count);
     const u32 *order = reinterpret_cast<const u32 *>(
-        p.weights.data + work.tile.expert * p.weights.expert_stride + MJ_COLUMNS_AT);
+        p.weights.data + work.tile.stored() * p.weights.expert_stride + MJ_COLUMNS_AT);
     return input.gather<4>(row, P::K, [&](int i) { return k + i < P::K ? order[k + i] : P::K; });
 }
 
