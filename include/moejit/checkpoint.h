@@ -129,4 +129,11 @@ MOEJIT_API moejit_status moejit_checkpoint_bias(const moejit_checkpoint *checkpo
 MOEJIT_API moejit_status moejit_checkpoint_module(const moejit_checkpoint *checkpoint,
                                                   const char *name, moejit_source *source);
 
+/* Likewise for matrix `index` of a folder's tensor [count, n, k], such as the stack of some experts
+ * that are not the language model's. `name` is the tensor's, or its module's if it is a `.weight`.
+ */
+MOEJIT_API moejit_status moejit_checkpoint_stack(const moejit_checkpoint *checkpoint,
+                                                 const char *name, uint32_t count, uint32_t index,
+                                                 moejit_source *source);
+
 #endif

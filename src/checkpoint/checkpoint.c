@@ -103,8 +103,9 @@ int32_t moejit_checkpoint_has_experts(const moejit_checkpoint *checkpoint, uint3
     return checkpoint && mj_has_experts(checkpoint, layer);
 }
 
-moejit_status moejit_checkpoint_module(const moejit_checkpoint *checkpoint, const char *name,
-                                       moejit_source *source)
+/* Checks the arguments of a call that finds a source by name, and starts `found` with its sizes. */
+static moejit_status start_source(const moejit_checkpoint *checkpoint, const char *name,
+                                  const moejit_source *source, moejit_source *found)
 {
     moejit_source given;
     MJ_REQUIRE(checkpoint);
@@ -113,8 +114,34 @@ moejit_status moejit_checkpoint_module(const moejit_checkpoint *checkpoint, cons
     MJ_TRY(mj_require_tensors(checkpoint));
     if (strlen(name) >= MJ_NAME_SIZE)
         return mj_fail(MOEJIT_ERR_INVALID, "a module's name must be under %d bytes", MJ_NAME_SIZE);
-    moejit_source found = {sizeof found, .n = given.n, .k = given.k};
+    *found = (moejit_source){sizeof *found, .n = given.n, .k = given.k};
+    return MOEJIT_OK;
+}
+
+moejit_status moejit_checkpoint_module(const moejit_checkpoint *checkpoint, const char *name,
+                                       moejit_source *source)
+{
+    moejit_source found;
+    MJ_TRY(start_source(checkpoint, name, source, &found));
     MJ_TRY(checkpoint->container->module(checkpoint, name, &found));
     MJ_TRY(mj_source_keep(&checkpoint->tensors, &found));
+    return mj_write_struct(source, &found, sizeof found, "moejit_source");
+}
+
+moejit_status moejit_checkpoint_stack(const moejit_checkpoint *checkpoint, const char *name,
+                                      uint32_t count, uint32_t index, moejit_source *source)
+{
+    moejit_source found;
+    MJ_TRY(start_source(checkpoint, name, source, &found));
+    const mj_tensors *tensors = &checkpoint->tensors;
+    if (checkpoint->container->tensors_decide)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "only a folder's stacks can be read by name");
+    if (index >= count)
+        return mj_fail(MOEJIT_ERR_INVALID, "there is no matrix %u in a stack of %u", index, count);
+    MJ_TRY(mj_find_in_stack(tensors, name, count, index, &found));
+    if (!found.origin)
+        MJ_TRY(
+            mj_stack_source(tensors, &checkpoint->quantization, name, (mj_stack_form){0}, &found));
+    MJ_TRY(mj_source_keep(tensors, &found));
     return mj_write_struct(source, &found, sizeof found, "moejit_source");
 }

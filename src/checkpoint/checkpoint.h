@@ -54,9 +54,10 @@ moejit_status mj_gguf_open(moejit_checkpoint *checkpoint, const char *path);
 moejit_status mj_slice_stack(const moejit_checkpoint *checkpoint, const mj_stored *stack,
                              uint32_t expert, moejit_tensor *slice);
 
-/* The `stack` of a folder. */
-moejit_status mj_folder_stack(const moejit_checkpoint *checkpoint, const char *name,
-                              uint32_t expert, moejit_source *source);
+/* Fills in the tensors of one expert's part of a folder's stack. Unless their names give the
+ * origin, mj_stack_source() must then set it. */
+moejit_status mj_find_in_stack(const mj_tensors *tensors, const char *name, uint32_t experts,
+                               uint32_t expert, moejit_source *source);
 
 /* Refuses a tensor whose name is `name`, one of the separators and more, unless that suffix is
  * listed. */

@@ -30,6 +30,12 @@ static moejit_status module_source(const moejit_checkpoint *c, const char *name,
     return mj_module_source(&c->tensors, &c->quantization, name, source);
 }
 
+static moejit_status stack_source(const moejit_checkpoint *c, const char *name, uint32_t expert,
+                                  moejit_source *source)
+{
+    return mj_find_in_stack(&c->tensors, name, c->model.info.experts, expert, source);
+}
+
 // clang-format off
 static const mj_container folder_container = {
     .roots = "model.layers. model.language_model.layers. language_model.model.layers. "
@@ -59,7 +65,7 @@ static const mj_container folder_container = {
     .latent_norm = "routed_expert_norm.weight",
     .region_of = region_of,
     .module = module_source,
-    .stack = mj_folder_stack,
+    .stack = stack_source,
 };
 // clang-format on
 

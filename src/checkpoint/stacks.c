@@ -7,10 +7,9 @@
 #include <stdio.h>
 #include <string.h>
 
-moejit_status mj_slice_stack(const moejit_checkpoint *checkpoint, const mj_stored *stack,
-                             uint32_t expert, moejit_tensor *slice)
+static moejit_status slice_codes(const mj_stored *stack, uint32_t experts, uint32_t expert,
+                                 moejit_tensor *slice)
 {
-    const uint32_t experts = checkpoint->model.info.experts;
     *slice = stack->tensor;
     const bool is_flat = slice->rank == 2 && slice->shape[0] % experts == 0;
     if (!is_flat && (slice->rank < 3 || slice->shape[0] != experts))
@@ -24,6 +23,12 @@ moejit_status mj_slice_stack(const moejit_checkpoint *checkpoint, const mj_store
     else
         memmove(slice->shape, slice->shape + 1, --slice->rank * sizeof *slice->shape);
     return MOEJIT_OK;
+}
+
+moejit_status mj_slice_stack(const moejit_checkpoint *checkpoint, const mj_stored *stack,
+                             uint32_t expert, moejit_tensor *slice)
+{
+    return slice_codes(stack, checkpoint->model.info.experts, expert, slice);
 }
 
 moejit_status mj_refuse_other_suffixes(const moejit_checkpoint *checkpoint, const char *name,
@@ -54,10 +59,8 @@ static const char *as_suffix_of_linear(const char *suffix, char *spelled, size_t
 }
 
 /* Narrows scales or zero points to one expert's. A lone number is shared by all the experts. */
-static moejit_status slice_companion(const moejit_checkpoint *c, uint32_t expert,
-                                     moejit_tensor *tensor)
+static moejit_status slice_companion(moejit_tensor *tensor, uint32_t experts, uint32_t expert)
 {
-    const uint32_t experts = c->model.info.experts;
     if (mj_element_count(tensor) == 1)
         return MOEJIT_OK;
     if (tensor->shape[0] != experts)
@@ -70,24 +73,24 @@ static moejit_status slice_companion(const moejit_checkpoint *c, uint32_t expert
     return MOEJIT_OK;
 }
 
-moejit_status mj_folder_stack(const moejit_checkpoint *c, const char *name, uint32_t expert,
-                              moejit_source *source)
+moejit_status mj_find_in_stack(const mj_tensors *tensors, const char *name, uint32_t experts,
+                               uint32_t expert, moejit_source *source)
 {
     const size_t length = strlen(name);
     const mj_stored *codes = NULL;
-    for (const mj_stored *s = mj_tensors_from(&c->tensors, name);
-         s < mj_tensors_end(&c->tensors) && !strncmp(s->tensor.name, name, length); s++) {
+    for (const mj_stored *s = mj_tensors_from(tensors, name);
+         s < mj_tensors_end(tensors) && !strncmp(s->tensor.name, name, length); s++) {
         const char *suffix = s->tensor.name + length;
         char spelled[MJ_NAME_SIZE];
         moejit_tensor *role;
-        if (!strchr("._", *suffix)) /* which also finds the end of the name */
+        if (*suffix && !strchr("._", *suffix))
             continue;
         suffix = as_suffix_of_linear(suffix, spelled, sizeof spelled);
         MJ_TRY(mj_assign_role(s, suffix, source, &role));
         if (role == &source->codes)
             codes = s;
         else if (role)
-            MJ_TRY(slice_companion(c, expert, role));
+            MJ_TRY(slice_companion(role, experts, expert));
         else if (strstr(suffix, "_bias")) /* other modules have such tensors, but no expert does */
             return mj_fail(MOEJIT_ERR_UNSUPPORTED,
                            "tensor %s is not supported, and can't be left out", s->tensor.name);
@@ -105,5 +108,5 @@ moejit_status mj_folder_stack(const moejit_checkpoint *c, const char *name, uint
             return mj_fail(MOEJIT_ERR_CORRUPT, "tensor %s_scales is missing", name);
         source->origin = MOEJIT_ORIGIN_MXFP4;
     }
-    return mj_slice_stack(c, codes, expert, &source->codes);
+    return slice_codes(codes, experts, expert, &source->codes);
 }

@@ -161,14 +161,13 @@ def test_from_pretrained_takes_a_class(tmp_path):
         moejit.transformers.from_pretrained(subject.folder, model_class=transformers.MixtralModel)
 
 
-@pytest.mark.parametrize(
-    ("kind", "format", "message"),
-    [
-        ("jetmoe", "fp8", r"input_linear\.weight is quantized"),
-        ("muse_spark", "int4", "norm after each expert"),
-    ],
-)
-def test_from_pretrained_names_the_experts_that_it_cannot_read(kind, format, message, tmp_path):
-    folder = subject_of(kind, tmp_path, unit=128).folder_in(format)
-    with pytest.raises((moejit.Error, NotImplementedError), match=message):
+@pytest.mark.parametrize("kind", ["ergo", "jetmoe"])
+def test_from_pretrained_decodes_the_stacks_that_it_cannot_pack(kind, tmp_path):
+    with pytest.warns(UserWarning, match="so it decodes their weights"):
+        subject_of(kind, tmp_path, unit=128).check_from_pretrained("fp8", DEVICE)
+
+
+def test_from_pretrained_names_the_experts_that_it_cannot_read(tmp_path):
+    folder = subject_of("muse_spark", tmp_path, unit=128).folder_in("int4")
+    with pytest.raises(NotImplementedError, match="norm after each expert"):
         moejit.transformers.from_pretrained(folder, device_map=DEVICE)

@@ -197,7 +197,43 @@ def mxfp4(name, experts, k, n):
     return {f"{name}_blocks": blocks, f"{name}_scales": scales.byte()}, decoded.flatten(2).mT
 
 
+def stacked_nvfp4(name, experts, k, n):
+    """ModelOpt's layout of the experts that have their inputs first."""
+    values = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+    codes = torch.randint(16, (experts, k, n))
+    scales = 2.0 ** torch.randint(2, 5, (experts, k // 16, n))
+    tensors = {
+        name: (codes[:, ::2] + 16 * codes[:, 1::2]).byte(),
+        f"{name}_weight_scale": scales.to(torch.float8_e4m3fn),
+        f"{name}_weight_scale_2": torch.tensor(2.0**-7),
+        f"{name}_input_scale": torch.tensor(3.0),
+    }
+    return tensors, torch.cat([values, -values])[codes] * scales.repeat_interleave(16, 1) / 2**7
+
+
+def mixed_widths(name, n, k):
+    """compressed-tensors, with another width for each projection."""
+    bits = WIDTHS[name.split(".")[-2]]
+    codes, scales = (
+        torch.randint(2**bits, (n, k)),
+        2.0 ** (torch.randint(-2, 1, (n, k // 32)) - bits),
+    )
+    stream = (codes[..., None] >> torch.arange(bits) & 1).view(n, -1, 32)
+    tensors = {
+        f"{name}_packed": (stream << torch.arange(32)).sum(-1).int(),
+        f"{name}_scale": scales,
+    }
+    return tensors, (codes - 2 ** (bits - 1)) * scales.repeat_interleave(32, 1)
+
+
+WIDTHS = {"gate_proj": 3, "up_proj": 5, "down_proj": 6}
+GROUPS = {
+    name: {"targets": [f"re:.*{name}"], "weights": {"num_bits": bits, "group_size": 32}}
+    for name, bits in WIDTHS.items()
+}
 FORMATS = {
+    stacked_nvfp4: {"quant_method": "modelopt", "quant_algo": "NVFP4"},
+    mixed_widths: {"quant_method": "compressed-tensors", "config_groups": GROUPS},
     gptq: {"quant_method": "gptq", "bits": 4, "group_size": 32, "sym": True, "desc_act": False},
     fp8: {"quant_method": "fp8", "weight_block_size": [128, 128]},
     mxfp4: {"quant_method": "mxfp4"},
@@ -228,7 +264,14 @@ def write_quantized(model, folder, quantize, modules=(".experts.",)):
 
 
 @pytest.mark.parametrize(
-    ("name", "quantize"), [("mixtral", fp8), ("qwen3_moe", gptq), ("gpt_oss", mxfp4)]
+    ("name", "quantize"),
+    [
+        ("mixtral", fp8),
+        ("qwen3_moe", gptq),
+        ("qwen3_moe", mixed_widths),
+        ("gpt_oss", mxfp4),
+        ("gpt_oss", stacked_nvfp4),
+    ],
 )
 def test_loads_quantized_checkpoints(name, quantize, tmp_path):
     original = write_quantized(make(name), tmp_path, quantize)

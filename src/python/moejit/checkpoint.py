@@ -58,6 +58,11 @@ class Checkpoint(Handle):
         lib.moejit_checkpoint_module(self.pointer, name.encode(), source)
         return source
 
+    def stack(self, name: str, count: int, index: int, n: int, k: int) -> c.Source:
+        source = c.Source(n=n, k=k)
+        lib.moejit_checkpoint_stack(self.pointer, name.encode(), count, index, source)
+        return source
+
     def load(self, args: c.LoadArgs) -> None:
         """Packs experts, and returns when they are in place."""
         lib.moejit_checkpoint_load(self.pointer, args)

@@ -27,8 +27,9 @@ _INDEXED = re.compile(
 _UNUSED_SCALE = re.compile(r"\.((k|v|q|kv|prob|input|output|activation)_(scale|zero_point))$")
 
 
-def _stack_refusal(key: str) -> NotImplementedError:
-    return NotImplementedError(f"tensor {key} is quantized, but is no single linear's weight")
+def _parameter_of(key: str, keys: list[str]) -> str:
+    """Tools name the scales of a bare parameter, such as a stack, by appending to its name."""
+    return min((own for own in keys if key.startswith(f"{own}_")), default=key)
 
 
 class Plan:
@@ -55,7 +56,7 @@ class Plan:
         for module, keys in self._stored.modules().items():
             whole = f"{module}.weight" if self._stored.is_quantized(keys) else None
             for key in keys:
-                owner = self._experts_of(whole or key)
+                owner = self._experts_of(whole or _parameter_of(key, keys))
                 groups.setdefault(owner, {}).setdefault(module, []).append(key)
 
         self.packed: dict[str, int] = {}
@@ -107,7 +108,7 @@ class Plan:
         return name in self.packed
 
     def _check_decodable(self, name: str, modules: dict[str, list[str]]) -> None:
-        """Experts that run in place can be quantized only as linears that Transformers stacks."""
+        """Quantized experts can run in place only if Transformers loads their decoded tensors."""
         kind = type(self._experts[name]).__name__
         quantized = [module for module, keys in modules.items() if self._stored.is_quantized(keys)]
         for module in quantized:
@@ -116,7 +117,7 @@ class Plan:
                 raise NotImplementedError(
                     f"{module} is quantized, but moejit can't pack {kind}{reason}"
                 )
-        if quantized and len(self._keys.stored_shape(f"{quantized[0]}.weight") or ()) == 2:
+        if quantized or any(self._quantized_parameters(keys) for keys in modules.values()):
             warnings.warn(f"moejit can't pack {kind}, so it decodes their weights", stacklevel=1)
 
     def load_experts(self, name: str, device: torch.device | str) -> Layer:
@@ -133,19 +134,34 @@ class Plan:
         weight, bias = f"{module}.weight", f"{module}.bias"
         shape = self._keys.stored_shape(weight) if self._stored.is_quantized(keys) else None
         if shape is not None and self._takes_floats(weight):
-            if len(shape) != 2:
-                raise _stack_refusal(weight)
-            self._decoded[weight] = DecodedWeight(self._checkpoint, module, *shape)
+            self._add_decoded(weight, module, dims=(2, 3))
             # AutoGPTQ saves a bias of zeros for a linear that has none.
             has_bias = bias in keys and (
                 self._takes_floats(bias) or self._stored.tensor(bias).any()
             )
             keys = [bias] if has_bias else []
+        for stack in self._quantized_parameters(keys):
+            self._add_decoded(stack, stack, dims=(3,))
+            # The library uses, or refuses, each tensor that is named after the stack, but its bias.
+            keys = [
+                key for key in keys if _parameter_of(key, keys) != stack or key == f"{stack}_bias"
+            ]
         for key in keys:
-            if self._takes_floats(key) and not self._stored.is_wide_float(key):
-                raise _stack_refusal(key)
             if not _UNUSED_SCALE.search(key) or self._takes_floats(key):
                 self.state_dict[key] = self._stored.tensor(key)
+
+    def _quantized_parameters(self, keys: list[str]) -> list[str]:
+        return [
+            key for key in keys if not self._stored.is_wide_float(key) and self._takes_floats(key)
+        ]
+
+    def _add_decoded(self, key: str, name: str, dims: tuple[int, ...]) -> None:
+        shape = self._keys.stored_shape(key)
+        if shape is None or len(shape) not in dims:
+            raise NotImplementedError(
+                f"tensor {key} is quantized, but is no linear's weight, nor a stack of such"
+            )
+        self._decoded[key] = DecodedWeight(self._checkpoint, name, shape)
 
     def _takes_floats(self, key: str) -> bool:
         target = self._keys.state.get(self._keys.place(key).name)

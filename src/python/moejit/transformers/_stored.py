@@ -1,4 +1,4 @@
-"""A folder's tensors, and the decoding of its quantized linears."""
+"""A folder's tensors, and the decoding of its quantized weights."""
 
 import ctypes
 import json
@@ -60,31 +60,38 @@ def _open(path: Path) -> Any:
 
 
 class DecodedWeight:
-    """The weight of a quantized linear, which is decoded only when Transformers takes it.
+    """A quantized linear's weight, or a stack of such, decoded only when Transformers takes it.
 
     It stands in a state dict as one of safetensors' slices would, so that the decoded weights of a
     model are never all in the host's memory.
     """
 
-    def __init__(self, checkpoint: Checkpoint, module: str, n: int, k: int) -> None:
-        self._checkpoint, self._module, self._shape = checkpoint, module, (n, k)
+    def __init__(self, checkpoint: Checkpoint, name: str, shape: torch.Size) -> None:
+        self._checkpoint, self._name, self._shape = checkpoint, name, shape
 
     def get_dtype(self) -> str:
         return "F32"
 
     def __getitem__(self, index: Any) -> Tensor:
-        sources = (c.Source * 1)(self._checkpoint.module(self._module, *self._shape))
-        matrix = c.Matrix()
-        lib.moejit_describe(sources, 1, matrix)
-        packed = new_packed(1, matrix, "cpu")
-        args = c.PackArgs(
-            part_count=1,
-            parts=ctypes.addressof(sources),
-            packed=packed.data_ptr(),
-            packed_bytes=packed.numel(),
-            matrix=ctypes.addressof(matrix),
-        )
-        lib.moejit_pack(args)
         weight = torch.empty(self._shape, dtype=torch.float32, device="cpu")
-        lib.moejit_dequantize(matrix, packed.data_ptr(), packed.numel(), weight.data_ptr())
+        if weight.dim() == 2:
+            _decode(self._checkpoint.module(self._name, *weight.shape), weight)
+        else:
+            for number, own in enumerate(weight):
+                _decode(self._checkpoint.stack(self._name, len(weight), number, *own.shape), own)
         return weight[index]
+
+
+def _decode(source: c.Source, weight: Tensor) -> None:
+    sources, matrix = (c.Source * 1)(source), c.Matrix()
+    lib.moejit_describe(sources, 1, matrix)
+    packed = new_packed(1, matrix, "cpu")
+    args = c.PackArgs(
+        part_count=1,
+        parts=ctypes.addressof(sources),
+        packed=packed.data_ptr(),
+        packed_bytes=packed.numel(),
+        matrix=ctypes.addressof(matrix),
+    )
+    lib.moejit_pack(args)
+    lib.moejit_dequantize(matrix, packed.data_ptr(), packed.numel(), weight.data_ptr())
