@@ -12,6 +12,39 @@ DEV u32 lop3_and_or(u32 mask, u32 value, u32 bits)
     return out;
 }
 
+// (mask & value) ^ bits, in one instruction.
+DEV u32 lop3_and_xor(u32 mask, u32 value, u32 bits)
+{
+    u32 out;
+    asm("lop3.b32 %0, %1, %2, %3, 0x6a;" : "=r"(out) : "r"(value), "r"(mask), "r"(bits));
+    return out;
+}
+
+// The bits of `set` where `mask` is set, and those of `clear` elsewhere, in one instruction.
+DEV u32 lop3_select(u32 mask, u32 set, u32 clear)
+{
+    u32 out;
+    asm("lop3.b32 %0, %1, %2, %3, 0xe2;" : "=r"(out) : "r"(set), "r"(mask), "r"(clear));
+    return out;
+}
+
+// Picks four of eight bytes by the low four nibbles of `selectors`. Where a nibble's top bit is
+// set, the byte's sign fills the result's byte. __byte_perm() spends an instruction on clearing
+// that bit.
+DEV u32 prmt(u32 low, u32 high, u32 selectors)
+{
+    u32 out;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(out) : "r"(low), "r"(high), "r"(selectors));
+    return out;
+}
+
+// Keeps a constant in a register. `prmt` needs its first operand in one, and ptxas would otherwise
+// set that register again before every use. It can't know that CTAs have only one dimension.
+DEV u32 held_constant(u32 value)
+{
+    return value + threadIdx.y;
+}
+
 // Keeps a loaded byte in a 32-bit register. Otherwise the compiler would convert it to a shorter
 // type right after the load, and the warp would stall there until the load lands.
 DEV u32 whole_word(u32 value)

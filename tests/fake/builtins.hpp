@@ -94,4 +94,16 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors)
         out |= unsigned(bytes >> 8 * (selectors >> 4 * i & 7) & 0xff) << 8 * i;
     return out;
 }
+
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift)
+{
+    return unsigned((static_cast<unsigned long>(high) << 32 | low) >> shift % 32);
+}
+
+inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum)
+{
+    for (int shift = 0; shift < 32; shift += 8)
+        sum += (a >> shift & 0xff) * (b >> shift & 0xff);
+    return sum;
+}
 // NOLINTEND(bugprone-reserved-identifier)

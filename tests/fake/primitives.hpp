@@ -9,6 +9,26 @@ inline u32 lop3_and_or(u32 mask, u32 value, u32 bits)
     return (value & mask) | bits;
 }
 
+inline u32 lop3_and_xor(u32 mask, u32 value, u32 bits)
+{
+    return (value & mask) ^ bits;
+}
+
+inline u32 lop3_select(u32 mask, u32 set, u32 clear)
+{
+    return (set & mask) | (clear & ~mask);
+}
+
+inline u32 prmt(u32 low, u32 high, u32 selectors)
+{
+    u32 out = 0;
+    for (int i = 0; i < 4; i++) {
+        const u32 selector = selectors >> 4 * i, byte = __byte_perm(low, high, selector & 7) & 0xff;
+        out |= (selector & 8 ? byte / 128 * 0xff : byte) << 8 * i;
+    }
+    return out;
+}
+
 template <Type T, int MANTISSA_BITS> struct FakePair {
     static constexpr Type TYPE = T;
     static constexpr int MANTISSA = MANTISSA_BITS, BIAS = (1 << (14 - MANTISSA)) - 1;
@@ -39,6 +59,11 @@ inline u32 e8m0_pair(u32 word, int half)
 inline u32 cvt_e4m3x2_f32(float low, float high)
 {
     return fake_narrow(low, 3) | fake_narrow(high, 3) << 8;
+}
+
+inline u32 held_constant(u32 value)
+{
+    return value;
 }
 
 inline u32 whole_word(u32 value)
