@@ -22,7 +22,7 @@ enum class Type { MJ_ELEMENTS(ENUMERATOR) };
 #undef ENUMERATOR
 
 template <Type T> struct TypeTraits;
-#define TRAITS(name, id, kind, bits)                                                               \
+#define TRAITS(name, id, kind, bits, order)                                                        \
     template <> struct TypeTraits<Type::name> {                                                    \
         static constexpr mj_kind KIND = MJ_KIND_##kind;                                            \
         static constexpr int BITS = (bits);                                                        \

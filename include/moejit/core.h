@@ -55,6 +55,23 @@ typedef enum moejit_type {
     MOEJIT_TYPE_INT8 = 17,
     MOEJIT_TYPE_INT3 = 18,
     MOEJIT_TYPE_INT7 = 19,
+    /* Elements whose code picks a fixed value. */
+    MOEJIT_TYPE_BINARY = 20,  /* -1 or 1 */
+    MOEJIT_TYPE_TERNARY = 21, /* 2 bits: -1, 0, 1, or the 2 that GGUF's Q2_0 also allows */
+    MOEJIT_TYPE_IQ4 = 22,     /* the 16 values of GGUF's IQ4_NL and IQ4_XS */
+    /* The elements of GGUF's codebooks, whose vectors have 8 weights, or 4 for IQ3. A weight's code
+     * is the index of its vector, under a top bit that is the weight's sign. For IQ1 that bit is
+     * instead the sign of the whole vector's delta. */
+    MOEJIT_TYPE_IQ1 = 23, /* of both IQ1_S and IQ1_M */
+    MOEJIT_TYPE_IQ2XXS = 24,
+    MOEJIT_TYPE_IQ2XS = 25,
+    MOEJIT_TYPE_IQ2S = 26,
+    MOEJIT_TYPE_IQ3XXS = 27,
+    MOEJIT_TYPE_IQ3S = 28,
+    /* Scales of less than a byte. */
+    MOEJIT_TYPE_U4 = 29,
+    MOEJIT_TYPE_ODD4 = 30, /* 2 * code + 1 */
+    MOEJIT_TYPE_I6 = 31,   /* code - 32 */
 } moejit_type;
 
 /* "bf16", "int4" and so on; "unknown" for a value that is no moejit_type. */

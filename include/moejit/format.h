@@ -21,8 +21,9 @@ enum {
     MOEJIT_FORMAT_ACT_ORDER = 2,
 };
 
-/* Scales of type u8 or i8 are those of GGUF's K-quants. Each is multiplied by an f16 super-scale
- * that this many weights share, and each offset by a second such f16, the super-zero. */
+/* Scales of type u8, i8, u4, odd4 or i6 are those of GGUF's K-quants and i-quants. Each is
+ * multiplied by an f16 super-scale that this many weights share, and each offset by a second such
+ * f16, the super-zero. */
 #define MOEJIT_SUPER_GROUP 256
 
 typedef struct moejit_format {

@@ -99,7 +99,7 @@ MOEJIT_API moejit_status moejit_pack(const moejit_pack_args *args);
 typedef struct moejit_plain {
     uint32_t struct_size;
     uint32_t reserved;
-    void *codes;            /* [n, k]: a byte each, or two for 16-bit elements */
+    void *codes;            /* [n, k]: moejit_type_bits() each, rounded up to bytes */
     void *scales;           /* [n, G] */
     void *zeros;            /* [n, G] */
     uint16_t *super_scales; /* f16 [n, S] */

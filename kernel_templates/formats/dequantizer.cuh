@@ -13,7 +13,10 @@
 //     QUAD_FACTOR<MMA>                the power of two by which those bytes are too small, and by
 //                                     which the epilogue therefore multiplies the accumulator
 //
-// integer.cuh has the primary template, which serves every integer width. Each float element
+// One whose pairs are too small by a power of two states that power as PAIR_FACTOR<Pair>. One with
+// a codebook makes a whole fragment() at a time, and has no pair().
+//
+// integer.cuh has the primary template, which serves the integer widths. Each other element
 // specializes it.
 #pragma once
 
@@ -21,6 +24,11 @@
 
 // SPREAD is the layout's `is_spread`, which only E2M1 ever sets.
 template <Type T, bool SPREAD = false> struct Dequantizer;
+
+template <class Element, class Pair, class = void> constexpr float PAIR_FACTOR_OF = 1;
+template <class Element, class Pair>
+constexpr float PAIR_FACTOR_OF<Element, Pair, decltype(void(Element::template PAIR_FACTOR<Pair>))> =
+    Element::template PAIR_FACTOR<Pair>;
 
 constexpr u32 EACH_BYTE = 0x01010101, BYTE_SIGNS = 0x80808080;
 

@@ -2,6 +2,19 @@
 #pragma once
 
 #include "formats/dequantizer.cuh"
+#include "formats/layout.h"
+
+// Returns the codes at bit `at` of a word's halves, minus their zero point. They must lie within
+// the mantissa. Left there they are 2^at times too large, which the FMA corrects while it
+// subtracts.
+template <class Pair, int BITS> DEV u32 pair_in_place(u32 word, int at, u32 zero)
+{
+    const u32 biased =
+        lop3_and_or(both_halves((1 << BITS) - 1) << at, word, power_of_two<Pair>(Pair::MANTISSA));
+    return Pair::fma(biased, power_of_two<Pair>(-at),
+                     (SIGNS | power_of_two<Pair>(Pair::MANTISSA - at)) +
+                         both_halves(1 << at) * zero);
+}
 
 // No conversion instruction is needed. The last mantissa bit of the float 2^MANTISSA is worth 1, so
 // ORing a code into that float gives 2^MANTISSA plus the code. One subtraction then removes both
@@ -44,16 +57,11 @@ template <Type T, bool SPREAD> struct Dequantizer {
     }
 
     // For codes of up to 4 bits in one plane. Neighbouring fields that fit the mantissa together
-    // share one shift of their word. A field that is left at bit `at` is 2^at times too large,
-    // which the FMA corrects while it subtracts.
+    // share one shift of their word.
     template <class Pair> static DEV u32 short_pair(const u32 *words, int index, u32 zero)
     {
         const int from = index * BITS % 16, at = from % (Pair::MANTISSA / BITS * BITS);
-        const u32 biased = lop3_and_or(both_halves((1 << BITS) - 1) << at,
-                                       words[index * BITS / 16] >> (from - at), POWER<Pair>);
-        return Pair::fma(biased, power_of_two<Pair>(-at),
-                         (SIGNS | power_of_two<Pair>(Pair::MANTISSA - at)) +
-                             both_halves(1 << at) * zero);
+        return pair_in_place<Pair, BITS>(words[index * BITS / 16] >> (from - at), at, zero);
     }
 
     // Returns a quarter of an int4 pair, from the upper field of a byte, without shifting it down.
@@ -70,7 +78,7 @@ template <Type T, bool SPREAD> struct Dequantizer {
 
     template <class Pair> static DEV u32 pair(const u32 *words, int index, u32 zero)
     {
-        if constexpr (BITS <= 4 && mj_plane_bits(BITS) == BITS) {
+        if constexpr (BITS <= 4) {
             return short_pair<Pair>(words, index, zero);
         } else if constexpr (BITS <= Pair::MANTISSA) {
             return add<Pair>(biased_pair<Pair>(words, index),
@@ -99,5 +107,31 @@ template <Type T, bool SPREAD> struct Dequantizer {
                                vabsdiff4(codes, zero * EACH_BYTE));
         else
             return (codes + (0x80 - zero) * EACH_BYTE) ^ BYTE_SIGNS;
+    }
+};
+
+// Two planes would take two shifts and two masks for each pair, which is too slow for so few bytes.
+// So 3-bit codes lie in nibbles (see layout.h), and then cost little more than 4-bit ones.
+template <> struct Dequantizer<Type::int3> {
+    static constexpr int BITS = 3;
+
+    // The word whose nibbles hold four pairs. Their top bits are junk.
+    static DEV u32 nibbles(const u32 *words, int word)
+    {
+        return word < 3 ? words[word]
+                        : lop3_select(0x11111111, words[0] >> 3,
+                                      lop3_select(0x22222222, words[1] >> 2, words[2] >> 1));
+    }
+
+    template <class Pair> static DEV u32 biased_pair(const u32 *words, int index)
+    {
+        return lop3_and_or(both_halves(7), nibbles(words, index / 4) >> index % 4 * 4,
+                           power_of_two<Pair>(Pair::MANTISSA));
+    }
+
+    template <class Pair> static DEV u32 pair(const u32 *words, int index, u32 zero)
+    {
+        return pair_in_place<Pair, BITS>(nibbles(words, index / 4) >> index % 4 / 2 * 8,
+                                         index % 2 * 4, zero);
     }
 };

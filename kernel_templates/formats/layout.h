@@ -6,9 +6,19 @@
  *     unit        one or two K blocks of codes, then scales, zeros, super-scales and super-zeros
  *     K block     64 columns of a strip: two half-strips
  *     half-strip  16 features by 64 columns, as the 32 lanes of an MMA hold its A operand.
- *                 Each lane has 16 pairs of codes, stored as bit planes (see mj_plane_bits())
+ *                 Each lane has 16 pairs of codes, in the order that its element's row names
  *     scales      [K block][feature / 4][span][feature % 4], or [feature] if one span fills
  *                 the unit
+ *
+ * The orders of codes are:
+ *
+ *     planes      bit planes (see mj_plane_bits()), in which mj_place_code() places each code
+ *     adjacent    one run of codes from the low end of the lane's first word, pair after pair
+ *     nibbles     for 3 bits. Pairs 0 to 11 lie as in a plane of 4 bits. In word w, the nibbles'
+ *                 spare top bits hold bit w of pairs 12 to 15. The words are stored as planes are
+ *     records     a K block has no half-strips, but a record for each lane (see codebook.h)
+ *
+ * Two scales of 4 bits share a byte, with the first in its low nibble.
  *
  * A span is a run of K in which no scale changes. A group that is longer than a span has its scale
  * stored again for each span.
@@ -27,11 +37,18 @@ enum {
     MJ_LANE_PAIRS = 16, /* in a half-strip */
 };
 
+typedef struct mj_codebook {
+    uint32_t vector; /* the weights that one index gives; 0 if the element has no codebook */
+    uint32_t index_bits, is_signed;
+} mj_codebook;
+
 typedef struct mj_layout {
     uint32_t n, k, strips, units;
-    uint32_t bits, is_8bit, is_spread;
+    uint32_t bits, order, is_8bit, is_spread;
+    mj_codebook codebook;
+    uint32_t code_bytes; /* of a K block */
     uint32_t group, span, unit_k;
-    uint32_t scale_bytes, zero_bytes; /* of one value; 0 if the format has none */
+    uint32_t scale_bits, zero_bits; /* of one value; 0 if the format has none */
     /* Offsets in a unit and in an expert; 0 for what the format lacks. */
     uint32_t scales_at, zeros_at, super_scales_at, super_zeros_at, unit_bytes;
     uint64_t factors_at, columns_at, expert_bytes;
@@ -69,6 +86,15 @@ MJ_PORTABLE uint32_t mj_word_at(uint32_t bits, uint32_t lane, uint32_t word)
     return bits <= 4 ? (lane * bits + word) * 4 : (word / 4 * 32 + lane) * 16 + word % 4 * 4;
 }
 
+/* The byte offset of one of a lane's `words` words, across all their planes. */
+MJ_PORTABLE uint32_t mj_lane_word_at(uint32_t words, uint32_t lane, uint32_t word)
+{
+    uint32_t first = 0;
+    while (word >= first + mj_plane_bits(words - first))
+        first += mj_plane_bits(words - first);
+    return 128 * first + mj_word_at(mj_plane_bits(words - first), lane, word - first);
+}
+
 /* Places a code in a 16-bit half of a word. A word holds 16 / bits pairs: their first codes are in
  * its low half and their second codes in its high half, as fields that count from the low end.
  *
@@ -82,6 +108,12 @@ MJ_PORTABLE uint32_t mj_place_code(bool is_spread, uint32_t bits, uint32_t code,
     if (field < 3)
         return ((code & 8) << 12 | (code & 7) << 6) >> 3 * field;
     return (code & 1) << 14 | (code & 8) << 10 | (code & 6) << 9;
+}
+
+/* The room that a scale or a zero point of this width takes. */
+MJ_CONSTEXPR uint32_t mj_stored_scale_bits(uint32_t bits)
+{
+    return (bits + 3) / 4 * 4;
 }
 
 /* Which of a unit's scales or zeros serves a feature of the strip, at a column of the unit. */

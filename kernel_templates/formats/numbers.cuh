@@ -25,6 +25,25 @@ template <class Pair> DEV u32 add(u32 a, u32 b)
     return Pair::fma(a, power_of_two<Pair>(0), b);
 }
 
+// Returns number `i` of the u4, odd4 or i6 scales in `words`, times their f16 super-scale. ORing a
+// code into the mantissa of a power of two adds it to that power. One FMA then removes the power
+// and multiplies, exactly.
+template <Type T> DEV float times_super(const u32 *words, int i, float super)
+{
+    if constexpr (T == Type::i6) {
+        const u32 biased = __byte_perm(words[i / 4], 0x47000000, 0x7404 + i % 4 * 16);
+        return __fmaf_rn(__uint_as_float(biased), super, -(0x1p15f + 32) * super);
+    } else {
+        // An odd4 has a 1 below its nibble. The choice of the power spares most nibbles a shift.
+        constexpr int ODD = T == Type::odd4;
+        const u32 word = i / 4 % 2 ? words[i / 8] >> (16 - ODD) : words[i / 8] << ODD;
+        const int at = i % 4 * 4;
+        const u32 power = u32(127 + 23 - at) << 23;
+        const u32 biased = lop3_and_or(15 << (at + ODD), word, power | ODD << at);
+        return __fmaf_rn(__uint_as_float(biased), super, -__uint_as_float(power) * super);
+    }
+}
+
 // Returns number `i` of the densely packed numbers in `words`, as an f32.
 template <Type T> DEV float widen(const u32 *words, int i)
 {

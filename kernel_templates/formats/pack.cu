@@ -3,7 +3,7 @@
 #include "formats/pack.h"
 #include "ptx/memory.cuh"
 
-extern "C" __global__ void __launch_bounds__(MJ_THREADS)
+extern "C" __global__ void __launch_bounds__(MJ_THREADS, 6)
     MJ_KERNEL(const __grid_constant__ mj_pack_job job)
 {
     const mj_pack_worker worker = {&job,

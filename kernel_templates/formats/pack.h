@@ -6,35 +6,13 @@
  * instructions than running them. */
 #pragma once
 
-#include "formats/field.h"
-#include "formats/layout.h"
+#include "formats/codebook.h"
+#include "formats/part.h"
 
 enum {
     MJ_PARTS = 2,
-    MJ_CODE_FIELDS = 3,
     MJ_SCRATCH_ROW = MJ_MAX_UNIT_K + 2 /* padded against bank conflicts */
 };
-
-typedef enum mj_factor_kind {
-    MJ_FACTOR_F32,
-    MJ_FACTOR_F16,
-    MJ_FACTOR_BF16,
-    MJ_FACTOR_RECIPROCAL, /* of an f32 */
-} mj_factor_kind;
-
-/* One source matrix, such as gate or up. A value that is split over several fields has its low
- * bits in the first. */
-typedef struct mj_part {
-    mj_field codes[MJ_CODE_FIELDS];   /* by row and column */
-    mj_field scales[2];               /* by row and group */
-    mj_field zeros[MJ_CODE_FIELDS];   /* by row and group */
-    mj_field super_scale, super_zero; /* by row and super-group */
-    mj_field factor;                  /* by row */
-    uint32_t factor_kind;
-    uint32_t scales_divide; /* 1 packs the reciprocals of f32 scales */
-    uint32_t rows;
-    uint32_t first_row, first_column, first_group; /* where the range that is packed starts */
-} mj_part;
 
 typedef struct mj_pack_job {
     mj_layout layout;
@@ -47,7 +25,7 @@ typedef struct mj_pack_job {
 typedef struct mj_pack_scratch {
     uint64_t row_bits[MJ_CODE_FIELDS][MJ_STRIP];
     uint64_t column_bits[MJ_PARTS][MJ_CODE_FIELDS][MJ_MAX_UNIT_K];
-    uint16_t codes[MJ_STRIP][MJ_SCRATCH_ROW];
+    uint32_t codes[MJ_STRIP][MJ_SCRATCH_ROW];
 } mj_pack_scratch;
 
 typedef struct mj_pack_worker {
@@ -55,12 +33,6 @@ typedef struct mj_pack_worker {
     mj_pack_scratch *scratch;
     uint32_t strip, unit, thread, threads;
 } mj_pack_worker;
-
-typedef struct mj_source_row {
-    const mj_part *part;
-    uint32_t row;
-    bool exists;
-} mj_source_row;
 
 /* Finds the source of one of the strip's features. A feature that only pads N does not exist. */
 MJ_PORTABLE mj_source_row mj_locate_row(const mj_pack_worker *w, uint32_t feature)
@@ -102,15 +74,18 @@ MJ_PORTABLE void mj_gather_row(const mj_pack_worker *w, uint32_t feature, uint32
                                uint32_t end, uint32_t step)
 {
     const mj_part *part = mj_locate_row(w, feature).part;
-    uint16_t *codes = w->scratch->codes[feature];
+    uint32_t *codes = w->scratch->codes[feature];
+    const uint32_t column = part->first_column + w->unit * w->job->layout.unit_k;
     uint32_t shift = 0;
     ROLLED_FOR (uint32_t f = 0; f < MJ_CODE_FIELDS && part->codes[f].data; f++) {
         const mj_field *field = &part->codes[f];
+        const bool is_coded = mj_is_coded(part, f);
         const uint64_t row = w->scratch->row_bits[f][feature],
                        *columns = w->scratch->column_bits[part != w->job->parts][f];
         for (uint32_t i = first; i < end; i += step) {
-            const uint32_t value = mj_field_load(field, row + columns[i]);
-            codes[i] = (uint16_t)(f ? codes[i] | value << shift : value);
+            const uint32_t value = is_coded ? mj_read_coded(part, f, row + columns[i], column + i)
+                                            : mj_field_load(field, row + columns[i]);
+            codes[i] = f ? codes[i] | value << shift : value;
         }
         shift += field->bits;
     }
@@ -126,7 +101,7 @@ MJ_PORTABLE void mj_pack_gather(const mj_pack_worker *w)
         const uint32_t end = !mj_locate_row(w, feature).exists ? 0 : left < unit_k ? left : unit_k;
         mj_gather_row(w, feature, lane, end, lanes);
         ROLLED_FOR (uint32_t i = end + lane; i < unit_k; i += lanes)
-            w->scratch->codes[feature][i] = (uint16_t)w->job->padding_code;
+            w->scratch->codes[feature][i] = w->job->padding_code;
     }
 }
 
@@ -136,23 +111,34 @@ MJ_PORTABLE void mj_store_bytes(uint8_t *to, uint32_t value, uint32_t count)
         to[i] = (uint8_t)(value >> 8 * i);
 }
 
-/* Writes one lane's share of a plane: bits [shift, shift + bits) of its codes. `half_strip` counts
- * through the unit, two to each K block. */
+/* Finds a lane's first code of a half-strip. `half_strip` counts through the unit, two to each K
+ * block. */
+MJ_PORTABLE const uint32_t *mj_own_codes(const mj_pack_worker *w, uint32_t half_strip,
+                                         uint32_t lane)
+{
+    return &w->scratch->codes[mj_pair_feature(half_strip % 2, lane, 0)]
+                             [half_strip / 2 * MJ_LAYOUT_K_BLOCK +
+                              mj_pair_column(w->job->layout.is_8bit, lane, 0, 0)];
+}
+
+MJ_PORTABLE uint32_t mj_own_code(const uint32_t *own, bool is_8bit, uint32_t pair, uint32_t half)
+{
+    return own[mj_pair_feature(0, 0, pair) * MJ_SCRATCH_ROW +
+               mj_pair_column(is_8bit, 0, pair, half)];
+}
+
+/* Writes one lane's share of a plane: bits [shift, shift + bits) of its codes. */
 MJ_PORTABLE void mj_pack_plane(const mj_pack_worker *w, uint8_t *plane, uint32_t half_strip,
                                uint32_t lane, uint32_t shift, uint32_t bits)
 {
     const bool is_8bit = w->job->layout.is_8bit, is_spread = w->job->layout.is_spread;
     const uint32_t mask = (1u << bits) - 1;
-    const uint16_t *own =
-        &w->scratch
-             ->codes[mj_pair_feature(half_strip % 2, lane, 0)]
-                    [half_strip / 2 * MJ_LAYOUT_K_BLOCK + mj_pair_column(is_8bit, lane, 0, 0)];
+    const uint32_t *own = mj_own_codes(w, half_strip, lane);
     uint32_t word = 0, field = 0, value = 0;
     HOST_UNROLLED_FOR (uint32_t pair = 0; pair < MJ_LANE_PAIRS; pair++) {
-        const uint16_t *two = &own[mj_pair_feature(0, 0, pair) * MJ_SCRATCH_ROW +
-                                   mj_pair_column(is_8bit, 0, pair, 0)];
-        const uint32_t second = two[mj_pair_column(is_8bit, 0, 0, 1)];
-        value |= mj_place_code(is_spread, bits, two[0] >> shift & mask, field) |
+        const uint32_t first = mj_own_code(own, is_8bit, pair, 0),
+                       second = mj_own_code(own, is_8bit, pair, 1);
+        value |= mj_place_code(is_spread, bits, first >> shift & mask, field) |
                  mj_place_code(is_spread, bits, second >> shift & mask, field) << 16;
         if (++field * bits == 16) {
             memcpy(plane + mj_word_at(bits, lane, word++), &value, 4);
@@ -161,53 +147,92 @@ MJ_PORTABLE void mj_pack_plane(const mj_pack_worker *w, uint8_t *plane, uint32_t
     }
 }
 
-MJ_PORTABLE uint32_t mj_read_split(const mj_field *fields, uint32_t count, uint32_t row,
-                                   uint32_t column)
+/* One of a lane's words, in the adjacent order or in that of nibbles. */
+MJ_PORTABLE uint32_t mj_lane_word(const mj_layout *layout, const uint32_t *own, uint32_t word)
 {
-    uint32_t value = 0, shift = 0;
-    ROLLED_FOR (uint32_t i = 0; i < count && fields[i].data; shift += fields[i++].bits)
-        value |= mj_field_read(&fields[i], row, column) << shift;
+    uint32_t value = 0;
+    if (layout->order == MJ_ORDER_ADJACENT) {
+        const uint32_t count = 32 / layout->bits;
+        ROLLED_FOR (uint32_t i = word * count; i < (word + 1) * count; i++)
+            value |= mj_own_code(own, false, i / 2, i % 2) << i * layout->bits % 32;
+        return value;
+    }
+    ROLLED_FOR (uint32_t i = 0; i < 8; i++) {
+        const uint32_t spare = mj_own_code(own, false, 12 + i % 4, i / 4) >> word & 1;
+        value |= (mj_own_code(own, false, 4 * word + i % 4, i / 4) | spare << 3) << 4 * i;
+    }
     return value;
 }
 
-/* The reciprocal of an f32, as bits. A NaN is passed through, since the CPU and the GPU yield
- * different NaNs from a division. */
-MJ_PORTABLE uint32_t mj_reciprocal_bits(uint32_t bits)
+MJ_PORTABLE void mj_pack_half_strip(const mj_pack_worker *w, uint8_t *to, uint32_t half_strip,
+                                    uint32_t lane)
 {
-    return (bits & 0x7fffffff) > 0x7f800000 ? bits : mj_float_bits(1 / mj_bits_float(bits));
-}
-
-MJ_PORTABLE uint32_t mj_read_scale(mj_source_row from, uint32_t group)
-{
-    const uint32_t bits = mj_read_split(from.part->scales, 2, from.row, group);
-    return from.part->scales_divide ? mj_reciprocal_bits(bits) : bits;
-}
-
-MJ_PORTABLE uint32_t mj_read_factor(mj_source_row from)
-{
-    const uint32_t bits = mj_field_read(&from.part->factor, from.row, 0);
-    switch (from.part->factor_kind) {
-    case MJ_FACTOR_F16: return mj_float_bits(mj_f16_float(bits));
-    case MJ_FACTOR_BF16: return bits << 16;
-    case MJ_FACTOR_RECIPROCAL: return mj_reciprocal_bits(bits);
-    default: return bits;
+    const mj_layout *layout = &w->job->layout;
+    if (layout->order == MJ_ORDER_PLANES) {
+        ROLLED_FOR (uint32_t first = 0, bits; first < layout->bits; first += bits) {
+            bits = mj_plane_bits(layout->bits - first);
+            mj_pack_plane(w, to + 128ul * first, half_strip, lane, first, bits);
+        }
+        return;
+    }
+    ROLLED_FOR (uint32_t word = 0; word < layout->bits; word++) {
+        const uint32_t value = mj_lane_word(layout, mj_own_codes(w, half_strip, lane), word);
+        memcpy(to + mj_lane_word_at(layout->bits, lane, word), &value, 4);
     }
 }
 
+/* Writes a lane's record of one of the unit's K blocks (see codebook.h). */
+MJ_PORTABLE void mj_pack_record(const mj_pack_worker *w, uint8_t *to, uint32_t k_block,
+                                uint32_t lane)
+{
+    const mj_codebook book = w->job->layout.codebook;
+    ROLLED_FOR (uint32_t half_strip = 0; book.is_signed && half_strip < 2; half_strip++) {
+        const uint32_t *own = mj_own_codes(w, 2 * k_block + half_strip, lane);
+        uint32_t signs = 0;
+        ROLLED_FOR (uint32_t i = 0; i < 2 * MJ_LANE_PAIRS; i++)
+            signs |= mj_own_code(own, false, i / 2, i % 2) >>
+                     book.index_bits << mj_sign_bit(book, i / 2, i % 2);
+        memcpy(to + mj_record_half_at(book, lane, 2 * half_strip), &signs, 4);
+    }
+    const uint32_t mask = (1u << (book.index_bits + !book.is_signed)) - 1;
+    uint32_t pending = 0;
+    ROLLED_FOR (uint32_t lookup = 0; lookup < mj_lookups(book); lookup++) {
+        const mj_weight_place from = mj_lookup_position(book, lane, lookup);
+        const uint32_t at = mj_lookup_at(book, lookup);
+        pending |=
+            (w->scratch->codes[from.feature][k_block * MJ_LAYOUT_K_BLOCK + from.column] & mask)
+            << at % 16;
+        if (mj_lookup_at(book, lookup + 1) / 16 > at / 16) {
+            mj_store_bytes(to + mj_record_half_at(book, lane, at / 16), pending, 2);
+            pending >>= 16;
+        }
+    }
+    if (mj_lookup_at(book, mj_lookups(book)) % 16)
+        mj_store_bytes(to + mj_record_half_at(book, lane, mj_record_halves(book) - 1), pending, 2);
+}
+
+/* Writes a span's scale or zero point for a feature. Values of 4 bits are written two at a time,
+ * for an even feature and the next. */
 MJ_PORTABLE void mj_pack_span(const mj_pack_worker *w, uint8_t *unit, uint32_t feature,
-                              uint32_t column)
+                              uint32_t column, bool is_zero)
 {
     const mj_layout *layout = &w->job->layout;
-    const mj_source_row from = mj_locate_row(w, feature);
-    const uint32_t k = w->unit * layout->unit_k + column,
-                   group = from.part->first_group + k / layout->group;
-    const uint64_t index = mj_scale_index(layout, feature, column);
-    const bool real = from.exists && k < layout->k;
-    mj_store_bytes(unit + layout->scales_at + index * layout->scale_bytes,
-                   real ? mj_read_scale(from, group) : 0, layout->scale_bytes);
-    mj_store_bytes(unit + layout->zeros_at + index * layout->zero_bytes,
-                   real ? mj_read_split(from.part->zeros, MJ_CODE_FIELDS, from.row, group) : 0,
-                   layout->zero_bytes);
+    const uint32_t bits = is_zero ? layout->zero_bits : layout->scale_bits,
+                   count = bits == 4 ? 2 : 1, k = w->unit * layout->unit_k + column;
+    if (!bits || feature % count)
+        return;
+    uint32_t value = 0;
+    ROLLED_FOR (uint32_t i = 0; i < count; i++) {
+        const mj_source_row from = mj_locate_row(w, feature + i);
+        const uint32_t group = from.part->first_group + k / layout->group;
+        if (from.exists && k < layout->k)
+            value |= (is_zero ? mj_read_split(from.part->zeros, MJ_CODE_FIELDS, from.row, group)
+                              : mj_read_scale(from, group))
+                     << 4 * i;
+    }
+    mj_store_bytes(unit + (is_zero ? layout->zeros_at : layout->scales_at) +
+                       mj_scale_index(layout, feature, column) * bits / 8,
+                   value, count * bits / 8);
 }
 
 /* Writes a feature's super-scale and super-zero, and in the strip's first unit also its factor. */
@@ -219,11 +244,11 @@ MJ_PORTABLE void mj_pack_feature(const mj_pack_worker *w, uint8_t *unit, uint32_
     if (layout->super_scales_at)
         mj_store_bytes(
             unit + layout->super_scales_at + 2ul * feature,
-            from.exists ? mj_field_read(&from.part->super_scale, from.row, super_group) : 0, 2);
+            from.exists ? mj_read_super(&from.part->super_scale, from.row, super_group) : 0, 2);
     if (layout->super_zeros_at)
         mj_store_bytes(
             unit + layout->super_zeros_at + 2ul * feature,
-            from.exists ? mj_field_read(&from.part->super_zero, from.row, super_group) : 0, 2);
+            from.exists ? mj_read_super(&from.part->super_zero, from.row, super_group) : 0, 2);
     if (layout->factors_at && w->unit == 0)
         mj_store_bytes(w->job->packed + layout->factors_at + 4ul * (w->strip * MJ_STRIP + feature),
                        from.exists ? mj_read_factor(from) : 0, 4);
@@ -238,16 +263,17 @@ MJ_PORTABLE void mj_pack_write(const mj_pack_worker *w)
     ROLLED_FOR (uint32_t i = w->thread; i < layout->unit_k / MJ_LAYOUT_K_BLOCK * 2 * 32;
                 i += w->threads) {
         const uint32_t half_strip = i / 32, lane = i % 32;
-        uint8_t *planes = unit + 128ul * half_strip * layout->bits;
-        ROLLED_FOR (uint32_t first = 0, bits; first < layout->bits; first += bits) {
-            bits = mj_plane_bits(layout->bits - first);
-            mj_pack_plane(w, planes + 128ul * first, half_strip, lane, first, bits);
-        }
+        if (layout->order != MJ_ORDER_RECORDS)
+            mj_pack_half_strip(w, unit + 128ul * half_strip * layout->bits, half_strip, lane);
+        else if (half_strip % 2 == 0)
+            mj_pack_record(w, unit + (uint64_t)half_strip / 2 * layout->code_bytes, half_strip / 2,
+                           lane);
     }
     /* Threads count from the last one here, so that those that had no codes to write go first. */
     const uint32_t other = w->threads - 1 - w->thread;
     ROLLED_FOR (uint32_t i = other; i < layout->unit_k / layout->span * MJ_STRIP; i += w->threads)
-        mj_pack_span(w, unit, i % MJ_STRIP, i / MJ_STRIP * layout->span);
+        ROLLED_FOR (uint32_t is_zero = 0; is_zero < 2; is_zero++)
+            mj_pack_span(w, unit, i % MJ_STRIP, i / MJ_STRIP * layout->span, is_zero);
     ROLLED_FOR (uint32_t feature = other; feature < MJ_STRIP; feature += w->threads)
         mj_pack_feature(w, unit, feature);
 }

@@ -1,6 +1,7 @@
 /* Checks formats and matrices, and computes the sizes and offsets of their packed layouts. */
 #include "formats/format.h"
 
+#include "formats/codebooks.h"
 #include "util/numbers.h"
 
 static moejit_status check_types(const moejit_format *f)
@@ -49,6 +50,13 @@ moejit_status mj_format_check(const moejit_format *f)
         return mj_fail(MOEJIT_ERR_INVALID, "groups of %u need a scale type", f->group);
     if (f->flags & MOEJIT_FORMAT_ACT_ORDER && (!f->group || mj_has_super_scales(f)))
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "act-order needs groups, with float scales");
+    if (f->flags & MOEJIT_FORMAT_ACT_ORDER && mj_kind_of(f->element) == MJ_KIND_CODEBOOK)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                       "act-order would scatter the vectors of %s's codebook",
+                       moejit_type_name(f->element));
+    if (moejit_type_bits(f->scale) == 4 && f->group != 16 && f->group != 32)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "%s scales need groups of 16 or 32, not of %u",
+                       moejit_type_name(f->scale), f->group);
     return MOEJIT_OK;
 }
 
@@ -67,13 +75,15 @@ static void pack_geometry(const moejit_format *f, mj_layout *l)
     l->unit_k =
         supers || l->is_8bit || l->span > MJ_LAYOUT_K_BLOCK ? MJ_MAX_UNIT_K : MJ_LAYOUT_K_BLOCK;
     l->units = (uint32_t)mj_ceil_div(l->k, l->unit_k);
-    l->scale_bytes = mj_type_bytes(f->scale);
-    l->zero_bytes = mj_type_bytes(mj_zero_type(f));
+    l->scale_bits = mj_stored_scale_bits(moejit_type_bits(f->scale));
+    l->zero_bits = mj_stored_scale_bits(moejit_type_bits(mj_zero_type(f)));
+    l->code_bytes = l->codebook.vector ? 32 * 2 * mj_record_halves(l->codebook)
+                                       : MJ_STRIP * MJ_LAYOUT_K_BLOCK * l->bits / 8;
 
     const uint64_t values = (uint64_t)MJ_STRIP * l->unit_k / l->span;
-    uint64_t size = (uint64_t)MJ_STRIP * l->unit_k * l->bits / 8;
-    l->scales_at = (uint32_t)place(&size, values * l->scale_bytes);
-    l->zeros_at = (uint32_t)place(&size, values * l->zero_bytes);
+    uint64_t size = (uint64_t)l->unit_k / MJ_LAYOUT_K_BLOCK * l->code_bytes;
+    l->scales_at = (uint32_t)place(&size, values * l->scale_bits / 8);
+    l->zeros_at = (uint32_t)place(&size, values * l->zero_bits / 8);
     l->super_scales_at = (uint32_t)place(&size, supers ? 2 * MJ_STRIP : 0);
     l->super_zeros_at =
         (uint32_t)place(&size, supers && f->zero == MOEJIT_ZERO_OFFSET ? 2 * MJ_STRIP : 0);
@@ -90,11 +100,11 @@ static void pack_geometry(const moejit_format *f, mj_layout *l)
  * must also be exact in the MMA's 8-bit type. */
 static moejit_status check_8bit_layout(const moejit_format *f)
 {
-    const bool exact =
-        f->element == MOEJIT_TYPE_INT4
-            ? f->zero <= MOEJIT_ZERO_INT
-            : !f->zero && (f->element == MOEJIT_TYPE_INT8 || !mj_is_integer_code(f->element));
-    if (exact && !mj_is_wide_float(f->element) && f->group % 32 == 0)
+    const bool exact = f->element == MOEJIT_TYPE_INT4
+                           ? f->zero <= MOEJIT_ZERO_INT
+                           : !f->zero && (f->element == MOEJIT_TYPE_INT8 ||
+                                          mj_kind_of(f->element) == MJ_KIND_SMALL_FLOAT);
+    if (exact && f->group % 32 == 0)
         return MOEJIT_OK;
     return mj_fail(MOEJIT_ERR_UNSUPPORTED,
                    "%s can't be packed for 8-bit activations, which need int4 (with integer zero "
@@ -105,7 +115,9 @@ static moejit_status check_8bit_layout(const moejit_format *f)
 static moejit_status measure_in_place(const moejit_matrix *matrix, mj_layout *layout)
 {
     const moejit_format *f = &matrix->format;
-    if (mj_is_integer_code(f->element) || f->scale || f->flags)
+    const bool is_float =
+        mj_is_wide_float(f->element) || mj_kind_of(f->element) == MJ_KIND_SMALL_FLOAT;
+    if (!is_float || f->scale || f->flags)
         return mj_fail(MOEJIT_ERR_UNSUPPORTED,
                        "%s weights must be packed: those read in place are a bare bf16, f16, f32, "
                        "e4m3 or e2m1, and the GEMM's weight_scaling states their scales",
@@ -137,6 +149,8 @@ moejit_status mj_matrix_layout(const moejit_matrix *matrix, mj_layout *layout)
                           .k = matrix->k,
                           .strips = (uint32_t)mj_ceil_div(matrix->n, MJ_STRIP),
                           .bits = moejit_type_bits(f->element),
+                          .order = mj_order_of(f->element),
+                          .codebook = mj_codebook_of(f->element),
                           .is_8bit = matrix->layout == MOEJIT_LAYOUT_PACKED_8BIT_V1,
                           .is_spread = f->element == MOEJIT_TYPE_E2M1 &&
                                        matrix->layout == MOEJIT_LAYOUT_PACKED_V1,
@@ -146,11 +160,7 @@ moejit_status mj_matrix_layout(const moejit_matrix *matrix, mj_layout *layout)
     case MOEJIT_LAYOUT_ROW_MAJOR:
     case MOEJIT_LAYOUT_COLUMN_MAJOR: return measure_in_place(matrix, layout);
     case MOEJIT_LAYOUT_PACKED_8BIT_V1: return check_8bit_layout(f);
-    case MOEJIT_LAYOUT_PACKED_V1:
-        return f->element == MOEJIT_TYPE_F32
-                   ? mj_fail(MOEJIT_ERR_UNSUPPORTED,
-                             "f32 weights can't be packed: they are read in place")
-                   : MOEJIT_OK;
+    case MOEJIT_LAYOUT_PACKED_V1: return MOEJIT_OK;
     default:
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "layout %u is unknown: it must be a moejit_layout",
                        matrix->layout);

@@ -10,7 +10,9 @@ enum { MJ_MAX_DIMENSION = 1 << 24 };
 
 static inline bool mj_has_super_scales(const moejit_format *format)
 {
-    return format->scale == MOEJIT_TYPE_U8 || format->scale == MOEJIT_TYPE_I8;
+    const uint32_t scale = format->scale;
+    return scale == MOEJIT_TYPE_U8 || scale == MOEJIT_TYPE_I8 || scale == MOEJIT_TYPE_U4 ||
+           scale == MOEJIT_TYPE_ODD4 || scale == MOEJIT_TYPE_I6;
 }
 
 static inline uint32_t mj_zero_type(const moejit_format *format)

@@ -1,4 +1,5 @@
 sources += files(
+  'codebooks.c',
   'format.c',
   'import.c',
   'importers/awq.c',

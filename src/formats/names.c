@@ -18,11 +18,19 @@ static const struct alias {
     bool printed;
 } aliases[] = {
     {"mxfp4", "e2m1-g32-e8m0", true},      {"nvfp4", "e2m1-g16-e4m3-row", true},
-    {"mxfp8", "e4m3-g32-e8m0", true},      {"q4_k", "int4-g32-u8-offset", true},
-    {"q5_k", "int5-g32-u8-offset", true},  {"q6_k", "int6-g16-i8", true},
-    {"q4_1", "int4-g32-f16-offset", true}, {"q5_1", "int5-g32-f16-offset", true},
-    {"q5_0", "int5-g32-f16", true},        {"q4_0", "int4-g32-f16", false},
-    {"q8_0", "int8-g32-f16", false},       {"fp16", "f16", false},
+    {"mxfp8", "e4m3-g32-e8m0", true},      {"fp16", "f16", false},
+    {"f8_e4m3", "e4m3-row", false},        {"q1_0", "binary-g128-f16", true},
+    {"q2_0", "ternary-g64-f16", true},     {"q4_0", "int4-g32-f16", false},
+    {"q4_1", "int4-g32-f16-offset", true}, {"q5_0", "int5-g32-f16", true},
+    {"q5_1", "int5-g32-f16-offset", true}, {"q8_0", "int8-g32-f16", false},
+    {"q2_k", "int2-g16-u4-offset", true},  {"q3_k", "int3-g16-i6", true},
+    {"q4_k", "int4-g32-u8-offset", true},  {"q5_k", "int5-g32-u8-offset", true},
+    {"q6_k", "int6-g16-i8", true},         {"tq1_0", "ternary-g256-f16", false},
+    {"tq2_0", "ternary-g256-f16", true},   {"iq1_s", "iq1-g32-odd4", true},
+    {"iq1_m", "iq1-g16-odd4", true},       {"iq2_xxs", "iq2xxs-g32-odd4", true},
+    {"iq2_xs", "iq2xs-g16-odd4", true},    {"iq2_s", "iq2s-g16-odd4", true},
+    {"iq3_xxs", "iq3xxs-g32-odd4", true},  {"iq3_s", "iq3s-g32-odd4", true},
+    {"iq4_nl", "iq4-g32-f16", true},       {"iq4_xs", "iq4-g32-i6", true},
 };
 
 static const char *const zero_words[] = {

@@ -12,8 +12,8 @@ mj_plain_sizes mj_plain_sizes_of(const mj_layout *l)
                  supers = mj_ceil_div(l->k, MOEJIT_SUPER_GROUP);
     return (mj_plain_sizes){
         .codes = n * l->k * mj_ceil_div(l->bits, 8),
-        .scales = n * groups * l->scale_bytes,
-        .zeros = n * groups * l->zero_bytes,
+        .scales = n * groups * mj_ceil_div(l->scale_bits, 8),
+        .zeros = n * groups * mj_ceil_div(l->zero_bits, 8),
         .super_scales = l->super_scales_at ? 2 * n * supers : 0,
         .super_zeros = l->super_zeros_at ? 2 * n * supers : 0,
         .factors = l->factors_at ? 4 * n : 0,
@@ -61,18 +61,36 @@ void mj_plain_free(moejit_plain *plain)
     *plain = (moejit_plain){0};
 }
 
-static mj_field dense_field(const void *data, size_t size, uint64_t bytes, uint64_t columns)
+static mj_field dense_field(const void *data, size_t size, uint64_t bits, uint64_t columns)
 {
-    return mj_strided_field(size ? data : NULL, 8 * bytes, 8 * bytes * columns, 8 * bytes);
+    const uint64_t stored = mj_round_up(bits, 8);
+    return mj_strided_field(size ? data : NULL, stored, stored * columns, stored);
 }
 
-static moejit_status check_range(const uint8_t *values, size_t count, uint32_t bits,
+static moejit_status check_range(const uint8_t *values, size_t size, uint32_t bits,
                                  const char *name)
 {
-    for (size_t i = 0; bits < 8 && i < count; i++)
-        if (values[i] >> bits)
+    const uint32_t bytes = (bits + 7) / 8;
+    for (size_t i = 0; bits % 8 && i < size / bytes; i++) {
+        const uint32_t value = mj_load_bytes(values + i * bytes, bytes);
+        if (value >> bits)
             return mj_fail(MOEJIT_ERR_INVALID, "%s[%zu] is %u, which needs more than %u bits", name,
-                           i, values[i], bits);
+                           i, value, bits);
+    }
+    return MOEJIT_OK;
+}
+
+/* The layout stores only once what the weights of a codebook's vector share. */
+static moejit_status check_vectors(const mj_layout *l, const uint8_t *codes)
+{
+    const uint32_t shared = (1u << (l->bits - l->codebook.is_signed)) - 1;
+    for (size_t i = 0; l->codebook.vector && i < (size_t)l->n * l->k; i++)
+        if (i % l->k % l->codebook.vector &&
+            (mj_load_bytes(codes + 2 * i, 2) ^ mj_load_bytes(codes + 2 * i - 2, 2)) & shared)
+            return mj_fail(
+                MOEJIT_ERR_INVALID,
+                "codes[%zu] and codes[%zu] name different vectors, but a vector has %u weights",
+                i - 1, i, l->codebook.vector);
     return MOEJIT_OK;
 }
 
@@ -84,17 +102,20 @@ moejit_status moejit_pack_plain(const moejit_matrix *matrix, const moejit_plain 
     MJ_TRY(mj_plain_read(matrix, plain, &l, &from));
     const mj_plain_sizes sizes = mj_plain_sizes_of(&l);
     MJ_TRY(check_range(from.codes, sizes.codes, l.bits, "codes"));
-    if (matrix->format.zero == MOEJIT_ZERO_INT)
-        MJ_TRY(check_range(from.zeros, sizes.zeros, l.bits, "zeros"));
+    MJ_TRY(check_vectors(&l, from.codes));
+    const moejit_format *f = &matrix->format;
+    MJ_TRY(check_range(from.scales, sizes.scales, moejit_type_bits(f->scale), "scales"));
+    MJ_TRY(check_range(from.zeros, sizes.zeros,
+                       f->zero == MOEJIT_ZERO_INT ? l.bits : moejit_type_bits(f->scale), "zeros"));
 
     mj_packing packing = {.matrix = *matrix, .group_indices = {from.group_index}};
     packing.job.parts[0] = (mj_part){
-        .codes = {dense_field(from.codes, sizes.codes, mj_ceil_div(l.bits, 8), l.k)},
-        .scales = {dense_field(from.scales, sizes.scales, l.scale_bytes, sizes.groups)},
-        .zeros = {dense_field(from.zeros, sizes.zeros, l.zero_bytes, sizes.groups)},
-        .super_scale = dense_field(from.super_scales, sizes.super_scales, 2, sizes.super_groups),
-        .super_zero = dense_field(from.super_zeros, sizes.super_zeros, 2, sizes.super_groups),
-        .factor = dense_field(from.factors, sizes.factors, 4, 1),
+        .codes = {dense_field(from.codes, sizes.codes, l.bits, l.k)},
+        .scales = {dense_field(from.scales, sizes.scales, l.scale_bits, sizes.groups)},
+        .zeros = {dense_field(from.zeros, sizes.zeros, l.zero_bits, sizes.groups)},
+        .super_scale = dense_field(from.super_scales, sizes.super_scales, 16, sizes.super_groups),
+        .super_zero = dense_field(from.super_zeros, sizes.super_zeros, 16, sizes.super_groups),
+        .factor = dense_field(from.factors, sizes.factors, 32, 1),
         .rows = l.n,
     };
     MJ_TRY(mj_packing_finish(&packing));

@@ -7,6 +7,9 @@
 void mj_random_plain(const moejit_format *format, const mj_layout *layout, uint64_t *seed,
                      const moejit_plain *plain);
 
+/* Draws the [n, k] codes of an element that has a codebook. */
+void mj_random_vectors(const mj_layout *layout, uint64_t *seed, uint16_t *codes);
+
 /* Writes one packed expert, of moejit_matrix_bytes(), to host memory. */
 moejit_status mj_random_expert(const moejit_matrix *matrix, uint64_t seed, void *expert);
 

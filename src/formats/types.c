@@ -48,6 +48,8 @@ static double e4m3_value(uint32_t code)
 static const double e2m1_values[16] = {0,    0.5,  1,  1.5,  2,  3,  4,  6,
                                        -0.0, -0.5, -1, -1.5, -2, -3, -4, -6};
 
+static const int8_t iq4_values[] = {MJ_LEVELS_iq4};
+
 LOAD(bf16, uint16_t, mj_bits_float((uint32_t)x << 16))
 LOAD(f16, uint16_t, mj_f16_float(x))
 LOAD(f32, float, x)
@@ -59,6 +61,12 @@ LOAD(i8, int8_t, x)
 LOAD(i32, int32_t, x)
 LOAD(u32, uint32_t, x)
 LOAD(i64, int64_t, x)
+LOAD(binary, uint8_t, x & 1 ? 1 : -1)
+LOAD(ternary, uint8_t, (x & 3) - 1)
+LOAD(iq4, uint8_t, iq4_values[x & 15])
+LOAD(i6, uint8_t, (x & 63) - 32)
+LOAD(u4, uint8_t, x & 15)
+LOAD(odd4, uint8_t, 2 * (x & 15) + 1)
 
 static double load_none(const uint8_t *from)
 {
@@ -66,22 +74,26 @@ static double load_none(const uint8_t *from)
     return 0;
 }
 
-/* An integer code is its own value. A row of any other kind needs a load_NAME() to compile. */
+/* An integer code is its own value, and a codebook's code has none without its column. A row of any
+ * other kind needs a load_NAME() to compile. */
+#define LOADER_CODEBOOK(name) load_none
+#define LOADER_LEVELS(name) load_##name
 #define LOADER_CODE(name) load_u8
 #define LOADER_WIDE_FLOAT(name) load_##name
 #define LOADER_SMALL_FLOAT(name) load_##name
 #define LOADER_OTHER(name) load_##name
 
-#define ENTRY(name, id, kind, bits) {#name, bits, LOADER_##kind(name)},
+#define ENTRY(name, id, kind, bits, order) {#name, bits, MJ_ORDER_##order, LOADER_##kind(name)},
 static const struct element {
     const char *name;
     uint32_t bits;
+    mj_order order;
     double (*load)(const uint8_t *from);
 } elements[] = {MJ_ELEMENTS(ENTRY)};
 
 static const struct element *element_of(uint32_t type)
 {
-    static const struct element unknown = {"unknown", 0, load_none};
+    static const struct element unknown = {"unknown", 0, MJ_ORDER_PLANES, load_none};
     return type < MJ_TYPE_COUNT ? &elements[type] : &unknown;
 }
 
@@ -93,6 +105,11 @@ const char *moejit_type_name(uint32_t type)
 uint32_t moejit_type_bits(uint32_t type)
 {
     return element_of(type)->bits;
+}
+
+mj_order mj_order_of(uint32_t type)
+{
+    return element_of(type)->order;
 }
 
 uint32_t mj_type_named(const char *name)

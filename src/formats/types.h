@@ -1,7 +1,7 @@
 /* What the host knows about each moejit_type, from the table in formats/elements.h. */
 #pragma once
 
-#include "formats/elements.h"
+#include "formats/codebook.h"
 #include "util/error.h"
 
 #define MJ_INDEX(name, ...) MJ_ROW_OF_##name,
@@ -16,6 +16,8 @@ static inline mj_kind mj_kind_of(uint32_t type)
 #undef MJ_KIND
     return type < MJ_TYPE_COUNT ? kinds[type] : MJ_KIND_OTHER;
 }
+
+mj_order mj_order_of(uint32_t type);
 
 static inline uint32_t mj_type_bytes(uint32_t type)
 {

@@ -34,33 +34,99 @@ static uint32_t read_plane(const mj_layout *layout, const uint8_t *plane, uint32
     return code;
 }
 
-static void unpack_half_strip(const unpacking *u, const uint8_t *planes, uint32_t half_strip,
-                              uint32_t first_row, uint32_t first_column)
+static uint32_t lane_word(const mj_layout *l, const uint8_t *codes, uint32_t lane, uint32_t word)
 {
-    const mj_layout *l = &u->layout;
-    const uint32_t code_bytes = (uint32_t)mj_ceil_div(l->bits, 8);
-    for (uint32_t i = 0; i < 32 * MJ_LANE_PAIRS * 2; i++) {
-        const uint32_t lane = i / 32, pair = i / 2 % MJ_LANE_PAIRS, odd = i % 2;
-        const uint32_t row = first_row + mj_pair_feature(half_strip, lane, pair);
-        const uint32_t position = first_column + mj_pair_column(l->is_8bit, lane, pair, odd);
-        if (row >= l->n || position >= l->k)
-            continue;
-        uint32_t code = 0;
+    return mj_load_bytes(codes + mj_lane_word_at(l->bits, lane, word), 4);
+}
+
+static uint32_t read_code(const mj_layout *l, const uint8_t *codes, uint32_t lane, uint32_t pair,
+                          uint32_t odd)
+{
+    uint32_t code = 0;
+    if (l->order == MJ_ORDER_ADJACENT) {
+        const uint32_t at = (2 * pair + odd) * l->bits;
+        code = lane_word(l, codes, lane, at / 32) >> at % 32 & UINT32_MAX >> (32 - l->bits);
+    } else if (l->order == MJ_ORDER_NIBBLES) {
+        const uint32_t at = 16 * odd + pair % 4 * 4;
+        if (pair < 12)
+            return lane_word(l, codes, lane, pair / 4) >> at & 7;
+        for (uint32_t word = 0; word < 3; word++)
+            code |= (lane_word(l, codes, lane, word) >> (at + 3) & 1) << word;
+    } else {
         for (uint32_t first = 0, bits; first < l->bits; first += bits) {
             bits = mj_plane_bits(l->bits - first);
-            code |= read_plane(l, planes + 128ul * first, bits, lane, pair, odd) << first;
+            code |= read_plane(l, codes + 128ul * first, bits, lane, pair, odd) << first;
         }
-        mj_store_bytes((uint8_t *)u->plain.codes +
-                           ((size_t)row * l->k + column_at(u, position)) * code_bytes,
-                       code, code_bytes);
+    }
+    return code;
+}
+
+/* The codes of one K block of a strip, by feature and column. */
+typedef uint32_t k_block_codes[MJ_STRIP][MJ_LAYOUT_K_BLOCK];
+
+static void read_half_strips(const mj_layout *l, const uint8_t *from, k_block_codes codes)
+{
+    for (uint32_t i = 0; i < MJ_STRIP * MJ_LAYOUT_K_BLOCK; i++) {
+        const uint32_t half_strip = i / 1024, lane = i / 32 % 32, pair = i / 2 % MJ_LANE_PAIRS,
+                       odd = i % 2;
+        codes[mj_pair_feature(half_strip, lane, pair)]
+             [mj_pair_column(l->is_8bit, lane, pair, odd)] =
+                 read_code(l, from + 128ul * half_strip * l->bits, lane, pair, odd);
     }
 }
 
-static void copy_value(void *to, size_t to_index, const uint8_t *unit, uint32_t at, size_t index,
-                       size_t bytes)
+static uint32_t record_bits(mj_codebook book, const uint8_t *records, uint32_t lane, uint32_t at,
+                            uint32_t count)
 {
-    if (at)
-        memcpy((char *)to + to_index * bytes, unit + at + index * bytes, bytes);
+    uint32_t bits = mj_load_bytes(records + mj_record_half_at(book, lane, at / 16), 2);
+    if (at % 16 + count > 16)
+        bits |= mj_load_bytes(records + mj_record_half_at(book, lane, at / 16 + 1), 2) << 16;
+    return bits >> at % 16 & ((1u << count) - 1);
+}
+
+static void read_records(mj_codebook book, const uint8_t *from, k_block_codes codes)
+{
+    for (uint32_t i = 0; i < 32 * mj_lookups(book); i++) {
+        const uint32_t lane = i % 32, lookup = i / 32;
+        const uint32_t shared = record_bits(book, from, lane, mj_lookup_at(book, lookup),
+                                            book.index_bits + !book.is_signed);
+        const mj_weight_place to = mj_lookup_position(book, lane, lookup);
+        for (uint32_t weight = 0; weight < book.vector; weight++)
+            codes[to.feature][to.column + weight] = shared;
+    }
+    for (uint32_t i = 0; book.is_signed && i < MJ_STRIP * MJ_LAYOUT_K_BLOCK; i++) {
+        const uint32_t half_strip = i / 1024, lane = i / 32 % 32, pair = i / 2 % MJ_LANE_PAIRS,
+                       odd = i % 2;
+        codes[mj_pair_feature(half_strip, lane, pair)][mj_pair_column(false, lane, pair, odd)] |=
+            record_bits(book, from, lane, 32 * half_strip + mj_sign_bit(book, pair, odd), 1)
+            << book.index_bits;
+    }
+}
+
+static void unpack_k_block(const unpacking *u, const uint8_t *from, uint32_t first_row,
+                           uint32_t first_column)
+{
+    const mj_layout *l = &u->layout;
+    const uint32_t bytes = (l->bits + 7) / 8;
+    k_block_codes codes = {0};
+    if (l->order == MJ_ORDER_RECORDS)
+        read_records(l->codebook, from, codes);
+    else
+        read_half_strips(l, from, codes);
+    for (size_t row = first_row; row < mj_min(first_row + MJ_STRIP, l->n); row++)
+        for (uint32_t i = 0; i < MJ_LAYOUT_K_BLOCK && first_column + i < l->k; i++)
+            mj_store_bytes((uint8_t *)u->plain.codes +
+                               (row * l->k + column_at(u, first_column + i)) * bytes,
+                           codes[row - first_row][i], bytes);
+}
+
+static void copy_value(void *to, size_t to_index, const uint8_t *unit, uint32_t at, size_t index,
+                       size_t bits)
+{
+    if (bits == 4)
+        ((uint8_t *)to)[to_index] = unit[at + index / 2] >> index % 2 * 4 & 15;
+    else if (at)
+        memcpy((char *)to + to_index * bits / 8, unit + at + index * bits / 8, bits / 8);
 }
 
 static void unpack_scales(const unpacking *u, const uint8_t *unit, size_t row,
@@ -71,13 +137,13 @@ static void unpack_scales(const unpacking *u, const uint8_t *unit, size_t row,
     for (uint32_t i = 0; i < l->unit_k && first_column + i < l->k; i += l->span) {
         const size_t group = row * u->sizes.groups + (first_column + i) / l->group;
         copy_value(u->plain.scales, group, unit, l->scales_at, mj_scale_index(l, feature, i),
-                   l->scale_bytes);
+                   l->scale_bits);
         copy_value(u->plain.zeros, group, unit, l->zeros_at, mj_scale_index(l, feature, i),
-                   l->zero_bytes);
+                   l->zero_bits);
     }
     const size_t super_group = row * u->sizes.super_groups + first_column / MOEJIT_SUPER_GROUP;
-    copy_value(u->plain.super_scales, super_group, unit, l->super_scales_at, feature, 2);
-    copy_value(u->plain.super_zeros, super_group, unit, l->super_zeros_at, feature, 2);
+    copy_value(u->plain.super_scales, super_group, unit, l->super_scales_at, feature, 16);
+    copy_value(u->plain.super_zeros, super_group, unit, l->super_zeros_at, feature, 16);
 }
 
 moejit_status moejit_unpack(const moejit_matrix *matrix, const void *packed, uint64_t packed_bytes,
@@ -105,10 +171,9 @@ moejit_status moejit_unpack(const moejit_matrix *matrix, const void *packed, uin
     const uint8_t *unit = packed;
     for (uint32_t row = 0; row < l->n; row += MJ_STRIP) {
         for (uint32_t column = 0; column < l->k; column += l->unit_k, unit += l->unit_bytes) {
-            for (uint32_t half_strip = 0; half_strip < 2 * l->unit_k / MJ_LAYOUT_K_BLOCK;
-                 half_strip++)
-                unpack_half_strip(&u, unit + 128ul * half_strip * l->bits, half_strip % 2, row,
-                                  column + half_strip / 2 * MJ_LAYOUT_K_BLOCK);
+            for (uint32_t i = 0; i < l->unit_k / MJ_LAYOUT_K_BLOCK; i++)
+                unpack_k_block(&u, unit + (size_t)i * l->code_bytes, row,
+                               column + i * MJ_LAYOUT_K_BLOCK);
             for (size_t feature = row; feature < mj_min(row + MJ_STRIP, l->n); feature++)
                 unpack_scales(&u, unit, feature, column);
         }

@@ -1,6 +1,8 @@
 /* Dequantizes weights on the CPU, in double precision, by the definitions in moejit/format.h. */
 #include "reference/dequantize.h"
 
+#include "formats/codebooks.h"
+
 #include <stdlib.h>
 
 static double scaled_value(const void *values, const uint16_t *supers, uint32_t type, size_t group,
@@ -21,7 +23,11 @@ void mj_dequantize_row(const moejit_format *format, const mj_layout *layout,
             sizes.group_index ? (size_t)plain->group_index[k] : (uint32_t)k / layout->group;
         const size_t group = row * sizes.groups + in_row,
                      super_group = row * sizes.super_groups + k / MOEJIT_SUPER_GROUP;
-        const double q = mj_load_number(plain->codes, format->element, row * layout->k + k);
+        const size_t at = row * layout->k + k;
+        const double q =
+            layout->codebook.vector
+                ? mj_codebook_value(format->element, ((const uint16_t *)plain->codes)[at], k)
+                : mj_load_number(plain->codes, format->element, at);
         const double s =
             format->scale
                 ? scaled_value(plain->scales, sizes.super_scales ? plain->super_scales : NULL,

@@ -4,12 +4,24 @@
 
 #include "gemm/operands/elements.cuh"
 
+// Promoting an offset for every 16 columns takes more instructions than dequantizing does. Where
+// the offsets are nibbles times a super-zero, add_offsets() applies a K block's with MMAs instead.
+// That keeps 16 bits of the sums of the activations, and needs bf16's range for them.
+template <class P> DEV constexpr bool has_offsets_by_mma()
+{
+    if constexpr (P::PACKED)
+        return P::PROMOTE && P::ZERO_TYPE == Type::u4 && P::SPANS == 4 && P::INPUT == Type::bf16 &&
+               P::MMA_TYPE == Type::bf16;
+    return false;
+}
+
 template <class P> struct PackedKBlock {
     using Pair = typename P::Pair;
     static constexpr int BITS = Element<P>::BITS;
 
-    static constexpr bool HAS_SUPER = P::SCALE == Type::u8 || P::SCALE == Type::i8;
-    static constexpr bool HAS_OFFSET = P::ZERO == Zero::fraction || P::ZERO == Zero::offset;
+    static constexpr bool HAS_SUPER = P::SUPER_SCALES_AT != 0;
+    static constexpr bool HAS_OFFSET =
+        (P::ZERO == Zero::fraction || P::ZERO == Zero::offset) && !has_offsets_by_mma<P>();
     static constexpr int SHARING_FEATURES = 1;
 
     // The layout stores 64 columns at a time, so the K block of an 8-bit MMA has two halves.
@@ -29,17 +41,30 @@ template <class P> struct PackedKBlock {
     static constexpr bool QUARTERS =
         P::ELEMENT == Type::int4 && P::MMA_TYPE == Type::bf16 && !HAS_OFFSET;
 
-    u32 codes[2][HALVES * BITS];
-    Words<STORED_SPANS * BYTES<P::SCALE>> scales; // [span][feature]
-    Words<STORED_SPANS * BYTES<P::ZERO_TYPE>> zeros;
+    static DEV constexpr int record_halves()
+    {
+        if constexpr (HAS_CODEBOOK<P>)
+            return Element<P>::RECORD_HALVES;
+        else
+            return 0;
+    }
+
+    // With a codebook, this is the lane's record. Otherwise it has the words of each half-strip.
+    Either<HAS_CODEBOOK<P>, u32[larger(ceil_div(record_halves(), 2), 1)], u32[2][HALVES * BITS]>
+        codes;
+    Words<STORED_SPANS * mj_stored_scale_bits(BITS_OF<P::SCALE>) / 8> scales; // [span][feature]
+    Words<STORED_SPANS * mj_stored_scale_bits(BITS_OF<P::ZERO_TYPE>) / 8> zeros;
     Words<HAS_SUPER ? 2 : 0> super_scales;
-    Words<HAS_SUPER && HAS_OFFSET ? 2 : 0> super_zeros;
+    Words<P::SUPER_ZEROS_AT ? 2 : 0> super_zeros;
 
     template <Type T, class Values, class Supers>
     static DEV float read(const Values &values, const Supers &supers, int span, int feature)
     {
         if constexpr (T == Type::none)
             return 1;
+        else if constexpr (BITS_OF<T> < 8)
+            return times_super<T>(values.at, 4 * span + feature,
+                                  widen<Type::f16>(supers.at, feature));
         else if constexpr (sizeof supers == sizeof(Words<2>))
             return widen<T>(values.at, 4 * span + feature) * widen<Type::f16>(supers.at, feature);
         else
@@ -52,11 +77,14 @@ template <class P> struct PackedKBlock {
         Group out = {read<P::SCALE>(scales, super_scales, span, feature), 0, 1u << (BITS - 1)};
         if constexpr (P::ZERO == Zero::integer) {
             out.zero = reinterpret_cast<const u32 *>(&zeros)[span] >> 8 * feature & 0xff;
+        } else if constexpr (has_offsets_by_mma<P>()) {
+            out.zero = 0;
         } else if constexpr (P::ZERO != Zero::none) {
             const float stored = read<P::ZERO_TYPE>(zeros, super_zeros, span, feature);
             // A fragment rounds its offset to 16 bits, so move as much of the offset as possible
-            // into the integer zero point, which is exact.
-            if constexpr (!P::PROMOTE) {
+            // into the integer zero point, which is exact. For Q2_K that division would
+            // limit the GEMM, and no code is far from the middle one anyway.
+            if constexpr (!P::PROMOTE && !(BITS <= 2 && P::ZERO_TYPE == Type::u4)) {
                 const float zero =
                     P::ZERO == Zero::fraction ? stored : __fdividef(-stored, out.scale);
                 out.zero = __float_as_uint(fminf(fmaxf(zero, 0), (1 << BITS) - 1) + 0x1p23f) & 0xff;
@@ -67,6 +95,13 @@ template <class P> struct PackedKBlock {
                                                    : __fmaf_rn(whole, out.scale, stored);
         }
         return out;
+    }
+
+    // For add_offsets(): a feature's nibble for span `lane % 4`, as both halves of a pair.
+    DEV u32 offset_nibble(int feature) const
+    {
+        const u32 nibbles = prmt(zeros.at[0], zeros.at[1], 0x1010 + lane_id() % 4 * 0x2222);
+        return Dequantizer<Type::int4>::pair<Pair>(&nibbles, feature, 0);
     }
 
     DEV u32 scale_pair(const Group &group, int span, int feature) const
@@ -97,10 +132,13 @@ template <class P> struct PackedKBlock {
 
     DEV void dequantize(u32 (&fragment)[4], int half_strip, int step) const
     {
+        if constexpr (HAS_CODEBOOK<P>)
+            Element<P>::template fragment<Pair>(fragment, codes, half_strip, step);
         UNROLLED_FOR (int i = 0; i < 4; i++) {
             const int span = step / P::SPAN_STEPS, feature = 2 * half_strip + i % 2;
             const Group its = group(span, feature);
-            fragment[i] = unscaled(half_strip, 4 * step + i, its.zero);
+            if constexpr (!HAS_CODEBOOK<P>)
+                fragment[i] = unscaled(half_strip, 4 * step + i, its.zero);
             if constexpr (!P::PROMOTE && P::SCALE != Type::none)
                 fragment[i] = Pair::fma(fragment[i], scale_pair(its, span, feature),
                                         HAS_OFFSET ? Pair::pack(its.offset, its.offset) : SIGNS);

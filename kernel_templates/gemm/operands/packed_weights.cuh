@@ -41,6 +41,8 @@ template <class P> struct PackedWeights {
                                            P::FACTORS_AT + 4 * feature);
         if constexpr (P::IS_8BIT_MMA)
             value *= Element<P>::template QUAD_FACTOR<P::MMA_TYPE>;
+        else
+            value *= PAIR_FACTOR_OF<Element<P>, typename P::Pair>;
         return KBlock::QUARTERS && feature % 2 ? 4 * value : value;
     }
 
@@ -67,19 +69,25 @@ template <class P> struct PackedWeights {
                    : ceil_div(tile.end() - first, UNIT_K_BLOCKS) * UNIT_BYTES;
     }
 
-    // Reads a lane's words of a half-strip, from the plane that starts at word FIRST.
-    template <bool GLOBAL, int FIRST = 0> static DEV void read_planes(u32 *to, const char *planes)
+    template <bool GLOBAL, int WORDS> static DEV void read_plane(u32 *to, const char *plane)
     {
-        if constexpr (FIRST < BITS) {
-            constexpr int WORDS = mj_plane_bits(BITS - FIRST), VECTOR = smaller(WORDS, 4);
-            UNROLLED_FOR (int word = 0; word < WORDS; word += VECTOR) {
-                const char *from = planes + 128 * FIRST + mj_word_at(WORDS, lane_id(), word);
-                const auto vector =
-                    GLOBAL ? ld_global_no_allocate<VECTOR>(from) : read_as<Words<VECTOR>>(from);
-                UNROLLED_FOR (int i = 0; i < VECTOR; i++)
-                    to[FIRST + word + i] = vector.at[i];
-            }
-            read_planes<GLOBAL, FIRST + WORDS>(to, planes);
+        constexpr int VECTOR = smaller(WORDS, 4);
+        UNROLLED_FOR (int word = 0; word < WORDS; word += VECTOR) {
+            const char *from = plane + mj_word_at(WORDS, lane_id(), word);
+            const auto vector =
+                GLOBAL ? ld_global_no_allocate<VECTOR>(from) : read_as<Words<VECTOR>>(from);
+            UNROLLED_FOR (int i = 0; i < VECTOR; i++)
+                to[word + i] = vector.at[i];
+        }
+    }
+
+    // Reads a lane's COUNT words, from as many planes as they take.
+    template <bool GLOBAL, int COUNT> static DEV void read_planes(u32 *to, const char *planes)
+    {
+        if constexpr (COUNT > 0) {
+            constexpr int FIRST = mj_plane_bits(COUNT);
+            read_plane<GLOBAL, FIRST>(to, planes);
+            read_planes<GLOBAL, COUNT - FIRST>(to + FIRST, planes + 128 * FIRST);
         }
     }
 
@@ -102,9 +110,22 @@ template <class P> struct PackedWeights {
     template <bool GLOBAL> static DEV KBlock read_unit(const char *unit, u32 half)
     {
         KBlock k_block;
-        UNROLLED_FOR (int i = 0; i < 2 * HALVES; i++)
-            read_planes<GLOBAL>(k_block.codes[i % 2] + i / 2 * BITS,
-                                unit + (2 * half + i) * HALF_STRIP_BYTES);
+        if constexpr (HAS_CODEBOOK<P>) {
+            constexpr int WORDS = KBlock::record_halves() / 2;
+            const char *records = unit + half * (64 * KBlock::record_halves());
+            read_planes<GLOBAL, WORDS>(k_block.codes, records);
+            if constexpr (KBlock::record_halves() % 2)
+                k_block.codes[WORDS] =
+                    whole_word(reinterpret_cast<const u16 *>(records + 128 * WORDS)[lane_id()]);
+        } else {
+            UNROLLED_FOR (int i = 0; i < 2 * HALVES; i++) {
+                const char *planes = unit + (2 * half + i) * HALF_STRIP_BYTES;
+                constexpr int LOW = mj_plane_bits(BITS);
+                u32 *codes = k_block.codes[i % 2] + i / 2 * BITS;
+                read_plane<GLOBAL, LOW>(codes, planes);
+                read_planes<GLOBAL, BITS - LOW>(codes + LOW, planes + 128 * LOW);
+            }
+        }
         const u32 quad = lane_id() / 4;
         read_records(k_block.scales, unit + P::SCALES_AT, half);
         read_records(k_block.zeros, unit + P::ZEROS_AT, half);
