@@ -29,8 +29,8 @@ const char *mj_mma_declines(const mj_problem *problem)
     const uint32_t input = path->input.type, weights = path->weights.type;
     if (problem->target->sm < (input == MOEJIT_TYPE_F16 || input == MOEJIT_TYPE_E4M3 ? 75 : 80))
         return "it needs sm_80, or sm_75 for f16 or e4m3 activations";
-    if (weights == MOEJIT_TYPE_F32)
-        return "no MMA keeps all of an f32 weight";
+    if (weights == MOEJIT_TYPE_F32 && (!problem->shape.packed || input != MOEJIT_TYPE_BF16))
+        return "MMAs take f32 weights only if they are packed, rounded for bf16 activations";
     if (weights == MOEJIT_TYPE_BF16 && input == MOEJIT_TYPE_F16)
         return "f16 MMAs lack the range of bf16 weights";
     if (weights == MOEJIT_TYPE_F16 && problem->shape.desc.compute_type == MOEJIT_TYPE_F32)
@@ -110,6 +110,7 @@ uint32_t mj_pipeline_k_block_bytes(const mj_problem *problem, uint32_t rows, uin
 moejit_status mj_configure_pipeline(const mj_problem *problem, mj_config *c, mj_pipeline pipeline,
                                     mj_step *step)
 {
+    pipeline.extra += mj_codebook_bytes(problem->shape.layout.codebook);
     const uint32_t unit_k_blocks = mj_unit_k_blocks(problem),
                    limit = mj_shared_per_block(problem->target, c->blocks);
     const uint32_t budget = limit - (uint32_t)mj_min(pipeline.extra, limit),

@@ -103,6 +103,7 @@ template <class P, class Config> struct Ampere {
         UNROLLED_FOR (int iteration = 0; iteration < STAGES - 1; iteration++)
             pipeline.fetch(iteration);
         pipeline.load_scales(0);
+        stage_codebook<P, THREADS>();
 
         Epilogue<P, ROWS> epilogue(p, tile, tile.strip + warp);
         Accumulator<ROWS> accum;

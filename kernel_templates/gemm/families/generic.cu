@@ -41,8 +41,11 @@ template <class P, int THREADS> struct Generic {
                 UNROLLED_FOR (int i = 0; i < 8; i++) {
                     const int pair = i / 2, half = i % 2, feature = 2 * half_strip + pair % 2;
                     const Group group = k_block.group(step / P::SPAN_STEPS, feature);
+                    float value = P::Pair::widen(fragment[pair], half);
+                    if constexpr (P::ELEMENT == Type::f32) // No pair holds these exactly.
+                        value = widen<Type::f32>(k_block.codes[half_strip], 8 * step + i);
                     values[step][feature][RUN == 2 ? pair / 2 * 2 + half : pair / 2 + 2 * half] =
-                        __fmaf_rn(group.scale, P::Pair::widen(fragment[pair], half), group.offset);
+                        __fmaf_rn(group.scale, value, group.offset);
                 }
             }
         } else {
@@ -118,6 +121,7 @@ template <class P, int THREADS> struct Generic {
 
     static DEV void run(const Params<P> &p)
     {
+        stage_codebook<P, THREADS>();
         pdl_wait_and_launch();
         zero_counters<THREADS>(p);
         for_each_tile(p, [&](u32 cta) { run_cta(p, cta); });

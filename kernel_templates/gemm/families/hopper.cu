@@ -60,6 +60,7 @@ template <class Knobs, class P> DEV void run_hopper(const Maps<P> &maps)
 {
     using C = HopperConfig<P, Knobs>;
     SharedStorage<P, C> &smem = dynamic_smem<SharedStorage<P, C>>();
+    stage_codebook<P, C::THREADS>();
     const int warp = warp_id();
     if (warp >= C::TILE_STRIPS) {
         if (warp == C::TILE_STRIPS + 3)

@@ -79,6 +79,34 @@ DEV void multiply_held_steps(Accumulator<WIDTH> &accum, DequantizedSteps<P> &wei
     }
 }
 
+// Adds each span's offset, times the sum of the span's activations, to one octet. See
+// has_offsets_by_mma().
+template <class P, int WIDTH>
+DEV void add_offsets(Accumulator<WIDTH> &accum, const KBlock<P> &k_block,
+                     const StagedInput<P, WIDTH> &input, int octet)
+{
+    // With the rows as operand A, and ones in column 2s of B for span s, lane 4g + t gets the sum
+    // of row g over span t, in two halves. That is where the next MMA needs it, as its operand B.
+    const auto ones = [](int span) {
+        return lane_id() / 4 == 2 * span ? power_of_two<Bf16>(0) : 0;
+    };
+    float sums[4] = {};
+    UNROLLED_FOR (int half = 0; half < 2; half++)
+        mma_sync<Type::bf16>(sums, input.fragments(octet, half).terms[0], ones(2 * half),
+                             ones(2 * half + 1));
+    const float sum = sums[0] + sums[2], upper = Bf16::widen(__float_as_uint(sum), 1);
+    const u32 split_sum = Bf16::pack(upper, sum - upper);
+    UNROLLED_FOR (int half_strip = 0; half_strip < 2; half_strip++) {
+        const u32 nibbles[4] = {k_block.offset_nibble(2 * half_strip),
+                                k_block.offset_nibble(2 * half_strip + 1)};
+        float products[4] = {}, *total = accum.of(half_strip, octet);
+        mma_sync<Type::bf16>(products, nibbles, split_sum, 0);
+        UNROLLED_FOR (int i = 0; i < 4; i++)
+            total[i] = __fmaf_rn(widen<Type::f16>(k_block.super_zeros.at, 2 * half_strip + i / 2),
+                                 products[i], total[i]);
+    }
+}
+
 // Updates the first OCTETS octets of the accumulator.
 template <int OCTETS, class P, int WIDTH>
 DEV void multiply_k_block(Accumulator<WIDTH> &accum, const KBlock<P> &k_block,
@@ -88,5 +116,9 @@ DEV void multiply_k_block(Accumulator<WIDTH> &accum, const KBlock<P> &k_block,
         DequantizedSteps<P> weights;
         UNROLLED_FOR (int octet = 0; octet < OCTETS; octet++)
             multiply_held_steps(accum, weights, k_block, input, first, octet);
+    }
+    if constexpr (has_offsets_by_mma<P>()) {
+        UNROLLED_FOR (int octet = 0; octet < OCTETS; octet++)
+            add_offsets(accum, k_block, input, octet);
     }
 }

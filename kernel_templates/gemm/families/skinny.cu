@@ -151,6 +151,7 @@ template <class P, class Config> struct Skinny {
         const Scaling scaling(p, tile);
         UNROLLED_FOR (int i = 0; i < DEPTH; i++)
             part.fetch_rows(rows, scaling, start, i);
+        stage_codebook<P, THREADS>();
         Epilogue<P, ROWS> epilogue(p, tile, strip);
         if constexpr (CLUSTER > 1)
             cluster_wait(); // The other CTAs have started, so their inboxes exist.

@@ -39,7 +39,8 @@ static bool has_room(const mj_problem *problem, const mj_config *c, uint32_t row
 {
     const uint32_t depth = (uint32_t)mj_or(c->depth, mj_unit_k_blocks(problem));
     const uint32_t stage_bytes = depth * mj_pipeline_k_block_bytes(problem, rows, c->warps);
-    return mj_or(c->stages, 2) * stage_bytes <= mj_shared_per_block(problem->target, ctas);
+    return mj_or(c->stages, 2) * stage_bytes + mj_codebook_bytes(problem->shape.layout.codebook) <=
+           mj_shared_per_block(problem->target, ctas);
 }
 
 static uint32_t usual_rows(const mj_problem *problem, mj_load load, const mj_config *c)

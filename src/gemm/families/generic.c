@@ -31,6 +31,7 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
     const uint32_t warps = (uint32_t)mj_max(4, mj_scale_strips(&problem->shape));
     step->spec.threads = 32 * warps;
     step->spec.shared_bytes = warps * 8 * 4; /* each warp's maximum of each row */
+    step->spec.shared_bytes += mj_codebook_bytes(problem->shape.layout.codebook);
     step->grid = (mj_grid){.tile_rows = 8, .columns = mj_columns(problem, warps)};
     /* Every quantized code is exact in f16, and all GPUs can compute in f16. Only bf16 weights need
      * more range. */

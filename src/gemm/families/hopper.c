@@ -67,7 +67,7 @@ static moejit_status choose_tile(const mj_problem *problem, mj_load load, mj_con
     if (mj_scale_strips(&problem->shape) > 4)
         mj_choose(&c->consumers, 2);
     mj_choose(&c->consumers,
-              c->rows <= 32 || (problem->shape.packed && problem->shape.layout.bits == 16) ? 1 : 2);
+              c->rows <= 32 || (problem->shape.packed && problem->shape.layout.bits >= 16) ? 1 : 2);
     MJ_TRY(mj_check_knob("consumers", c->consumers, 1, 3));
     MJ_TRY(mj_check_scale_strips(problem, MJ_CONSUMER_STRIPS * c->consumers));
     mj_choose(&c->blocks, c->rows <= 48 && c->consumers == 1 && c->split <= 1 ? 2 : 1);

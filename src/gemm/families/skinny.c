@@ -32,12 +32,34 @@ static uint32_t slot_bytes(const mj_problem *problem, uint32_t rows)
            (problem->shape.packed ? 0 : mj_strip_k_block_bytes(problem));
 }
 
-/* Chooses the depth that keeps about 2 KiB of weights in flight in each warp. */
+static uint32_t k_block_code_bytes(const mj_problem *problem)
+{
+    const uint32_t bytes = problem->shape.packed ? problem->shape.layout.code_bytes
+                                                 : MJ_STRIP * MJ_LAYOUT_K_BLOCK / 8 *
+                                                       moejit_type_bits(problem->path.weights.type);
+    return bytes * mj_k_block_size(problem) / MJ_LAYOUT_K_BLOCK;
+}
+
+/* The registers that a dequantizer needs beyond those of plain integers, for its tables, masks and
+ * the constants that unpack scales of less than a byte. */
+static uint32_t dequantizer_registers(const mj_problem *problem)
+{
+    const moejit_format *f = &problem->shape.desc.weights.format;
+    if (problem->shape.layout.codebook.vector)
+        return 24;
+    return f->element == MOEJIT_TYPE_INT3 || mj_kind_of(f->element) == MJ_KIND_LEVELS ||
+                   moejit_type_bits(f->scale) % 8
+               ? 16
+               : 0;
+}
+
+/* Chooses the depth that keeps about 2 KiB of weights in flight in each warp. With scales of 4
+ * bits, dequantizing is the limit, and the registers serve that better. */
 static uint32_t usual_depth(const mj_problem *problem)
 {
-    const uint32_t bits =
-        moejit_type_bits(problem->path.weights.type) * mj_k_block_size(problem) / MJ_LAYOUT_K_BLOCK;
-    return (uint32_t)mj_max(1, mj_min(mj_k_blocks(problem), bits <= 2 ? 4 : bits <= 6 ? 2 : 1));
+    const uint32_t bits = k_block_code_bytes(problem) * 8 / (MJ_STRIP * MJ_LAYOUT_K_BLOCK);
+    const bool is_light = bits <= 2 && problem->shape.layout.scale_bits != 4;
+    return (uint32_t)mj_max(1, mj_min(mj_k_blocks(problem), is_light ? 4 : bits <= 6 ? 2 : 1));
 }
 
 /* Splits K as far as leaves each warp three iterations of its main loop, and further only if the
@@ -59,8 +81,7 @@ static uint32_t usual_split(const mj_problem *problem, mj_load load)
 static uint32_t resident_warps(const mj_problem *problem, const mj_config *c)
 {
     /* For each K block in flight, a lane holds 1/32 of the codes and 1/8 of the scales. */
-    const uint32_t code_bytes =
-        MJ_STRIP * mj_k_block_size(problem) * problem->shape.layout.bits / 8;
+    const uint32_t code_bytes = k_block_code_bytes(problem);
     const bool packed = problem->shape.packed,
                has_block_scales =
                    problem->path.weights.has_blocks || problem->path.input.has_blocks;
@@ -69,11 +90,13 @@ static uint32_t resident_warps(const mj_problem *problem, const mj_config *c)
     const uint32_t registers = 50 + c->depth * k_block_registers + (c->rows - 8) * 2 +
                                (problem->shape.desc.input_type == MOEJIT_TYPE_F32 ? 12 : 0) +
                                (mj_has_offsets(problem) ? 8 : 0) + (packed ? 0 : 12) +
-                               (has_block_scales ? 8 : 0) + (mj_is_8bit_mma(problem) ? 12 : 0);
-    const uint32_t by_registers = registers <= 64    ? 32
-                                  : registers <= 80  ? 24
-                                  : registers <= 128 ? 16
-                                                     : 8;
+                               (has_block_scales ? 8 : 0) + (mj_is_8bit_mma(problem) ? 12 : 0) +
+                               dequantizer_registers(problem);
+    const uint32_t by_registers = registers <= 64                                     ? 32
+                                  : registers <= 80                                   ? 24
+                                  : registers <= 96 && dequantizer_registers(problem) ? 20
+                                  : registers <= 128                                  ? 16
+                                                                                      : 8;
     /* Loads into registers pass through L1, which shares its storage with smem. With packed
      * weights, a third of that storage is left to L1. */
     const uint32_t by_shared = problem->target->shared_limit / 12 * (packed ? 8 : 11) /
@@ -136,7 +159,12 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
     MJ_TRY(mj_check_knob("split", c->split, 1, 32));
     mj_choose(&c->warps, c->split > 1 ? c->split : mj_min(most, 4));
     MJ_TRY(mj_check_knob("warps", c->warps, c->split, 32));
-    mj_choose(&c->blocks, mj_max(1, resident_warps(problem, c) / c->warps));
+    const uint32_t codebook_bytes = mj_codebook_bytes(problem->shape.layout.codebook),
+                   own_bytes = c->warps * c->depth * slot_bytes(problem, c->rows) + codebook_bytes;
+    uint32_t ctas = (uint32_t)mj_max(1, resident_warps(problem, c) / c->warps);
+    while (codebook_bytes && ctas > 1 && own_bytes > mj_shared_per_block(problem->target, ctas))
+        ctas--;
+    mj_choose(&c->blocks, ctas);
 
     mj_choose(&c->cluster, 1);
     MJ_TRY(mj_check_knob("cluster", c->cluster, 1, mj_most_cluster_split(problem)));
@@ -145,7 +173,7 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
                    inboxes =
                        c->cluster > 1 ? strips * (c->cluster - 1) * c->rows * 4 * MJ_STRIP + 16 : 0;
     step->spec.threads = 32 * c->warps;
-    step->spec.shared_bytes = c->warps * c->depth * slot_bytes(problem, c->rows) + inboxes;
+    step->spec.shared_bytes = own_bytes + inboxes;
     step->cluster = c->cluster;
     step->grid = (mj_grid){.tile_rows = c->rows,
                            .columns = mj_columns(problem, strips),
