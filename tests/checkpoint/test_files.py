@@ -192,9 +192,9 @@ class Gguf(CheckpointTest):
         write_gguf(
             path,
             settings,
-            tensors | {"blk.0.ffn_gate_exps.weight": (10, [768, 40, 2], bytes(20160))},
+            tensors | {"blk.0.ffn_gate_exps.weight": (15, [768, 40, 2], bytes(70080))},
         )
-        self.assertIn("GGUF type Q2_K", self.read(GATE, path, fails=True))
+        self.assertIn("GGUF type Q8_K", self.read(GATE, path, fails=True))
         data = path.read_bytes()
         for size in [*range(0, 480, 23), len(data) - 33]:
             path.write_bytes(data[:size])

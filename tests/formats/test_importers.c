@@ -80,8 +80,8 @@ static const struct refusal {
      MOEJIT_ERR_INVALID, "weight_packed is f32 [8, 8]; expected i32 or u32 [8, 8]"},
     {"an option of another origin", {SOURCE(COMPRESSED_TENSORS, 8, 64, 4, 32, .swizzled = 1, CODES, SCALES)}, MOEJIT_ERR_UNSUPPORTED, "no `swizzled`"},
     {"a tensor of another origin", {SOURCE(MXFP4, 8, 64, .zeros = TENSOR(U8, zeros, 8))}, MOEJIT_ERR_UNSUPPORTED, "no `zeros`"},
-    {"a GGUF type that is known", {SOURCE(GGUF, 8, 256, .ggml_type = 10)}, MOEJIT_ERR_UNSUPPORTED, "Q2_K"},
-    {"a GGUF type comes before other faults", {SOURCE(GGUF, 0, 0, .ggml_type = 43, SCALES)}, MOEJIT_ERR_UNSUPPORTED, "F8_E4M3 (43)"},
+    {"a GGUF type that is known", {SOURCE(GGUF, 8, 256, .ggml_type = 15)}, MOEJIT_ERR_UNSUPPORTED, "Q8_K"},
+    {"a GGUF type comes before other faults", {SOURCE(GGUF, 0, 0, .ggml_type = 28, SCALES)}, MOEJIT_ERR_UNSUPPORTED, "F64 (28)"},
     {"a GGUF scale for each row", {SOURCE(GGUF, 2, 1, .ggml_type = 1, .codes = TENSOR(U8, zeros, 2, 2), .global_scale = TENSOR(F32, twos, 2))},
      MOEJIT_ERR_INVALID, "global_scale is f32 [2]"},
     {"half a GGUF block", {SOURCE(GGUF, 8, 128, .ggml_type = 12)}, MOEJIT_ERR_INVALID, "Q4_K blocks hold 256"},
@@ -138,7 +138,7 @@ static void a_gguf_scale_multiplies_every_type(void **state)
 {
     (void)state;
     enum { N = 2, K = 256 };
-    uint8_t blocks[N * K * 2];
+    uint8_t blocks[N * K * 4];
     for (size_t i = 0; i < sizeof blocks; i++)
         blocks[i] = (uint8_t)(0x30 + i * 7 % 23); /* finite and normal as any kind of scale */
     int supported = 0;

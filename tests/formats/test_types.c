@@ -54,8 +54,10 @@ static void names_read_back(void **state)
 {
     (void)state;
     static const char *const names[] = {
-        "int4-g128", "int4-row", "int4-bf16", "int8-g32-f16-zp-actorder",
-        "mxfp4",     "nvfp4",    "q6_k",      "f16"};
+        "int4-g128",     "int4-row", "int4-bf16", "int8-g32-f16-zp-actorder",
+        "mxfp4",         "nvfp4",    "q6_k",      "f16",
+        "q2_k",          "iq2_xxs",  "iq1_m",     "tq2_0",
+        "iq4-g32-i6-row"};
     for (size_t i = 0; i < MJ_COUNT(names); i++) {
         const moejit_matrix matrix = matrix_of(names[i], 1, 1);
         assert_string_equal(mj_format_name(&matrix.format).text, names[i]);
@@ -91,10 +93,17 @@ static void bad_names_are_refused(void **state)
 {
     (void)state;
     static const char *const names[][2] = {
-        {"", "unknown format"},         {"int9-g128", "int9-g128"},
-        {"int4-g0", "int4-g0"},         {"int4-g24", "groups of 24"},
-        {"int4-g32-g64", "unknown"},    {"e2m1-g32-zp", "no zero"},
-        {"i32", "weights of type i32"}, {"int4-g99999999999", "groups of"},
+        {"", "unknown format"},
+        {"int9-g128", "int9-g128"},
+        {"int4-g0", "int4-g0"},
+        {"int4-g24", "groups of 24"},
+        {"int4-g32-g64", "unknown"},
+        {"e2m1-g32-zp", "no zero"},
+        {"iq3s-g32-actorder", "act-order"},
+        {"iq4-g32-zp", "no zero"},
+        {"int2-g64-u4", "groups of 16 or 32"},
+        {"i32", "weights of type i32"},
+        {"int4-g99999999999", "groups of"},
     };
     moejit_format format;
     for (size_t i = 0; i < MJ_COUNT(names); i++)

@@ -1,10 +1,12 @@
 /* Runs every element and scheme of scales, and extreme codes and scales, through every family. */
 #include "support/gemm_case.h"
 
-/* Each row of the table of elements that can be packed runs under one scheme of scales. */
+/* Each integer and float in the table of elements runs under one scheme of scales. */
 #define FORMAT_OF_CODE(name) #name "-g32-f16-zp",
 #define FORMAT_OF_SMALL_FLOAT(name) #name "-row",
 #define FORMAT_OF_WIDE_FLOAT(name) #name,
+#define FORMAT_OF_LEVELS(name)
+#define FORMAT_OF_CODEBOOK(name)
 #define FORMAT_OF_OTHER(name)
 #define FORMAT_OF(name, id, kind, ...) FORMAT_OF_##kind(name)
 
@@ -31,6 +33,29 @@ static const char *const formats[] = {
     "q4_k",
     "q5_k",
     "q6_k",
+    "q2_k",
+    "iq4_xs",
+    "iq3_s",
+    "iq2_xs",
+};
+
+/* The fake driver is too slow for these. It runs each GGUF type once, among the vectors. */
+static const char *const gpu_formats[] = {
+    "int3-g128",
+    "int3-g64-f16-fzp",
+    "int4-g32-u4-offset",
+    "q3_k",
+    "q1_0",
+    "q2_0",
+    "tq2_0",
+    "iq4_nl",
+    "iq3_xxs",
+    "iq2_s",
+    "iq2_xxs",
+    "iq1_s",
+    "iq1_m",
+    "iq4-row",
+    "iq3s-g128-f16",
 };
 
 static void set_bytes(void *array, size_t count, size_t period, uint8_t value)
@@ -144,6 +169,8 @@ static const gemm_case extremes[] = {
      .edit_weights = centered_zero_points, .input_at = positive_input},
     {"a factor over super-scales", "int4-g32-u8-offset-row", SHAPE},
     {"a factor over 16-bit weights", "f16-row", SHAPE, F16},
+    {"offsets that MMAs apply", "q2_k", SHAPE, .options = {.config = "skinny,rows=16"},
+     .input_at = huge_input},
     {"fine zero points", "int8-g64-f32-fzp", SHAPE, .edit_weights = fine_zero_points},
 };
 
@@ -154,21 +181,27 @@ static void agrees(void **state)
 
 int main(void)
 {
-    static gemm_case cases[3 * MJ_COUNT(formats)];
+    static gemm_case cases[3 * (MJ_COUNT(formats) + MJ_COUNT(gpu_formats))];
     static char names[MJ_COUNT(cases)][64];
     size_t count = 0;
     open_gpu();
-    for (size_t i = 0; i < MJ_COUNT(cases); i++) {
+    for (size_t i = 0; i < (on_fake ? 3 * MJ_COUNT(formats) : MJ_COUNT(cases)); i++) {
         const uint32_t type = MOEJIT_TYPE_BF16 + i % 3;
-        if (on_fake && i % 3 != i / 3 % 3) /* the fake driver is slow: one type for each format */
+        const size_t row = i / 3;
+        const char *format =
+            row < MJ_COUNT(formats) ? formats[row] : gpu_formats[row - MJ_COUNT(formats)];
+        if (on_fake && i % 3 != row % 3) /* the fake driver is slow: one type for each format */
             continue;
-        if (!strcmp(formats[i / 3], "f32")) /* it is read in place, never packed */
-            continue;
-        snprintf(names[count], sizeof *names, "%s on %s", formats[i / 3], moejit_type_name(type));
-        cases[count] = (gemm_case){
-            names[count],       formats[i / 3],     2,   1,
-            on_fake ? 10 : 150, on_fake ? 36 : 164, 328, .options = {.input_type = type},
-            .seed = i};
+        snprintf(names[count], sizeof *names, "%s on %s", format, moejit_type_name(type));
+        cases[count] = (gemm_case){names[count],
+                                   format,
+                                   2,
+                                   1,
+                                   on_fake ? 10 : 150,
+                                   on_fake ? 36 : 164,
+                                   328,
+                                   .options = {.input_type = type},
+                                   .seed = i};
         count++;
     }
     precompile_cases(cases, count, false);

@@ -1,7 +1,7 @@
 /* Seeded draws of format, shape, routing, options and config. MOEJIT_TEST_SEED draws others. */
 #include "support/gemm_case.h"
 
-enum { ON_FAKE = 40, ON_GPU = 160 };
+enum { ON_FAKE = 40, ON_GPU = 240 };
 
 typedef struct texts {
     char name[256], format[MOEJIT_FORMAT_NAME_SIZE], config[MOEJIT_CONFIG_SIZE];
@@ -22,10 +22,9 @@ static void draw_format(char *name)
 {
     moejit_format f = {0};
     do {
-        f.element = ONE_OF(TYPE(INT1), TYPE(INT2), TYPE(INT4), TYPE(INT5), TYPE(INT6), TYPE(INT8),
-                           TYPE(E2M1), TYPE(E4M3), TYPE(BF16), TYPE(F16));
-        f.scale =
-            ONE_OF(0, TYPE(BF16), TYPE(F16), TYPE(F32), TYPE(E8M0), TYPE(E4M3), TYPE(U8), TYPE(I8));
+        f.element = below(MJ_TYPE_COUNT);
+        f.scale = ONE_OF(0, TYPE(BF16), TYPE(F16), TYPE(F32), TYPE(E8M0), TYPE(E4M3), TYPE(U8),
+                         TYPE(I8), TYPE(U4), TYPE(ODD4), TYPE(I6));
         f.group = f.scale ? ONE_OF(0, 16, 32, 48, 64, 128, 192, 256) : 0;
         f.zero = below(2) ? below(4) : 0;
         f.flags = below(2) ? below(4) : 0;

@@ -36,10 +36,15 @@ moejit_status mj_import_gguf(mj_import *import)
                        type.name, type.weights);
 
     const uint64_t block_bits = 8ul * type.bytes, row_bits = import->k / type.weights * block_bits;
-    MJ_TRY(mj_expect(&s->codes, "weight", MJ_TYPE_SET(U8), import->n, row_bits / 8));
+    /* Rows are raw bytes, but those of F32 may also come as what they are. */
+    const bool is_f32 = type.codes[0].bits == 32 && s->codes.type == MOEJIT_TYPE_F32;
+    MJ_TRY(mj_expect(&s->codes, "weight", is_f32 ? MJ_TYPE_SET(F32) : MJ_TYPE_SET(U8), import->n,
+                     row_bits / (is_f32 ? 32 : 8)));
     mj_part *part = &import->part;
-    for (int i = 0; i < 2; i++) {
+    part->coding = type.coding;
+    for (int i = 0; i < MJ_CODE_FIELDS; i++)
         part->codes[i] = field_of(&type.codes[i], s->codes.data, block_bits, row_bits);
+    for (int i = 0; i < 2; i++) {
         part->scales[i] = field_of(&type.scales[i], s->codes.data, block_bits, row_bits);
         part->zeros[i] = field_of(&type.zeros[i], s->codes.data, block_bits, row_bits);
     }

@@ -10,6 +10,10 @@ from formats import write_gguf
 # type: (weights, bytes) of a block
 BLOCKS = {0: (1, 4), 1: (1, 2), 30: (1, 2), 2: (32, 18), 3: (32, 20), 6: (32, 22), 7: (32, 24)}
 BLOCKS |= {8: (32, 34), 39: (32, 17), 12: (256, 144), 13: (256, 176), 14: (256, 210)}
+BLOCKS |= {10: (256, 84), 11: (256, 110), 16: (256, 66), 17: (256, 74), 18: (256, 98)}
+BLOCKS |= {19: (256, 50), 20: (32, 18), 21: (256, 110), 22: (256, 82), 23: (256, 136)}
+BLOCKS |= {29: (256, 56), 34: (256, 54), 35: (256, 66), 40: (64, 36), 41: (128, 18)}
+BLOCKS |= {42: (64, 18), 43: (1, 1)}
 
 
 def write(kind, **extras):
@@ -29,7 +33,7 @@ def write(kind, **extras):
     write_gguf(Path(sys.argv[1], f"{kind}-{len(extras)}"), settings, tensors)
 
 
-for kind in BLOCKS.keys() - {0}:
+for kind in BLOCKS:
     write(kind)
 shared = {f"ffn_{p}_shexp.weight": (39, [32, 32]) for p in ("gate", "up", "down")}
 write(2, **shared, **{"ffn_gate_inp.weight": (1, [32, 2]), "exp_probs_b.bias": (0, [2])})

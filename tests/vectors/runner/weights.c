@@ -1,6 +1,8 @@
 /* Vectors of one quantized weight, or of a stack of them. */
 #include "runner.h"
 
+#include "util/hash.h"
+
 #include <string.h>
 
 static const struct tool {
@@ -58,6 +60,22 @@ static moejit_source source_of(uint32_t experts, uint32_t expert)
     return s;
 }
 
+/* A vector may give the SHA-256 of all its weights as f32, with every -0 made 0. */
+static void check_exact_weights(const moejit_matrix *matrix, const void *packed)
+{
+    const size_t count = (size_t)matrix->n * matrix->k;
+    float *weights = host_block(count * sizeof *weights);
+    check(moejit_dequantize(matrix, packed, moejit_matrix_bytes(matrix), weights));
+    for (size_t i = 0; i < count; i++)
+        weights[i] += 0.0f;
+    mj_sha256 hash = mj_sha256_start();
+    char digest[65];
+    mj_sha256_add(&hash, weights, count * sizeof *weights);
+    mj_sha256_finish(&hash, digest, sizeof digest);
+    if (strcmp(digest, text("weights_sha256")) != 0)
+        check(mj_fail(MOEJIT_ERR_CORRUPT, "the weights are not exactly the vector's"));
+}
+
 static void *pack_experts(uint32_t stacked, moejit_matrix *matrix)
 {
     moejit_source source = source_of(stacked, 0);
@@ -72,6 +90,8 @@ static void *pack_experts(uint32_t stacked, moejit_matrix *matrix)
                                  .packed = on_host + e * bytes,
                                  .packed_bytes = bytes};
         check(moejit_pack(&args));
+        if (*text("weights_sha256"))
+            check_exact_weights(matrix, args.packed);
         if (!gpu)
             continue;
         moejit_tensor *tensors[] = {&source.codes, &source.scales, &source.zeros,
