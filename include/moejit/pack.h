@@ -18,8 +18,8 @@ typedef struct moejit_tensor {
  * options of each origin. */
 typedef enum moejit_origin {
     MOEJIT_ORIGIN_COMPRESSED_TENSORS = 1, /* integers, packed or one to a byte */
-    MOEJIT_ORIGIN_UNQUANTIZED = 2,        /* bf16 or f16 [n, k] */
-    MOEJIT_ORIGIN_UNQUANTIZED_KN = 3,     /* bf16 or f16 [k, n] */
+    MOEJIT_ORIGIN_UNQUANTIZED = 2,        /* bf16, f16 or f32 [n, k] */
+    MOEJIT_ORIGIN_UNQUANTIZED_KN = 3,     /* bf16, f16 or f32 [k, n] */
     MOEJIT_ORIGIN_GPTQ_V1 = 4,
     MOEJIT_ORIGIN_GPTQ_V2 = 5,
     MOEJIT_ORIGIN_AWQ = 6, /* the GEMM layout */

@@ -1,4 +1,4 @@
-"""Quantized experts that are stacked in one tensor, written out by each format's definition."""
+"""Experts that are stacked in one tensor, written out by each format's definition."""
 
 import random
 import struct
@@ -149,6 +149,15 @@ class Stacks(CheckpointTest):
 
     def test_mxfp4(self):
         self.check(lambda *a: fp4(*a, 32), FP8 | {"expert_dtype": "fp4"}, "mxfp4")
+
+    def test_f32(self):
+        def make(n, k, transposed):
+            weights = matrices(n, k, range(2**23, 2**24))  # These need every bit of an f32.
+            return {"": stack("F32", weights, transposed)}, [w for row in weights[1] for w in row]
+
+        for transposed in (False, True):
+            for projection, weights in self.write_stacks(make, None, 48, 48, transposed).items():
+                self.assertEqual(self.read(projection), ("f32", weights))
 
     def test_integers(self):
         config = compressed(num_bits=4, group_size=32)

@@ -44,6 +44,7 @@ static const struct by_hand {
                                        .zeros = TENSOR(I8, "\xfe", 1, 1))},
      "int4-zp-row", {-12, 2, 4, 18}},
     {"inputs first", {SOURCE(UNQUANTIZED_KN, 2, 2, .codes = TENSOR(F16, halves, 2, 2))}, "f16", {1, 3, 2, 4}},
+    {"f32", {SOURCE(UNQUANTIZED, 1, 2, .codes = TENSOR(F32, ((const float[]){1 + 0x1p-23f, 0x1p100f}), 1, 2))}, "f32", {1 + 0x1p-23, 0x1p100}},
     {"FP4 with the inputs first", {SOURCE(MXFP4, 2, 4, .codes = TENSOR(U8, "\x21\x43\x65\xa7", 2, 2), .scales = TENSOR(U8, "\x7f\x80", 1, 2), .transposed = 1)},
      "mxfp4", {0.5, 1, 3, 4, 3, 4, 12, -2}},
     {"gate and up keep their own global scales",

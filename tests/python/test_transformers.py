@@ -285,6 +285,17 @@ def test_loads_quantized_checkpoints(name, quantize, tmp_path):
     check_generate(model, original)
 
 
+def test_f32_experts_take_the_models_dtype_but_load_block_keeps_them(tmp_path):
+    original = make("qwen3_moe").float().cpu()
+    original.save_pretrained(tmp_path)
+    model = moejit.transformers.from_pretrained(tmp_path, dtype=torch.bfloat16, device_map=DEVICE)
+    assert model.model.layers[0].mlp.experts.down_proj.dtype == torch.bfloat16
+    with moejit.Checkpoint(tmp_path) as checkpoint, torch.no_grad():
+        x = torch.randn(1, 5, checkpoint.info().hidden)
+        got = moejit.torch.load_block(checkpoint, 0, DEVICE)(x.to(DEVICE))
+        assert error(got.cpu(), original.model.layers[0].mlp(x)) < 1e-5
+
+
 def test_loads_a_name_from_the_hubs_cache(tmp_path):
     write_quantized(make("qwen3_moe", num_hidden_layers=1), tmp_path / "blobs", gptq)
     repository, commit = tmp_path / "models--some--model", "0" * 40

@@ -68,6 +68,7 @@ write(
     n_group=1,
     other=math.nan,
 )
+write("f32", module(weight=("F32", 32, 32)))
 write("stacked", stacks(("F16", 1, 32, 64), ("F16", 1, 32, 32)))
 stacked = {"gate_up_proj_blocks": ("U8", 1, 64, 1, 16), "gate_up_proj_scales": ("U8", 1, 64, 1)}
 stacked |= {"gate_up_proj_bias": ("BF16", 1, 64), "down_proj": ("BF16", 1, 32, 32)}

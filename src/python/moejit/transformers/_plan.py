@@ -11,7 +11,7 @@ import torch
 from .. import structs as c
 from .._library import Error
 from ..checkpoint import Checkpoint
-from ..enums import Status
+from ..enums import Status, Type
 from ..torch import Layer, load_experts
 from ._experts import activation_of, has_norm, holds_experts, stacks_of
 from ._keys import Keys
@@ -100,12 +100,21 @@ class Plan:
         try:
             self.packed[name] = int(place[1])
             self.load_experts(name, "meta")
+            if self._has_f32_weights(name):  # Packing would keep them f32 in a model of any dtype.
+                del self.packed[name]
         except Error as error:
             # Unquantized experts need nothing from the library, which may not know their model.
             if self._is_quantized or error.status in (Status.CORRUPT, Status.IO):
                 raise
             del self.packed[name]
         return name in self.packed
+
+    def _has_f32_weights(self, name: str) -> bool:
+        """Whether some projection of the experts is f32, and none is quantized."""
+        activation = c.Activation(**self._activations[name]._asdict())
+        mlp = self._checkpoint.experts(self.packed[name], activation).routed
+        elements = {own.weights.format.element for own in (mlp.gate, mlp.up, mlp.down)}
+        return elements - {Type.NONE, Type.BF16, Type.F16} == {Type.F32}
 
     def _check_decodable(self, name: str, modules: dict[str, list[str]]) -> None:
         """Quantized experts can run in place only if Transformers loads their decoded tensors."""
