@@ -124,20 +124,39 @@ def cache_all_free_memory():
                 held.append(torch.empty(size, dtype=torch.uint8, device="cuda"))
 
 
+def load_until_the_driver_is_full(desc, tokens, folder, contexts):
+    """The driver keeps room for kernels, which copies of this one use up."""
+    for count in range(2000):
+        context = contexts.enter_context(
+            moejit.Context(0, mode=moejit.Mode.DEFAULT, cache_dir=folder)
+        )
+        try:
+            context.plan(desc).warm(tokens)
+        except moejit.Error as failure:
+            assert failure.status == moejit.Status.NO_MEMORY
+            return
+        if count % 100 == 0:  # Another process may have freed some.
+            cache_all_free_memory()
+
+
 @needs_gpu
-def test_new_shapes_load_while_pytorch_caches_all_free_memory(monkeypatch):
+def test_a_new_shape_loads_while_pytorch_caches_all_free_memory(monkeypatch, tmp_path):
     emptied, empty_cache = [], torch.cuda.empty_cache
     monkeypatch.setattr(torch.cuda, "empty_cache", lambda: emptied.append(empty_cache()))
-    try:
-        # The driver may have room left for a few kernels.
-        for n in range(328, 400, 8):
-            weight, x = random(2, n, 448), random(2, 200, 448)
-            cache_all_free_memory()
-            got = Linear(weight)(x)
-            expected = x.cpu().double() @ weight.cpu().double().mT
-            assert error(got.cpu(), expected) < GEMM_BOUNDS[torch.bfloat16]
-            if emptied:
-                return
-    finally:
-        empty_cache()
-    pytest.skip("the driver never ran out of memory")
+    weight, x = random(2, 328, 448), random(2, 200, 448)
+    context, contexts = moejit.torch.context(), contextlib.ExitStack()
+
+    def plan_and_fill_memory(desc):
+        """Compiling comes first, so that the load follows the filling at once."""
+        plan = moejit.Context.plan(context, desc)
+        plan.compile(200)
+        load_until_the_driver_is_full(desc, 200, tmp_path, contexts)
+        return plan
+
+    monkeypatch.setattr(context, "plan", plan_and_fill_memory)
+    with contexts:
+        contexts.callback(empty_cache)
+        got = Linear(weight)(x).cpu()
+    assert error(got, x.cpu().double() @ weight.cpu().double().mT) < GEMM_BOUNDS[torch.bfloat16]
+    if not emptied:
+        pytest.skip("the driver never ran out of memory")

@@ -117,10 +117,11 @@ def write_model(path, architecture, keys, tensors, layer=0):
 def gguf_tensors(block, beside):
     state = block.state_dict() | ({} if beside is None else beside.state_dict(prefix="shared_mlp."))
     is_llama4 = type(block.experts).__name__ == "Llama4TextExperts"
+    is_transposed = getattr(block.experts, "is_transposed", is_llama4)
     parts = {}
     for name, tensor in state.items():
         is_routed = name.startswith("experts.")
-        if is_routed and tensor.dim() == 3 and (is_llama4 or block.experts.is_transposed):
+        if is_routed and tensor.dim() == 3 and is_transposed:
             tensor = tensor.mT
         name, dim = name.replace("input_linear", "gate_up_proj"), 1 if is_routed else 0
         if "gate_up" not in name:

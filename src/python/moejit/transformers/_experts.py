@@ -1,5 +1,6 @@
 """Runs the experts of Transformers' modules on their own parameters, where those lie."""
 
+import ctypes
 import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -124,8 +125,6 @@ def activation_of(experts: nn.Module) -> Activation:
     return found
 
 
-# The decorator makes torch.compile run this function instead of tracing it.
-@torch.compiler.assume_constant_result  # type: ignore[misc]
 def prepare(experts: Any) -> None:
     """Leaves the layer's settings on the module, as text that torch.compile can guard."""
     stacks = stacks_of(experts)
@@ -137,6 +136,13 @@ def prepare(experts: Any) -> None:
     experts._moejit_settings = json.dumps(settings)
 
 
+# The decorator makes torch.compile run this function instead of tracing it. PyTorch 2.11 passes
+# only constants to such a function, and a module's id() is one, while the module is not.
+@torch.compiler.assume_constant_result  # type: ignore[misc]
+def _prepare_by_id(experts_id: int) -> None:
+    prepare(ctypes.cast(experts_id, ctypes.py_object).value)
+
+
 def run_experts(
     experts: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
 ) -> Tensor:
@@ -144,7 +150,7 @@ def run_experts(
     if isinstance(experts, Layer):
         return experts(hidden_states, top_k_index, top_k_weights)  # type: ignore[no-any-return]
     if not hasattr(experts, "_moejit_settings"):
-        prepare(experts)
+        _prepare_by_id(id(experts))
     tensors = split_names(stacks_of(experts).tensors)
 
     def run(*routed: Tensor) -> Tensor:
