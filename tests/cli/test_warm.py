@@ -1,5 +1,6 @@
 """moejit warm: where its plans come from, and what it promises of the cache afterwards."""
 
+import json
 import os
 import re
 import resource
@@ -153,6 +154,20 @@ class Plans(WarmTest):
         self.assertEqual({name: plan.get(name) for name in expected}, expected)
         self.assertGreater(self.warm(DEMO / "config.json", *flags, "--arch", "sm_89")[0], 0)
         self.assertEqual(self.plans("--logits", "bf16")[0]["router.logits_type"], "bf16")
+
+    def test_vllms_kernels_are_added_unless_the_flags_name_another_host(self):
+        config = {"model_type": "qwen3_moe", "num_hidden_layers": 1}
+        config["quantization_config"] = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+        (self.folder / "config.json").write_text(json.dumps(config))
+
+        def kernels(*flags):
+            command = ["warm", self.folder, "--arch=sm_90", "--max-tokens=1", "--check", *flags]
+            listed = self.moejit(*command, env=NO_NVRTC, status=1, stdout=True)
+            return set(re.findall(r"missing (\w+) moejit_", listed))
+
+        own, vllms = kernels("--logits=f32"), kernels("--ids=i32", "--quantize=e4m3,1x128")
+        self.assertTrue(vllms - own)
+        self.assertEqual(kernels(), own | vllms)
 
     def test_mistakes_are_named_before_anything_is_compiled(self):
         (self.folder / "empty").write_text("# nothing\n")

@@ -65,6 +65,32 @@ static moejit_status add_expert_ranks(cli_plans *p, moejit_layer_desc desc)
     return MOEJIT_OK;
 }
 
+/* Adds the layer as src/python/moejit/vllm runs it, where that takes other kernels. vLLM keeps all
+ * but the routed experts to itself. The plugin quantizes the input of FP8 weights if the GPU has
+ * FP8 MMAs, and one cache may serve GPUs of both kinds. */
+static moejit_status add_vllm_layers(cli_plans *p, const moejit_layer_desc *whole)
+{
+    moejit_layer_desc desc = {.struct_size = sizeof desc,
+                              .experts = whole->experts,
+                              .top_k = whole->top_k,
+                              .type = whole->type,
+                              .routed = whole->routed,
+                              .activation = whole->activation,
+                              .weights_input = whole->weights_input};
+    /* vLLM gives every tensor-parallel rank a bias for down, which is zero on all but the first. */
+    const bool gains_bias = desc.routed.up.bias_type && !desc.routed.down.bias_type;
+    if (gains_bias)
+        desc.routed.down.bias_type = desc.routed.up.bias_type;
+    if (gains_bias || whole->shared.down.weights.n || whole->latent.in.weights.n)
+        MJ_TRY(add_expert_ranks(p, desc));
+    const moejit_format *format = &desc.routed.down.weights.format;
+    if (format->element != MOEJIT_TYPE_E4M3 || (format->group && format->group != 128) ||
+        desc.type == MOEJIT_TYPE_F32)
+        return MOEJIT_OK;
+    quantize_inputs(format->group ? "e4m3,1x128" : "e4m3,row", &desc);
+    return add_expert_ranks(p, desc);
+}
+
 static moejit_status add_rank(cli_plans *p, const moejit_checkpoint *checkpoint,
                               moejit_part_of_layer part)
 {
@@ -79,7 +105,9 @@ static moejit_status add_rank(cli_plans *p, const moejit_checkpoint *checkpoint,
     desc.router.logits_type = cli_float_type("logits", p->logits);
     if (p->quantize)
         quantize_inputs(p->quantize, &desc);
-    return add_expert_ranks(p, desc);
+    MJ_TRY(add_expert_ranks(p, desc));
+    const bool names_a_host = p->ids || p->logits || p->quantize || p->shape.compute_type;
+    return p->covers_vllm && !names_a_host ? add_vllm_layers(p, &desc) : MOEJIT_OK;
 }
 
 static moejit_status add_layers(cli_plans *p, const moejit_checkpoint *checkpoint)

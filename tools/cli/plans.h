@@ -12,6 +12,7 @@ typedef struct cli_plans {
     uint32_t tensor_ranks, expert_ranks;
     const char *ids, *logits, *quantize, *scales;
     mj_buffer settings;
+    bool covers_vllm; /* also plan for the vLLM plugin, unless the flags describe another host */
     /* The results of cli_plans_collect(). */
     mj_records records;
     bool lacks_weights;
