@@ -98,7 +98,7 @@ foreach name : ['cache', 'commands', 'install', 'warm']
     args: files('cli/test_@0@.py'.format(name)),
     suite: 'cli',
     env: clean + {'BUILD': meson.project_build_root(), 'SANITIZE': get_option('b_sanitize')},
-    depends: [fakes, moejit_command, example_host, read_expert, serve, fake_model],
+    depends: [fakes, moejit_command, example_host, example_block, read_expert, serve, fake_model],
     timeout: 900,
   )
 endforeach

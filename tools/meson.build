@@ -3,6 +3,7 @@ cli_dep = declare_dependency(include_directories: '.', dependencies: internal_de
 
 moejit_command = executable('moejit', cli_sources, dependencies: cli_dep, install: true)
 example_host = executable('example-host', 'examples/host.c', dependencies: moejit_dep)
+example_block = executable('example-block', 'examples/block.c', link_with: libcheckpoint, dependencies: moejit_dep)
 
 # .ci/package builds and runs this example. It is named here for editors and the linter.
 static_library(

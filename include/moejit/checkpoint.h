@@ -2,7 +2,8 @@
  *
  * Opening reads only the files' headers, and loading takes host memory for one expert at a time.
  * Threads may share an open checkpoint. Errors go to moejit_last_error(). docs/models.md lists the
- * architectures, and docs/checkpoints.md the quantization methods. */
+ * architectures, and docs/checkpoints.md the quantization methods. To load and run a whole block,
+ * block.h is shorter. */
 #ifndef MOEJIT_CHECKPOINT_H
 #define MOEJIT_CHECKPOINT_H
 
@@ -61,7 +62,7 @@ typedef struct moejit_part_of_layer {
 
 /* Describes a layer's MoE block; set `struct_size` first. It fails if the block has a tensor that
  * it would not use, or lacks one that the architecture calls for. Only rank 0 has the biases that
- * are added to the output.
+ * are added to the output. If a projection's experts have two formats, the rarer is in `mixed`.
  *
  * Where moejit can't run the whole block, the descriptor has no router. The host must then choose
  * the experts, and do whatever else moejit_checkpoint_check_block() names. */
@@ -96,10 +97,17 @@ typedef struct moejit_router_tensors {
 MOEJIT_API moejit_status moejit_checkpoint_router(const moejit_checkpoint *checkpoint,
                                                   uint32_t layer, moejit_router_tensors *tensors);
 
-/* Checks every expert's tensors, and describes the packed matrix that they share. */
+/* Checks every expert's tensors, and describes the packed matrix that they share. It fails if they
+ * have two formats. */
 MOEJIT_API moejit_status moejit_checkpoint_matrix(const moejit_checkpoint *checkpoint,
                                                   uint32_t layer, uint32_t projection,
                                                   moejit_matrix *matrix);
+
+/* For a projection whose experts have two formats: writes the `places` of moejit_second_args, one
+ * for each of the layer's experts. Each format's experts keep their order. */
+MOEJIT_API moejit_status moejit_checkpoint_places(const moejit_checkpoint *checkpoint,
+                                                  const moejit_part_of_layer *part,
+                                                  uint32_t projection, int32_t *places);
 
 typedef struct moejit_load_args {
     uint32_t struct_size;
@@ -114,7 +122,7 @@ typedef struct moejit_load_args {
     moejit_context *context; /* if set, `packed` is device memory, and the GPU does the packing */
 } moejit_load_args;
 
-/* Packs experts, and returns when they are in place. */
+/* Packs a run of experts that have one format, and returns when they are in place. */
 MOEJIT_API moejit_status moejit_checkpoint_load(const moejit_checkpoint *checkpoint,
                                                 const moejit_load_args *args);
 

@@ -13,4 +13,8 @@ MOEJIT_API void moejit_free(moejit_context *context, void *memory);
 MOEJIT_API moejit_status moejit_copy(moejit_context *context, void *to, const void *from,
                                      uint64_t bytes);
 
+/* The same, after the earlier work of `stream`, which is a CUstream or cudaStream_t. */
+MOEJIT_API moejit_status moejit_copy_on_stream(moejit_context *context, void *to, const void *from,
+                                               uint64_t bytes, void *stream);
+
 #endif

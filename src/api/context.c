@@ -136,8 +136,14 @@ void moejit_free(moejit_context *context, void *memory)
 
 moejit_status moejit_copy(moejit_context *context, void *to, const void *from, uint64_t bytes)
 {
+    return moejit_copy_on_stream(context, to, from, bytes, NULL);
+}
+
+moejit_status moejit_copy_on_stream(moejit_context *context, void *to, const void *from,
+                                    uint64_t bytes, void *stream)
+{
     MJ_TRY(mj_context_enter(context));
     if (bytes && (!to || !from))
         return mj_fail(MOEJIT_ERR_INVALID, "moejit_copy: `%s` is NULL", to ? "from" : "to");
-    return mj_copy_now(&context->device, to, from, bytes, NULL);
+    return mj_copy_now(&context->device, to, from, bytes, stream);
 }

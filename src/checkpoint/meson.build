@@ -6,12 +6,12 @@ checkpoint_sources = files(
   'folder.c',
   'gguf.c',
   'layer.c',
-  'load.c',
   'stacks.c',
 )
 subdir('architectures')
 subdir('block')
 subdir('files')
+subdir('loading')
 subdir('quantization')
 
 libcheckpoint = both_libraries(

@@ -1,10 +1,8 @@
 """The moejit command, as its users call it."""
 
 import csv
-import os
 import re
 import shutil
-import subprocess
 import sys
 import unittest
 from pathlib import Path
@@ -95,7 +93,7 @@ class WarmAndRun(CommandTest):
         self.moejit("warm", DEMO, "--arch", "sm_80", "--max-tokens", 2, env=FAKE)
         serving = FAKE | NO_NVRTC | {"MOEJIT_MODE": "cache-only", "FAKE_CUDA_SM": "80"}
         output = self.moejit("run", DEMO, "--tokens", 2, env=serving)
-        self.assertRegex(output, r"compiled 0 .*cached 6, missed 0, tuned 0 ")
+        self.assertRegex(output, r"compiled 0 .*cached 7, missed 0, tuned 0 ")
 
     def test_warm_on_a_gpu_tunes_once_and_dump_shows_the_winner(self):
         arguments = ["warm", *SHAPE, "--max-tokens", 4]
@@ -109,7 +107,7 @@ class WarmAndRun(CommandTest):
         first, second = (self.moejit("run", DEMO, "--tokens", 1, env=FAKE) for _ in range(2))
         self.assertIn("(tuned now)", first)
         self.assertIn("(compiled)", first)
-        self.assertEqual(second.count("(stored winner)"), 2)
+        self.assertEqual(second.count("(stored winner)"), 3)
         self.assertRegex(second, r"compiled 0 .*tuned 0 ")
         errors = re.findall(r"error +(\S+) against the reference", second)
         self.assertEqual([0 < float(error) < 1.5e-2 for error in errors], [True])
@@ -158,16 +156,21 @@ class WarmAndRun(CommandTest):
             self.moejit("bench", *shape, "--grouping", grouping, *rows, env=FAKE)
         self.assertEqual(len(list(self.cache.rglob("*.txt"))), 6)
 
-    def test_the_readme_shows_the_example_which_runs(self):
-        source = (ROOT / "tools/examples/host.c").read_text()
+    def example(self, name, *arguments):
+        env = FAKE | {"MOEJIT_MODE": "default"}
+        # Their $ORIGIN needs /proc.
+        env["LD_LIBRARY_PATH"] += f":{BUILD}/src:{BUILD}/src/checkpoint"
+        return self.call(BUILD / f"tools/example-{name}", *arguments, env=env)
+
+    def test_the_readme_shows_a_short_example_whole(self):
+        source = (ROOT / "tools/examples/block.c").read_text()
         shown = re.search(r"```c\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-        self.assertIn(" ".join(shown.split()), " ".join(source.split()))
-        environment = (
-            os.environ | FAKE | {"MOEJIT_MODE": "default", "MOEJIT_CACHE_DIR": str(self.cache)}
-        )
-        environment["LD_LIBRARY_PATH"] += f":{BUILD}/src"  # its $ORIGIN needs /proc
-        output = subprocess.check_output([BUILD / "tools/example-host"], env=environment, text=True)
-        self.assertEqual(output, "output[0][0] = 2048\n")
+        self.assertEqual(shown, source[source.index("#include") :])
+        self.assertLess(shown.count("\n"), 25)
+
+    def test_the_examples_run(self):
+        self.assertEqual(self.example("host"), "output[0][0] = 2048\n")
+        self.assertEqual(self.example("block", DEMO), "output[0] = 0.00772\n")
 
 
 if __name__ == "__main__":

@@ -126,15 +126,22 @@ class Plans(WarmTest):
     def test_a_hosts_record_is_replayed(self):
         record = self.folder / "plans"
         self.serve(env={"MOEJIT_RECORD": str(record)}, status=1)  # it stops at its first miss
-        self.assertEqual(record.read_text(), self.moejit("warm", DEMO, "--print"))
+        self.assertEqual(
+            record.read_text(),
+            self.moejit("warm", DEMO, "--print", "--logits=f32").replace(
+                " router.logits_type=f32", ""
+            ),
+        )
         self.warm("--plans", record, "--arch", "sm_90", "--max-tokens", 40)
         self.assertIn("misses=0", self.serve())
 
+        record.write_text(self.moejit("warm", DEMO, "--print"))
+        self.warm("--plans", record, "--arch", "sm_90", "--max-tokens", 3)
         dump = ["dump", "--plans", "-", "--tokens", 3, "--emit", "stats"]
         stats = self.moejit(*dump, env=NO_NVRTC, input=record.read_text().replace("\n", "\r\n"))
         ran = self.moejit("run", DEMO, "--tokens", 3, env=SERVING, status=1, stdout=True)
         self.assertEqual(re.findall(r"key: (\w+)", stats), re.findall(r"--key (\w+)", ran))
-        self.assertEqual(stats.count("key: "), 5)
+        self.assertEqual(stats.count("key: "), 6)
 
     def plans(self, *flags):
         lines = self.moejit("warm", DEMO / "config.json", "--print", *flags).splitlines()
@@ -167,7 +174,9 @@ class Plans(WarmTest):
 
         own, vllms = kernels("--logits=f32"), kernels("--ids=i32", "--quantize=e4m3,1x128")
         self.assertTrue(vllms - own)
-        self.assertEqual(kernels(), own | vllms)
+        both = kernels()
+        self.assertLessEqual(own | vllms, both)
+        self.assertEqual(len(both - own - vllms), 1)  # the router's GEMM
 
     def test_mistakes_are_named_before_anything_is_compiled(self):
         (self.folder / "empty").write_text("# nothing\n")

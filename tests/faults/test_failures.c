@@ -4,7 +4,7 @@
 #include "injector.h"
 #include "support/layer_case.h"
 
-#include <moejit/checkpoint.h>
+#include <moejit/block.h>
 
 #include <jansson.h>
 #include <sys/wait.h>
@@ -240,6 +240,21 @@ static void load_gguf(void)
     load_checkpoint(gguf_path, 32);
 }
 
+static void load_and_run_block(void)
+{
+    moejit_checkpoint *checkpoint;
+    moejit_block *block;
+    const moejit_block_options options = {.struct_size = sizeof options};
+    assert_ok(moejit_checkpoint_open(folder_path, &checkpoint));
+    moejit_context *context = open_context(MOEJIT_MODE_DEFAULT, cache, "");
+    STEP(moejit_block_load(checkpoint, context, &options, &block));
+    STEP(moejit_block_run(block, &(moejit_layer_args){sizeof(moejit_layer_args), 1, memory,
+                                                      .output = memory + 1024}));
+    STEP((moejit_block_destroy(block), MOEJIT_OK));
+    close_all(context, NULL);
+    moejit_checkpoint_close(checkpoint);
+}
+
 static const struct scenario {
     const char *name;
     void (*run)(void);
@@ -254,6 +269,7 @@ static const struct scenario {
     {"load shards", load_shards},
     {"load by an index", load_by_index},
     {"load GGUF", load_gguf},
+    {"load and run a block", load_and_run_block},
 };
 
 static void survives_each_fault(void **state)

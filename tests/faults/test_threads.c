@@ -3,7 +3,7 @@
 #include "support/host.h"
 #include "util/error.h"
 
-#include <moejit/checkpoint.h>
+#include <moejit/block.h>
 
 #include <pthread.h>
 
@@ -12,6 +12,7 @@ enum { THREADS = 6, MOST_TOKENS = 4, BUCKETS = 3 };
 static const char *checkpoint_path;
 static moejit_checkpoint *checkpoint;
 static moejit_plan *layer;
+static moejit_block *block;
 static _Alignas(16) char memory[1 << 17]; /* for kernels that are not run */
 
 /* The fake driver's lock would order the threads, and so hide their races. */
@@ -149,7 +150,10 @@ static moejit_status load_and_run_layer(uint32_t index)
                                                    .logits = memory, .workspace = memory,
                                                    .workspace_bytes = sizeof memory});
     moejit_plan_destroy(own);
-    return status;
+    MJ_TRY(status);
+    return moejit_block_run(block,
+                            &(moejit_layer_args){sizeof(moejit_layer_args), 1 + index % MOST_TOKENS,
+                                                 memory, .output = memory + 4096});
 }
 
 static void threads_share_a_checkpoint_and_a_layer(void **state)
@@ -161,7 +165,10 @@ static void threads_share_a_checkpoint_and_a_layer(void **state)
     assert_ok(moejit_checkpoint_open(checkpoint_path, &checkpoint));
     assert_ok(moejit_checkpoint_layer(checkpoint, &(moejit_part_of_layer){0}, &desc));
     assert_ok(moejit_layer_plan(host.context, &desc, &layer));
+    assert_ok(moejit_block_load(checkpoint, host.context,
+                                &(moejit_block_options){sizeof(moejit_block_options)}, &block));
     in_threads(load_and_run_layer);
+    moejit_block_destroy(block);
     assert_int_equal(fake.loads, info_of(host.context).kernels_compiled);
     moejit_plan_destroy(layer);
     moejit_checkpoint_close(checkpoint);

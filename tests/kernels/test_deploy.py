@@ -116,7 +116,8 @@ def warm_then_serve(options, devices):
 
 
 def tune_then_ship(options, arch, env):
-    run("./moejit", "warm", "model", "--cache", "tuner", "--max-tokens", options.tokens, env=env)
+    flags = ["--logits", "f32", "--max-tokens", options.tokens]  # The server passes its logits.
+    run("./moejit", "warm", "model", "--cache", "tuner", *flags, env=env)
     listed = json.loads(run("./moejit", "cache", "list", "--cache", "tuner", "--json"))["winners"]
     run("./moejit", "cache", "export", "winners", "--cache", "tuner")
     shutil.rmtree("tuner")

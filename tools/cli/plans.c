@@ -8,12 +8,19 @@
 #include <stdio.h>
 #include <string.h>
 
+static moejit_status make_record(const cli_plans *p, mj_plan_kind kind, const void *desc,
+                                 mj_record *record)
+{
+    MJ_TRY(mj_record_init(record, kind, desc));
+    if (p->settings.size && mj_record_set(record, p->settings.data) != MOEJIT_OK)
+        cli_usage_error("--set: %s", moejit_last_error());
+    return MOEJIT_OK;
+}
+
 static moejit_status add_desc(cli_plans *p, mj_plan_kind kind, const void *desc)
 {
     mj_record record;
-    MJ_TRY(mj_record_init(&record, kind, desc));
-    if (p->settings.size && mj_record_set(&record, p->settings.data) != MOEJIT_OK)
-        cli_usage_error("--set: %s", moejit_last_error());
+    MJ_TRY(make_record(p, kind, desc, &record));
     MJ_TRY(mj_records_add(&p->records, &record));
     if (kind != MJ_PLAN_GEMM || record.desc.gemm.grouping != MOEJIT_GROUPING_SORTED)
         return MOEJIT_OK;
@@ -27,6 +34,11 @@ static void quantize_inputs(const char *how, moejit_layer_desc *desc)
     moejit_linear *linears[] = {&desc->routed.gate, &desc->routed.up, &desc->routed.down,
                                 &desc->shared.gate, &desc->shared.up, &desc->shared.down,
                                 &desc->latent.in,   &desc->latent.out};
+    /* A second format shares its linear's layout, and floats have none for 8-bit input. */
+    const bool has_floats_in_up = mj_is_wide_float(desc->mixed.gate.format.element) ||
+                                  mj_is_wide_float(desc->mixed.up.format.element);
+    const bool stays[MJ_COUNT(linears)] = {has_floats_in_up, has_floats_in_up,
+                                           mj_is_wide_float(desc->mixed.down.format.element)};
     char type[32] = "";
     const char *recipe = mj_next_item(how, ",", type, sizeof type);
     if (!recipe || !*recipe)
@@ -34,7 +46,7 @@ static void quantize_inputs(const char *how, moejit_layer_desc *desc)
     const uint32_t input_type = cli_type("quantize", type, "e4m3|i8");
     for (size_t i = 0; i < MJ_COUNT(linears); i++) {
         moejit_linear *l = linears[i];
-        if (!l->weights.n || mj_is_wide_float(l->weights.format.element))
+        if (!l->weights.n || stays[i] || mj_is_wide_float(l->weights.format.element))
             continue;
         l->input_type = input_type;
         l->input_recipe = cli_named("quantize", recipe + 1, mj_name_recipe);
@@ -42,27 +54,14 @@ static void quantize_inputs(const char *how, moejit_layer_desc *desc)
     }
 }
 
-/* Adds a plan for each kind of expert-parallel rank. The ranks' counts of experts differ by at most
- * one, and a host may run the shared expert on only some ranks. */
-static moejit_status add_expert_ranks(cli_plans *p, moejit_layer_desc desc)
+/* False where --set describes a host that can't have a `router_linear`, as `capacity=1` does. */
+static bool may_make_logits(const cli_plans *p, const moejit_layer_desc *desc)
 {
-    const uint32_t all = desc.experts;
-    if (p->expert_ranks <= 1)
-        return add_desc(p, MJ_PLAN_LAYER, &desc);
-    if (p->expert_ranks > all)
-        return mj_fail(MOEJIT_ERR_INVALID, "--ep is %u, but a layer has only %u experts",
-                       p->expert_ranks, all);
-    desc.global_experts = all;
-    for (desc.experts = all / p->expert_ranks; desc.experts <= mj_ceil_div(all, p->expert_ranks);
-         desc.experts++) {
-        moejit_layer_desc routed = desc;
-        routed.shared = (moejit_mlp){0};
-        routed.shared_gate = 0;
-        routed.shared_limit = 0;
-        MJ_TRY(add_desc(p, MJ_PLAN_LAYER, &desc));
-        MJ_TRY(add_desc(p, MJ_PLAN_LAYER, &routed));
-    }
-    return MOEJIT_OK;
+    mj_record record;
+    mj_layer_shape shape;
+    return desc->router.scoring && !p->ids && !p->logits &&
+           make_record(p, MJ_PLAN_LAYER, desc, &record) == MOEJIT_OK &&
+           mj_layer_shape_init(&shape, &record.desc.layer) == MOEJIT_OK;
 }
 
 /* Adds the layer as src/python/moejit/vllm runs it, where that takes other kernels. vLLM keeps all
@@ -76,38 +75,77 @@ static moejit_status add_vllm_layers(cli_plans *p, const moejit_layer_desc *whol
                               .type = whole->type,
                               .routed = whole->routed,
                               .activation = whole->activation,
-                              .weights_input = whole->weights_input};
+                              .weights_input = whole->weights_input,
+                              .global_experts = whole->global_experts};
+    if (!p->covers_vllm || p->ids || p->logits || p->quantize || p->shape.compute_type)
+        return MOEJIT_OK;
     /* vLLM gives every tensor-parallel rank a bias for down, which is zero on all but the first. */
     const bool gains_bias = desc.routed.up.bias_type && !desc.routed.down.bias_type;
     if (gains_bias)
         desc.routed.down.bias_type = desc.routed.up.bias_type;
     if (gains_bias || whole->shared.down.weights.n || whole->latent.in.weights.n)
-        MJ_TRY(add_expert_ranks(p, desc));
+        MJ_TRY(add_desc(p, MJ_PLAN_LAYER, &desc));
     const moejit_format *format = &desc.routed.down.weights.format;
     if (format->element != MOEJIT_TYPE_E4M3 || (format->group && format->group != 128) ||
         desc.type == MOEJIT_TYPE_F32)
         return MOEJIT_OK;
     quantize_inputs(format->group ? "e4m3,1x128" : "e4m3,row", &desc);
-    return add_expert_ranks(p, desc);
+    return add_desc(p, MJ_PLAN_LAYER, &desc);
 }
 
-static moejit_status add_rank(cli_plans *p, const moejit_checkpoint *checkpoint,
-                              moejit_part_of_layer part)
+/* A block that makes its own logits also runs every kernel of a host that passes them as f32. */
+static moejit_status add_layer(cli_plans *p, moejit_layer_desc desc)
 {
-    moejit_layer_desc desc;
-    MJ_TRY(cli_layer_desc(checkpoint, part, cli_float_type("dtype", p->shape.dtype),
-                          p->shape.config, &desc));
     desc.compute_type = cli_float_type("compute-type", p->shape.compute_type);
+    if (p->quantize)
+        quantize_inputs(p->quantize, &desc);
+    if (may_make_logits(p, &desc))
+        return add_desc(p, MJ_PLAN_LAYER, &desc);
+    desc.router_linear = (moejit_linear){0};
     if (p->ids) {
         desc.router = (moejit_router){0};
         desc.id_type = cli_type("ids", p->ids, "i32|u32|i64");
     }
     desc.router.logits_type = cli_float_type("logits", p->logits);
-    if (p->quantize)
-        quantize_inputs(p->quantize, &desc);
-    MJ_TRY(add_expert_ranks(p, desc));
-    const bool names_a_host = p->ids || p->logits || p->quantize || p->shape.compute_type;
-    return p->covers_vllm && !names_a_host ? add_vllm_layers(p, &desc) : MOEJIT_OK;
+    return add_desc(p, MJ_PLAN_LAYER, &desc);
+}
+
+/* Each expert-parallel rank has a run of the experts, and a host may run the shared expert on any
+ * of them. */
+static moejit_status add_rank(cli_plans *p, const moejit_checkpoint *checkpoint,
+                              moejit_part_of_layer part)
+{
+    const uint32_t all = cli_checkpoint_info(checkpoint).experts,
+                   dtype = cli_float_type("dtype", p->shape.dtype);
+    moejit_layer_desc whole, own;
+    MJ_TRY(cli_layer_desc(checkpoint, (mj_share){part}, dtype, p->shape.config, &whole));
+    if (p->expert_ranks <= 1) {
+        MJ_TRY(add_layer(p, whole));
+        return add_vllm_layers(p, &whole);
+    }
+    if (p->expert_ranks > all)
+        return mj_fail(MOEJIT_ERR_INVALID, "--ep is %u, but a layer has only %u experts",
+                       p->expert_ranks, all);
+    for (uint32_t rank = 0; rank < p->expert_ranks; rank++) {
+        const uint32_t first = all * rank / p->expert_ranks,
+                       end = all * (rank + 1) / p->expert_ranks;
+        MJ_TRY(cli_layer_desc(checkpoint, (mj_share){part, {first, end - first}}, dtype,
+                              p->shape.config, &own));
+        MJ_TRY(add_layer(p, own));
+        moejit_layer_desc other = whole;
+        other.experts = own.experts;
+        other.global_experts = all;
+        other.routed = own.routed;
+        other.mixed = own.mixed;
+        MJ_TRY(add_layer(p, other));
+        MJ_TRY(add_vllm_layers(p, &other));
+        other.shared = (moejit_mlp){0};
+        other.shared_gate = 0;
+        other.shared_limit = 0;
+        other.router_linear.weights.n -= whole.router.scoring && whole.shared_gate;
+        MJ_TRY(add_layer(p, other));
+    }
+    return MOEJIT_OK;
 }
 
 static moejit_status add_layers(cli_plans *p, const moejit_checkpoint *checkpoint)

@@ -2,6 +2,7 @@
 #include "cli/shape.h"
 
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/loading/loading.h"
 #include "desc/gemm.h"
 #include "util/numbers.h"
 
@@ -140,12 +141,15 @@ moejit_status cli_first_layer(const moejit_checkpoint *checkpoint, uint32_t *lay
                    info.layers);
 }
 
-moejit_status cli_layer_desc(const moejit_checkpoint *checkpoint, moejit_part_of_layer part,
-                             uint32_t dtype, const char *config, moejit_layer_desc *desc)
+moejit_status cli_layer_desc(const moejit_checkpoint *checkpoint, mj_share share, uint32_t dtype,
+                             const char *config, moejit_layer_desc *desc)
 {
-    desc->struct_size = sizeof *desc;
-    MJ_TRY(moejit_checkpoint_layer(checkpoint, &part, desc));
+    share.experts.count =
+        (uint32_t)mj_or(share.experts.count, cli_checkpoint_info(checkpoint).experts);
+    MJ_TRY(mj_describe_layer(checkpoint, &share, desc));
     desc->type = (uint32_t)mj_or(dtype, desc->type);
+    if (desc->router.scoring)
+        MJ_TRY(mj_describe_router_linear(checkpoint, share.part.layer, desc));
     desc->routed.gate.config = desc->routed.up.config = desc->routed.down.config = config;
     return MOEJIT_OK;
 }

@@ -1,6 +1,7 @@
 /* The GEMMs that the command works on: a shape given by flags, or a checkpoint's layer. */
 #pragma once
 
+#include "checkpoint/block/block.h"
 #include "cli/cli.h"
 
 typedef struct cli_shape {
@@ -42,10 +43,11 @@ moejit_status cli_shape_desc(const cli_shape *given, moejit_gemm_desc *desc);
 
 moejit_sort_desc cli_sort_desc(const moejit_gemm_desc *gemm);
 
-/* Describes a layer, with `config` for each routed GEMM. The descriptor has no router if moejit
- * can't run the whole MoE block. A `dtype` of 0 stands for the model's own. */
-moejit_status cli_layer_desc(const moejit_checkpoint *checkpoint, moejit_part_of_layer part,
-                             uint32_t dtype, const char *config, moejit_layer_desc *desc);
+/* Describes a share of a layer as moejit_block_describe() does, with `config` for each routed GEMM.
+ * The descriptor has no router if moejit can't run the whole MoE block. A `dtype` of 0 stands for
+ * the model's own, and a count of 0 for all the experts. */
+moejit_status cli_layer_desc(const moejit_checkpoint *checkpoint, mj_share share, uint32_t dtype,
+                             const char *config, moejit_layer_desc *desc);
 
 moejit_checkpoint_info cli_checkpoint_info(const moejit_checkpoint *checkpoint);
 

@@ -41,15 +41,15 @@ static run find_left_stacked(const mj_block *block, uint32_t projection, uint32_
 static moejit_status find_run(const mj_block *block, uint32_t projection, uint32_t expert, run *r)
 {
     const mj_tensors *tensors = &block->checkpoint->tensors;
-    const mj_extent extent = mj_extent_of(block, projection);
+    const mj_projection_size sizes = mj_size_of_projection(block, projection);
     const bool is_routed = projection < MOEJIT_SHARED;
     char name[MJ_NAME_SIZE];
     mj_name_module(block, projection, expert, name);
-    *r = (run){mj_tensors_find(tensors, "%s.bias", name), extent.n, 0, 1};
+    *r = (run){mj_tensors_find(tensors, "%s.bias", name), sizes.n, 0, 1};
     run other = {0};
     if (is_routed && block->routed.spelling->storage != MJ_MODULES) {
         other = *r =
-            (run){r->stored, (uint64_t)extent.experts * extent.n, (uint64_t)expert * extent.n, 1};
+            (run){r->stored, (uint64_t)sizes.experts * sizes.n, (uint64_t)expert * sizes.n, 1};
         other.stored = mj_tensors_find(tensors, "%s_bias", name);
     }
     if (is_routed && !other.stored)
@@ -91,7 +91,8 @@ static moejit_status gather_run(gathering *g, uint32_t projection, uint32_t expe
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "tensors %s and %s differ in type", bias->name,
                        from.name);
     MJ_TRY(mj_tensor_read(&g->block->checkpoint->tensors, &from, &g->arena));
-    const size_t size = moejit_type_bits(from.type) / 8, n = mj_extent_of(g->block, projection).n;
+    const size_t size = moejit_type_bits(from.type) / 8,
+                 n = mj_size_of_projection(g->block, projection).n;
     char *to = (char *)bias->data + at * size;
     for (size_t i = 0; i < n; i++)
         memcpy(to + i * size, (const char *)from.data + (r.first + i * r.step) * size, size);
@@ -101,16 +102,16 @@ static moejit_status gather_run(gathering *g, uint32_t projection, uint32_t expe
 
 static moejit_status gather_runs(gathering *g, uint32_t projection)
 {
-    const mj_extent extent = mj_extent_of(g->block, projection);
-    *g->bias = (moejit_tensor){.rank = 2, .shape = {extent.experts, extent.n}};
-    for (uint32_t expert = 0; expert < extent.experts; expert++) {
-        const uint64_t at = (uint64_t)expert * extent.n;
+    const mj_projection_size sizes = mj_size_of_projection(g->block, projection);
+    *g->bias = (moejit_tensor){.rank = 2, .shape = {sizes.experts, sizes.n}};
+    for (uint32_t expert = 0; expert < sizes.experts; expert++) {
+        const uint64_t at = (uint64_t)expert * sizes.n;
         if (!mj_joins_two(g->block, projection)) {
             MJ_TRY(gather_run(g, projection, expert, at));
             continue;
         }
         MJ_TRY(gather_run(g, projection + MOEJIT_GATE, expert, at));
-        MJ_TRY(gather_run(g, projection + MOEJIT_UP, expert, at + extent.n / 2));
+        MJ_TRY(gather_run(g, projection + MOEJIT_UP, expert, at + sizes.n / 2));
     }
     return MOEJIT_OK;
 }

@@ -93,11 +93,11 @@ typedef struct mj_expert {
 } mj_expert;
 
 /* A projection's whole size, and how many experts have it. */
-typedef struct mj_extent {
+typedef struct mj_projection_size {
     uint32_t experts, n, k;
-} mj_extent;
+} mj_projection_size;
 
-mj_extent mj_extent_of(const mj_block *block, uint32_t projection);
+mj_projection_size mj_size_of_projection(const mj_block *block, uint32_t projection);
 
 moejit_status mj_find_expert(const mj_block *block, uint32_t projection, uint32_t index,
                              mj_expert *expert);
@@ -114,13 +114,37 @@ typedef struct mj_selection {
 moejit_status mj_select_rank(const mj_block *block, const moejit_part_of_layer *part,
                              uint32_t projection, mj_selection *selection);
 
-/* With `matrix->n` 0 it describes the expert's matrix; else the expert must match it. */
-moejit_status mj_find_matching(const mj_selection *selection, uint32_t index, mj_expert *expert,
-                               moejit_matrix *matrix);
+/* Finds one expert's tensors, cut to the selection, and describes their packed matrix. */
+moejit_status mj_describe_expert(const mj_selection *selection, uint32_t index, mj_expert *expert,
+                                 moejit_matrix *matrix);
 
-/* As moejit_checkpoint_matrix(), for a rank's slice. */
-moejit_status mj_describe_projection(const mj_block *block, const moejit_part_of_layer *part,
-                                     uint32_t projection, moejit_matrix *matrix);
+/* What one rank has of a layer: a slice of the width of a run of its routed experts. */
+typedef struct mj_share {
+    moejit_part_of_layer part;
+    moejit_range experts;
+} mj_share;
+
+/* Describes the matrix that most of the share's experts have, and the others' format if they
+ * differ. Without `second` they must not. */
+moejit_status mj_describe_projection(const mj_block *block, const mj_share *share,
+                                     uint32_t projection, moejit_matrix *matrix,
+                                     moejit_second_format *second);
+
+/* Writes the `places` of moejit_second_args, and counts the experts that lack the format `first`.
+ */
+moejit_status mj_place_experts(const mj_selection *selection, moejit_range experts,
+                               const moejit_format *first, int32_t *places, uint32_t *seconds);
+
+/* ../layer.c */
+
+/* As moejit_checkpoint_layer() and moejit_checkpoint_experts(), for a share. */
+moejit_status mj_describe_layer(const moejit_checkpoint *checkpoint, const mj_share *share,
+                                moejit_layer_desc *desc);
+moejit_status mj_describe_experts(const moejit_checkpoint *checkpoint, const mj_share *share,
+                                  const moejit_activation *activation, moejit_layer_desc *desc);
+
+/* Copies a descriptor to the caller's, unless that one lacks a field that is set. */
+moejit_status mj_give_desc(moejit_layer_desc *to, const moejit_layer_desc *desc, uint32_t layer);
 
 /* implied.c: what config.json implies about tensors that are not there */
 

@@ -43,11 +43,11 @@ moejit_status mj_imply_root(moejit_checkpoint *c)
 static moejit_status imply_matrix(const mj_block *block, uint32_t projection, moejit_matrix *matrix)
 {
     const moejit_checkpoint *c = block->checkpoint;
-    const mj_extent extent = mj_extent_of(block, projection);
+    const mj_projection_size sizes = mj_size_of_projection(block, projection);
     char module[MJ_NAME_SIZE];
-    *matrix = (moejit_matrix){.layout = MOEJIT_LAYOUT_PACKED_V1, extent.n, extent.k};
+    *matrix = (moejit_matrix){.layout = MOEJIT_LAYOUT_PACKED_V1, sizes.n, sizes.k};
     mj_name_module(block, projection, 0, module);
-    return mj_implied_format(&c->quantization, module, extent.k, c->model.info.activation_type,
+    return mj_implied_format(&c->quantization, module, sizes.k, c->model.info.activation_type,
                              c->implied_scale_type, &matrix->format);
 }
 

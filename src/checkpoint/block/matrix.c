@@ -1,6 +1,7 @@
-/* The packed matrix that a projection's experts share, whole or as a tensor-parallel rank's part.
- */
+/* The packed matrices of a projection's experts, whole or as a tensor-parallel rank's part. */
 #include "checkpoint/block/block.h"
+
+#include "formats/types.h"
 
 #include <string.h>
 
@@ -23,25 +24,15 @@ static void slice(const mj_selection *s, mj_expert *expert)
     }
 }
 
-moejit_status mj_find_matching(const mj_selection *s, uint32_t index, mj_expert *expert,
-                               moejit_matrix *matrix)
+moejit_status mj_describe_expert(const mj_selection *s, uint32_t index, mj_expert *expert,
+                                 moejit_matrix *matrix)
 {
-    moejit_matrix own;
     MJ_TRY(mj_find_expert(s->block, s->projection, index, expert));
     slice(s, expert);
-    const moejit_status status = moejit_describe(expert->parts, expert->count, &own);
+    const moejit_status status = moejit_describe(expert->parts, expert->count, matrix);
     if (status != MOEJIT_OK)
         return mj_fail(status == MOEJIT_ERR_INVALID ? MOEJIT_ERR_CORRUPT : status,
                        "layer %u, expert %u: %s", s->block->layer, index, moejit_last_error());
-    if (matrix->n && memcmp(&own, matrix, sizeof own) != 0) {
-        char names[2][MOEJIT_FORMAT_NAME_SIZE];
-        moejit_format_name(&own.format, names[0]);
-        moejit_format_name(&matrix->format, names[1]);
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
-                       "%s is %s, but expert 0 is %s; a layer's experts must share one format",
-                       expert->parts[0].codes.name, names[0], names[1]);
-    }
-    *matrix = own;
     return MOEJIT_OK;
 }
 
@@ -52,22 +43,78 @@ moejit_status mj_select_rank(const mj_block *block, const moejit_part_of_layer *
     if ((!part->rank && part->ranks <= 1) || mj_is_latent(projection))
         return MOEJIT_OK;
     const mj_selection down = {block, projection - projection % MOEJIT_SHARED + MOEJIT_DOWN};
-    moejit_matrix matrix = {0};
+    const uint32_t experts = mj_size_of_projection(block, down.projection).experts;
+    moejit_matrix matrix;
     mj_expert expert;
-    MJ_TRY(mj_find_matching(&down, 0, &expert, &matrix));
+    /* Unquantized experts can be cut anywhere, so the first quantized one decides. */
+    uint32_t index = 0;
+    do
+        MJ_TRY(mj_describe_expert(&down, index++, &expert, &matrix));
+    while (index < experts && mj_is_wide_float(matrix.format.element));
     return moejit_shard(&matrix, part->rank, part->ranks, &selection->width);
 }
 
-moejit_status mj_describe_projection(const mj_block *block, const moejit_part_of_layer *part,
-                                     uint32_t projection, moejit_matrix *matrix)
+static bool is_same_format(const moejit_format *a, const moejit_format *b)
 {
+    return !memcmp(a, b, sizeof *a);
+}
+
+static moejit_status refuse_format(const mj_expert *expert, const moejit_format *own,
+                                   const moejit_second_format *found, size_t count)
+{
+    char names[3][MOEJIT_FORMAT_NAME_SIZE] = {""};
+    moejit_format_name(own, names[2]);
+    for (size_t i = 0; i < count; i++)
+        moejit_format_name(&found[i].format, names[i]);
+    if (count == 1)
+        return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                       "%s is %s, but expert 0 is %s, so they share no matrix; "
+                       "moejit_checkpoint_layer() describes both formats",
+                       expert->parts[0].codes.name, names[2], names[0]);
+    return mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                   "%s is %s, but other experts are %s and %s; a projection may have two formats",
+                   expert->parts[0].codes.name, names[2], names[0], names[1]);
+}
+
+moejit_status mj_describe_projection(const mj_block *block, const mj_share *share,
+                                     uint32_t projection, moejit_matrix *matrix,
+                                     moejit_second_format *second)
+{
+    const moejit_range experts = projection < MOEJIT_SHARED ? share->experts : (moejit_range){0, 1};
+    const size_t most = second ? 2 : 1;
+    moejit_second_format found[2] = {0};
     mj_selection selection;
     mj_expert expert;
     if (block->checkpoint->is_config_only)
-        return mj_imply_projection(block, part, projection, matrix);
-    MJ_TRY(mj_select_rank(block, part, projection, &selection));
-    *matrix = (moejit_matrix){0};
-    for (uint32_t i = 0; i < mj_extent_of(block, projection).experts; i++)
-        MJ_TRY(mj_find_matching(&selection, i, &expert, matrix));
+        return mj_imply_projection(block, &share->part, projection, matrix);
+    MJ_TRY(mj_select_rank(block, &share->part, projection, &selection));
+    for (uint32_t i = 0; i < experts.count; i++) {
+        MJ_TRY(mj_describe_expert(&selection, experts.first + i, &expert, matrix));
+        size_t at = 0;
+        while (at < most && found[at].experts &&
+               !is_same_format(&found[at].format, &matrix->format))
+            at++;
+        if (at == most)
+            return refuse_format(&expert, &matrix->format, found, most);
+        found[at] = (moejit_second_format){matrix->format, found[at].experts + 1};
+    }
+    const bool swaps = found[1].experts > found[0].experts;
+    matrix->format = found[swaps].format;
+    if (second)
+        *second = found[!swaps];
+    return MOEJIT_OK;
+}
+
+moejit_status mj_place_experts(const mj_selection *selection, moejit_range experts,
+                               const moejit_format *first, int32_t *places, uint32_t *seconds)
+{
+    moejit_matrix matrix;
+    mj_expert expert;
+    *seconds = 0;
+    for (uint32_t i = 0; i < experts.count; i++) {
+        MJ_TRY(mj_describe_expert(selection, experts.first + i, &expert, &matrix));
+        places[i] = is_same_format(&matrix.format, first) ? (int32_t)(i - *seconds)
+                                                          : -1 - (int32_t)(*seconds)++;
+    }
     return MOEJIT_OK;
 }

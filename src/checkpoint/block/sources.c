@@ -3,25 +3,26 @@
 
 #include <string.h>
 
-mj_extent mj_extent_of(const mj_block *block, uint32_t projection)
+mj_projection_size mj_size_of_projection(const mj_block *block, uint32_t projection)
 {
     const moejit_checkpoint_info *info = &block->checkpoint->model.info;
     if (mj_is_latent(projection))
-        return projection == MOEJIT_LATENT_IN ? (mj_extent){1, info->latent, info->hidden}
-                                              : (mj_extent){1, info->hidden, info->latent};
+        return projection == MOEJIT_LATENT_IN ? (mj_projection_size){1, info->latent, info->hidden}
+                                              : (mj_projection_size){1, info->hidden, info->latent};
     const mj_mlp *mlp = mj_mlp_with(block, projection);
     const uint32_t own = projection % MOEJIT_SHARED;
     if (own == MOEJIT_DOWN)
-        return (mj_extent){mlp->experts, mlp->inputs, mlp->width};
-    return (mj_extent){mlp->experts, mlp->width * (own == MOEJIT_GATE_UP ? 2 : 1), mlp->inputs};
+        return (mj_projection_size){mlp->experts, mlp->inputs, mlp->width};
+    return (mj_projection_size){mlp->experts, mlp->width * (own == MOEJIT_GATE_UP ? 2 : 1),
+                                mlp->inputs};
 }
 
 static moejit_status find_stacked(const mj_block *block, uint32_t projection, uint32_t index,
                                   moejit_source *source)
 {
-    const mj_extent extent = mj_extent_of(block, projection);
+    const mj_projection_size sizes = mj_size_of_projection(block, projection);
     char name[MJ_NAME_SIZE];
-    *source = (moejit_source){sizeof *source, .n = extent.n, .k = extent.k};
+    *source = (moejit_source){sizeof *source, .n = sizes.n, .k = sizes.k};
     mj_name_projection(&block->routed, projection, index, name);
     return block->checkpoint->container->stack(block->checkpoint, name, index, source);
 }
@@ -82,11 +83,11 @@ static moejit_status find_stacked_source(const mj_block *block, uint32_t project
 static moejit_status find_source(const mj_block *block, uint32_t projection, uint32_t index,
                                  moejit_source *source)
 {
-    const mj_extent extent = mj_extent_of(block, projection);
+    const mj_projection_size sizes = mj_size_of_projection(block, projection);
     char name[MJ_NAME_SIZE];
     if (projection < MOEJIT_SHARED && block->routed.spelling->storage != MJ_MODULES)
         return find_stacked_source(block, projection, index, source);
-    *source = (moejit_source){sizeof *source, .n = extent.n, .k = extent.k};
+    *source = (moejit_source){sizeof *source, .n = sizes.n, .k = sizes.k};
     mj_name_module(block, projection, index, name);
     return block->checkpoint->container->module(block->checkpoint, name, source);
 }

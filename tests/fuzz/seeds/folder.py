@@ -110,6 +110,12 @@ write(
     compressed(type="float", strategy="block", block_structure=[16, 16]),
 )
 write("gptq", gptq, {"quant_method": "gptq", "dynamic": {"-:x": {}, "+:.*_proj": options}})
+write(
+    "one-expert-unquantized",
+    gptq | module(f"{BLOCK}.experts.1", weight=plain) | {f"{BLOCK}.gate.weight": ("F32", 2, 32)},
+    options | {"quant_method": "gptq"},
+    num_experts=2,
+)
 write("gptq-side", gptq, side=(options | {"desc_act": True, "format": "gptq_v2"}, ""))
 three = module(qweight=("I32", 3, 32), scales=scales, qzeros=("I32", 2, 3))
 write("gptq-3-bit", three, options | {"quant_method": "gptq", "bits": 3})

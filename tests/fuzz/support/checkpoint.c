@@ -2,7 +2,7 @@
 
 #include "checkpoint/files/tensors.h"
 
-#include <moejit/checkpoint.h>
+#include <moejit/block.h>
 
 #include <stdlib.h>
 
@@ -43,6 +43,30 @@ static void load_mlp(const moejit_checkpoint *checkpoint, moejit_load_args args,
     load(checkpoint, args, &mlp->down.weights);
 }
 
+static void *take_little(void *left, uint64_t bytes)
+{
+    if (bytes > *(uint64_t *)left)
+        return NULL;
+    *(uint64_t *)left -= bytes;
+    return malloc(bytes);
+}
+
+static void give_back(void *left, void *memory)
+{
+    (void)left;
+    free(memory);
+}
+
+static void load_block(const moejit_checkpoint *checkpoint, moejit_part_of_layer part)
+{
+    uint64_t left = MOST_PACKED_BYTES;
+    const moejit_block_options options = {sizeof options, part, .alloc = take_little,
+                                          .release = give_back, .user = &left};
+    moejit_block *block;
+    fuzz_ok(moejit_block_load(checkpoint, NULL, &options, &block));
+    moejit_block_destroy(block);
+}
+
 static void read_layer(const moejit_checkpoint *checkpoint, moejit_part_of_layer part)
 {
     moejit_layer_desc desc = {.struct_size = sizeof desc};
@@ -58,8 +82,10 @@ static void read_layer(const moejit_checkpoint *checkpoint, moejit_part_of_layer
     touch(&router.correction);
     touch(&router.shared_gate);
     touch(&router.latent_norm);
+    load_block(checkpoint, part);
     moejit_load_args args = {sizeof args, part, .first_expert = desc.experts - 1};
-    load_mlp(checkpoint, args, &desc.routed);
+    if (!desc.mixed.gate.experts && !desc.mixed.up.experts && !desc.mixed.down.experts)
+        load_mlp(checkpoint, args, &desc.routed);
     load_mlp(checkpoint, (moejit_load_args){sizeof args, part, MOEJIT_SHARED}, &desc.shared);
 }
 

@@ -7,7 +7,7 @@
 enum { TIMED_LAUNCHES = 10 };
 
 typedef struct call {
-    moejit_plan *plan;
+    moejit_block *block;
     moejit_layer_args args;
 } call;
 
@@ -31,14 +31,14 @@ static moejit_status enqueue(void *data, size_t index, mj_stream stream)
     call *c = data;
     (void)index;
     c->args.stream = stream;
-    return moejit_layer(c->plan, &c->args);
+    return moejit_block_run(c->block, &c->args);
 }
 
 static moejit_status call_and_time(const run *r, call *c, double *microseconds)
 {
     mj_timer timer;
     mj_graph_exec graph = NULL;
-    MJ_TRY(moejit_plan_warm(c->plan, r->tokens, NULL));
+    MJ_TRY(moejit_plan_warm(r->plan, r->tokens, NULL));
     moejit_status status = mj_timer_open(&timer, &r->context->device);
     if (status == MOEJIT_OK)
         status = enqueue(c, 0, timer.stream);
@@ -53,39 +53,22 @@ static moejit_status call_and_time(const run *r, call *c, double *microseconds)
     return status;
 }
 
-static moejit_status load_linear(run *r, run_linear l)
-{
-    moejit_tensor bias;
-    moejit_load_args load = {.struct_size = sizeof load,
-                             .part = {r->layer},
-                             .projection = l.projection,
-                             .matrix = l.matrix,
-                             .packed_bytes = l.experts * moejit_matrix_bytes(l.matrix),
-                             .context = r->context};
-    MJ_TRY(run_device_block(r, NULL, load.packed_bytes, &load.packed));
-    MJ_TRY(moejit_checkpoint_load(r->checkpoint, &load));
-    MJ_TRY(moejit_checkpoint_bias(r->checkpoint, r->layer, l.projection, &bias));
-    *l.args = (moejit_linear_args){load.packed, .bias = bias.data};
-    return upload(r, &l.args->bias, (uint64_t)l.experts * l.matrix->n * mj_type_bytes(bias.type));
-}
-
 moejit_status run_on_gpu(run *r, float *output, double *microseconds)
 {
     const moejit_layer_desc *d = &r->desc;
     const uint64_t count = (uint64_t)r->tokens * r->hidden, bytes = count * mj_type_bytes(d->type);
-    call c = {r->plan, r->args};
+    call c = {r->block, {sizeof c.args, r->tokens, r->args.input}};
     moejit_layer_args *a = &c.args;
     void *result;
-    for (int i = 0; i < RUN_LINEARS; i++)
-        if (run_linear_of(r, i, a).matrix->n)
-            MJ_TRY(load_linear(r, run_linear_of(r, i, a)));
+    if (!d->router.scoring) {
+        a->ids = r->args.ids;
+        a->weights = r->args.weights;
+        a->shared_logits = r->args.shared_logits;
+    }
     MJ_TRY(upload(r, &a->input, bytes));
     MJ_TRY(upload(r, &a->ids, 4ul * r->tokens * d->top_k));
     MJ_TRY(upload(r, &a->weights, 4ul * r->tokens * d->top_k));
-    MJ_TRY(upload(r, &a->logits, 4ul * r->tokens * d->experts));
-    MJ_TRY(upload(r, &a->correction, 4ul * d->experts));
     MJ_TRY(upload(r, &a->shared_logits, 4ul * r->tokens));
-    MJ_TRY(upload(r, &a->latent.norm_weight, 4ul * d->routed.down.weights.n));
     a->workspace_bytes = moejit_plan_workspace_bytes(r->plan, r->tokens);
     MJ_TRY(run_device_block(r, NULL, a->workspace_bytes, &a->workspace));
     MJ_TRY(run_device_block(r, NULL, bytes, &a->output));

@@ -6,27 +6,63 @@
 
 #include <math.h>
 
-/* Loads one expert of the MLP, reusing the previous expert's memory. */
-static moejit_status load_mlp(run *r, int mlp, uint32_t expert, moejit_layer_args *args)
+/* The indices of mj_packed_linear_at() at which each MLP starts. */
+enum { ROUTED = 0, SHARED = 3, LATENT = 6 };
+
+/* Loads one expert of the MLP that starts at `first`, reusing the previous expert's memory. `desc`
+ * has that expert's formats. */
+static moejit_status load_mlp(run *r, const moejit_layer_desc *desc, int first, uint32_t expert,
+                              moejit_layer_args *args)
 {
-    for (int i = 0; i < MJ_LINEARS; i++) {
-        const run_linear l = run_linear_of(r, mlp * MJ_LINEARS + i, args);
+    for (int i = first; i < first + MJ_LINEARS && i < MJ_PACKED_LINEARS; i++) {
+        const mj_packed_linear l = mj_packed_linear_at(desc, args, i),
+                               whole = mj_packed_linear_at(&r->desc, args, i);
         moejit_load_args load = {sizeof load, {r->layer}, l.projection, expert, 1};
+        moejit_matrix other = whole.desc->weights;
         moejit_tensor bias;
-        if (!l.matrix->n)
+        if (!l.desc->weights.n)
             continue;
-        load.matrix = l.matrix;
-        load.packed_bytes = moejit_matrix_bytes(l.matrix);
+        other.format = whole.second ? whole.second->format : other.format;
+        load.matrix = &l.desc->weights;
+        load.packed_bytes =
+            mj_max(moejit_matrix_bytes(&whole.desc->weights), moejit_matrix_bytes(&other));
         if (!l.args->weights)
             MJ_TRY(run_host_block(r, load.packed_bytes, &l.args->weights));
         load.packed = (void *)l.args->weights;
         MJ_TRY(moejit_checkpoint_load(r->checkpoint, &load));
         MJ_TRY(moejit_checkpoint_bias(r->checkpoint, r->layer, l.projection, &bias));
-        l.args->bias = bias.data ? (const char *)bias.data +
-                                       (uint64_t)expert * l.matrix->n * mj_type_bytes(bias.type)
+        l.args->bias = bias.data ? (const char *)bias.data + (uint64_t)expert * l.desc->weights.n *
+                                                                 mj_type_bytes(bias.type)
                                  : NULL;
     }
     return MOEJIT_OK;
+}
+
+/* Finds the places of the routed gate, up and down. One that has a single format gets none. */
+static moejit_status find_places(run *r, int32_t *places[MJ_LINEARS])
+{
+    for (int i = 0; i < MJ_LINEARS; i++) {
+        const mj_packed_linear l = mj_packed_linear_at(&r->desc, &r->args, i);
+        places[i] = NULL;
+        if (!l.second)
+            continue;
+        MJ_TRY(run_host_block(r, 4ul * l.experts, &places[i]));
+        MJ_TRY(moejit_checkpoint_places(r->checkpoint, &(moejit_part_of_layer){r->layer},
+                                        l.projection, places[i]));
+    }
+    return MOEJIT_OK;
+}
+
+static moejit_mlp mlp_of_expert(const run *r, int32_t *const places[MJ_LINEARS], uint32_t expert)
+{
+    const moejit_mixed *mixed = &r->desc.mixed;
+    const moejit_second_format *seconds[] = {&mixed->gate, &mixed->up, &mixed->down};
+    moejit_mlp mlp = r->desc.routed;
+    moejit_linear *linears[] = {&mlp.gate, &mlp.up, &mlp.down};
+    for (int i = 0; i < MJ_LINEARS; i++)
+        if (places[i] && places[i][expert] < 0)
+            linears[i]->weights.format = seconds[i]->format;
+    return mlp;
 }
 
 static moejit_status add_layer(const moejit_layer_desc *desc, const moejit_layer_args *args,
@@ -48,16 +84,17 @@ static bool is_chosen(const run *r, uint32_t expert)
 
 static moejit_status add_routed(run *r, const float *input, float *sum)
 {
-    const moejit_layer_desc desc = {sizeof desc,
-                                    .experts = 1,
-                                    .top_k = r->desc.top_k,
-                                    .type = MOEJIT_TYPE_F32,
-                                    .routed = r->desc.routed,
-                                    .activation = r->desc.activation,
-                                    .weights_input = r->desc.weights_input,
-                                    .global_experts = r->desc.experts};
+    moejit_layer_desc desc = {sizeof desc,
+                              .experts = 1,
+                              .top_k = r->desc.top_k,
+                              .type = MOEJIT_TYPE_F32,
+                              .routed = r->desc.routed,
+                              .activation = r->desc.activation,
+                              .weights_input = r->desc.weights_input,
+                              .global_experts = r->desc.experts};
     moejit_layer_args args = {sizeof args, r->tokens, input, .ids = r->ids, .weights = r->weights};
-    int32_t *map;
+    int32_t *map, *places[MJ_LINEARS];
+    MJ_TRY(find_places(r, places));
     MJ_TRY(run_host_block(r, 4ul * r->tokens * desc.routed.down.weights.n, &args.output));
     MJ_TRY(run_host_block(r, 4ul * desc.global_experts, &map));
     args.expert_map = map;
@@ -67,7 +104,8 @@ static moejit_status add_routed(run *r, const float *input, float *sum)
             continue;
         for (uint32_t other = 0; other < desc.global_experts; other++)
             map[other] = other == e ? 0 : -1;
-        MJ_TRY(load_mlp(r, MJ_ROUTED, e, &args));
+        desc.routed = mlp_of_expert(r, places, e);
+        MJ_TRY(load_mlp(r, &desc, ROUTED, e, &args));
         MJ_TRY(add_layer(&desc, &args, sum));
     }
     return MOEJIT_OK;
@@ -89,7 +127,7 @@ static moejit_status add_shared(run *r, float *sum)
     for (uint32_t token = 0; token < r->tokens; token++)
         weights[token] = logits ? 1 / (1 + expf(-logits[token])) : 1;
     args.weights = weights;
-    MJ_TRY(load_mlp(r, MJ_SHARED, 0, &args));
+    MJ_TRY(load_mlp(r, &r->desc, SHARED, 0, &args));
     args.routed = args.shared;
     args.shared = (moejit_mlp_args){0};
     return add_layer(&desc, &args, sum);
@@ -127,7 +165,7 @@ static moejit_status run_in_latent_size(run *r, float *output)
     float *input, *sum;
     MJ_TRY(run_host_block(r, 4ul * r->tokens * size, &input));
     MJ_TRY(run_host_block(r, 4ul * r->tokens * size, &sum));
-    MJ_TRY(load_mlp(r, MJ_LATENT, 0, &args));
+    MJ_TRY(load_mlp(r, &r->desc, LATENT, 0, &args));
     MJ_TRY(project(r, &latent->in, &args.latent.in, r->input, input));
     MJ_TRY(add_routed(r, input, sum));
     for (size_t token = 0; token < r->tokens && latent->norm_epsilon > 0; token++)

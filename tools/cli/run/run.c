@@ -60,11 +60,17 @@ static void print_block(const run *r)
            info.hidden, info.intermediate, r->tokens, moejit_type_name(d->type));
     print_router(r);
     print_activation(d);
-    for (int i = 0; i < RUN_LINEARS; i++) {
-        const run_linear l = run_linear_of(r, i, &unused);
-        if (l.matrix->n)
-            printf("%s: %s, %u x %u\n", names[l.projection], mj_format_name(&l.matrix->format).text,
-                   l.matrix->n, l.matrix->k);
+    for (int i = 0; i < MJ_PACKED_LINEARS; i++) {
+        const mj_packed_linear l = mj_packed_linear_at(d, &unused, i);
+        const moejit_matrix *matrix = &l.desc->weights;
+        if (!matrix->n)
+            continue;
+        printf("%s: %s, %u x %u", names[l.projection], mj_format_name(&matrix->format).text,
+               matrix->n, matrix->k);
+        if (l.second)
+            printf("; %s in %u of the experts", mj_format_name(&l.second->format).text,
+                   l.second->experts);
+        printf("\n");
     }
 }
 
@@ -127,11 +133,19 @@ static moejit_status print_outcome(const run *r, const float *expected, const fl
     return MOEJIT_OK;
 }
 
-static moejit_status make_plan(run *r)
+static moejit_status load_block(run *r)
+{
+    const moejit_block_options options = {sizeof options, {r->layer}, .desc = &r->desc};
+    moejit_block_info info = {.struct_size = sizeof info};
+    MJ_TRY(moejit_block_load(r->checkpoint, r->context, &options, &r->block));
+    MJ_TRY(moejit_block_query(r->block, &info));
+    r->plan = info.plan;
+    return MOEJIT_OK;
+}
+
+static moejit_status compile_only(run *r)
 {
     MJ_TRY(moejit_layer_plan(r->context, &r->desc, &r->plan));
-    if (r->on_gpu)
-        return MOEJIT_OK;
     const moejit_status status =
         moejit_compile(&(moejit_compile_args){.struct_size = sizeof(moejit_compile_args),
                                               .plan_count = 1,
@@ -183,7 +197,7 @@ static moejit_status choose_device(run *r, const char *device)
     } else {
         return status;
     }
-    return make_plan(r);
+    return r->on_gpu ? load_block(r) : compile_only(r);
 }
 
 static moejit_status run_both(run *r, const char *save)
@@ -214,8 +228,7 @@ static moejit_status run_layer(run *r, const char *path, const char *device, uin
         MJ_TRY(cli_check_output(save, path));
     if (r->layer == CLI_UNSET)
         MJ_TRY(cli_first_layer(r->checkpoint, &r->layer));
-    MJ_TRY(
-        cli_layer_desc(r->checkpoint, (moejit_part_of_layer){r->layer}, dtype, config, &r->desc));
+    MJ_TRY(cli_layer_desc(r->checkpoint, (mj_share){{r->layer}}, dtype, config, &r->desc));
     r->hidden = cli_checkpoint_info(r->checkpoint).hidden;
     print_block(r);
     MJ_TRY(choose_device(r, device));
@@ -264,7 +277,9 @@ moejit_status cli_run(int argc, char **argv)
         moejit_free(r.context, ((void **)r.device_blocks.data)[i]);
     mj_buffer_free(&r.host_blocks);
     mj_buffer_free(&r.device_blocks);
-    moejit_plan_destroy(r.plan);
+    if (!r.block)
+        moejit_plan_destroy(r.plan);
+    moejit_block_destroy(r.block);
     moejit_context_destroy(r.context);
     moejit_checkpoint_close(r.checkpoint);
     return status;

@@ -1,6 +1,7 @@
 /* The state of `moejit run`, which its host, GPU and reference parts share. */
 #pragma once
 
+#include "checkpoint/loading/loading.h"
 #include "cli/shape.h"
 #include "desc/layer.h"
 
@@ -10,7 +11,8 @@ typedef struct run {
     bool on_gpu;
     uint32_t layer, tokens, hidden;
     moejit_layer_desc desc;
-    moejit_plan *plan;
+    moejit_block *block;    /* if `on_gpu` */
+    moejit_plan *plan;      /* the block's; without one, a plan of its own that is only compiled */
     moejit_layer_args args; /* on the host: the input and the routing */
     float *input;           /* the same numbers as f32 */
     int32_t *ids;           /* the router's choice, on the CPU */
@@ -23,19 +25,8 @@ typedef struct run {
 moejit_status run_host_block(run *r, uint64_t bytes, void *block);
 moejit_status run_device_block(run *r, const void *from, uint64_t bytes, void *block);
 
-/* One linear of the layer, as the checkpoint has it. Its matrix's n is 0 if there is none. */
-typedef struct run_linear {
-    uint32_t projection, experts;
-    const moejit_matrix *matrix;
-    moejit_linear_args *args;
-} run_linear;
-
-/* The routed experts' gate, up and down, then the shared expert's, then the latent projections. */
-enum { RUN_LINEARS = MJ_MLPS_AND_LATENT * MJ_LINEARS };
-run_linear run_linear_of(const run *r, int index, moejit_layer_args *args);
-
-/* Makes random tokens, and routes them with the checkpoint's router, or at random if there is
- * none. */
+/* Makes random tokens, and routes them for the reference with the checkpoint's router, or at random
+ * if there is none. */
 moejit_status run_make_input(run *r);
 
 /* Each fills in `output`, of [tokens, hidden]. */
