@@ -18,7 +18,12 @@ class FakeGpu(_runtime.Gpu):
     """The fake driver's device memory is the heap, so it can take the CPU's tensors."""
 
     def __init__(self):
-        self.plans, self.context = {}, moejit.Context(0, mode=moejit.Mode.DEFAULT, cache_dir="")
+        progress = moejit.structs.ProgressFn(_runtime.report_progress)
+        self.plans = {}
+        self.context = moejit.Context(0, mode=moejit.Mode.DEFAULT, cache_dir="", progress=progress)
+
+    def current_stream(self):
+        return 0
 
     def stream(self):
         return contextlib.nullcontext(0)

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import weakref
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,16 @@ _OPS = {c.GemmDesc: "gemm", c.LayerDesc: "layer", c.RouteDesc: "route"}
 def run_reference(desc: Desc, args: Args) -> None:
     """Runs an op in plain C, on host memory. Slow."""
     getattr(lib, f"moejit_reference_{_OPS[type(desc)]}")(desc, args)
+
+
+def _compile(plans: Sequence["Plan"], tokens: Sequence[int], candidates: bool) -> None:
+    pointers = (ctypes.c_void_p * len(plans))(*(plan.pointer for plan in plans))
+    counts = (ctypes.c_uint32 * len(tokens))(*tokens)
+    args = c.CompileArgs(plan_count=len(plans), token_count=len(tokens), candidates=candidates)
+    args.plans = ctypes.addressof(pointers)
+    args.tokens = ctypes.addressof(counts) if tokens else None
+    with RaisingFromCallbacks():
+        lib.moejit_compile(args)
 
 
 class Context(Handle):
@@ -58,6 +69,12 @@ class Context(Handle):
         self._plans.add(plan)
         return plan
 
+    def compile(
+        self, plans: Sequence["Plan"], tokens: Sequence[int] = (), candidates: bool = False
+    ) -> None:
+        """Fills the cache for many plans at once, as moejit_compile() does. Needs no GPU."""
+        _compile(plans, tokens, candidates)
+
     def close(self) -> None:
         for plan in list(self._plans):
             plan.close()
@@ -79,11 +96,7 @@ class Plan(Handle):
 
     def compile(self, *tokens: int) -> None:
         """Fills the cache for these token counts, or by default for all. Needs no GPU."""
-        plans, counts = ctypes.c_void_p(self.pointer), (ctypes.c_uint32 * len(tokens))(*tokens)
-        args = c.CompileArgs(plan_count=1, plans=ctypes.addressof(plans), token_count=len(tokens))
-        args.tokens = ctypes.addressof(counts) if tokens else None
-        with RaisingFromCallbacks():
-            lib.moejit_compile(args)
+        _compile([self], tokens, False)
 
     def warm(self, tokens: int = 0, stream: int | None = None) -> None:
         """Compiles and tunes the bucket of `tokens`, or by default every bucket."""

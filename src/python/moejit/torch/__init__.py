@@ -11,6 +11,7 @@ from .gemm import grouped_mm, scaled_grouped_mm
 from .layer import MLP, Latent, Layer
 from .linear import Linear
 from .packing import Source, pack
+from .warming import warm
 
 __all__ = [
     "MLP",
@@ -27,4 +28,5 @@ __all__ = [
     "local_experts",
     "pack",
     "scaled_grouped_mm",
+    "warm",
 ]

@@ -10,6 +10,15 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
+def _gather(module: torch.nn.Module, prefix: str, found: dict[str, Tensor]) -> None:
+    for name, tensor in module._buffers.items():
+        if tensor is not None:
+            found[prefix + name] = tensor
+    for name, child in module._modules.items():
+        if child is not None:
+            _gather(child, prefix + name + ".", found)
+
+
 class ExactModule(torch.nn.Module):
     """A module whose `exact_buffers` move with it between devices, but keep their dtype.
 
@@ -19,6 +28,12 @@ class ExactModule(torch.nn.Module):
 
     exact_buffers: tuple[str, ...] = ()
     """Names of this module's own buffers. A subclass or an instance sets it."""
+
+    def tensors(self, prefix: str = "") -> dict[str, Tensor]:
+        """The buffers of this module and of those within it, named as in its state_dict()."""
+        found: dict[str, Tensor] = {}
+        _gather(self, prefix, found)
+        return found
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Self":
         exact = [self._buffers.get(name) for name in self.exact_buffers]

@@ -1,13 +1,42 @@
 """Running a descriptor on a PyTorch device: its context, plans, stream and memory."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from .. import structs as c
 from .._callbacks import RaisingFromCallbacks
+from .._progress import StallNotice
 from ..context import Args, Context, Desc, Plan, run_reference
+from ._tensors import expect_shape
+
+Progress = Callable[[str, int, int], None]
+
+
+class _Reporter(threading.local):
+    show: Progress | None = None
+    """Takes the progress of this thread's calls, in place of the notice."""
+
+
+_reporter, _notice = _Reporter(), StallNotice()
+
+
+def report_progress(_: int, task: bytes, done: int, total: int) -> None:
+    (_reporter.show or _notice.show)(task.decode(), done, total)
+
+
+@contextlib.contextmanager
+def reporting_to(show: Progress) -> Iterator[None]:
+    outer, _reporter.show = _reporter.show, show
+    try:
+        yield
+    finally:
+        _reporter.show = outer
 
 
 class Gpu:
@@ -21,6 +50,7 @@ class Gpu:
             alloc=c.AllocFn(self._lend),
             release=c.ReleaseFn(self._take_back),
             reclaim=c.ReclaimFn(self._reclaim),
+            progress=c.ProgressFn(report_progress),
         )
 
     @contextlib.contextmanager
@@ -28,6 +58,13 @@ class Gpu:
         """Makes this the thread's device, and yields its current stream."""
         with torch.cuda.device(self.device.index):
             yield torch.cuda.current_stream(self.device.index).cuda_stream
+
+    def current_stream(self) -> int | None:
+        """A much cheaper stream(), which gives None unless this is the thread's device already."""
+        index = self.device.index
+        if torch._C._cuda_getDevice() != index:
+            return None
+        return torch._C._cuda_getCurrentRawStream(index)
 
     def plan(self, desc: Desc) -> Plan:
         key = bytes(desc)
@@ -76,14 +113,56 @@ def enter(device: torch.device) -> Iterator[tuple[int | None, int | None]]:
         yield gpu.context.pointer if gpu else None, stream
 
 
-def run(desc: Desc, args: Args, device: torch.device) -> None:
-    gpu = gpu_of(device)
-    if gpu is None:
-        return run_reference(desc, args)
-    with gpu.stream() as args.stream:
-        plan = gpu.plan(desc)
-        if not isinstance(args, c.RouteArgs) and (size := plan.workspace_bytes(args.tokens)):
+class Op:
+    """A descriptor on a device, with those of its arguments that are the same in every call."""
+
+    def __init__(self, desc: Desc, args: Args, device: torch.device) -> None:
+        self.desc: Any = desc
+        self.device, self.gpu = device, gpu_of(device)
+        self.plan = self.gpu.plan(desc) if self.gpu else None
+        self.copies: list[Tensor] = []  # The arguments may point into these.
+        self.input_size, self.output_size = _row_sizes(desc)
+        self.new_args: Callable[[], Any] = functools.partial(type(args).from_buffer_copy, args)
+        self._workspace = 0, 0  # These are the last call's tokens, and the bytes that it needed.
+
+    def args_for(self, input: Tensor) -> tuple[Any, Tensor]:
+        """Arguments for the rows [..., input_size], and the tensor that they point to."""
+        shape, size = input.shape, self.input_size
+        if not shape or shape[-1] != size:
+            expect_shape(input, "the input", *shape[:-1], size)
+        # Alignment is part of a descriptor, so copying an odd input saves compiling a second plan.
+        if (address := input.data_ptr()) % 16 or not input.is_contiguous():
+            input = input.clone(memory_format=torch.contiguous_format)
+            address = input.data_ptr()
+        args = self.new_args()
+        args.input, args.tokens = address, shape.numel() // (size or 1)
+        return args, input
+
+    def run(self, args: Any) -> None:
+        gpu, plan = self.gpu, self.plan
+        if gpu is None or plan is None:
+            return run_reference(self.desc, args)
+        if (stream := gpu.current_stream()) is None:
+            with gpu.stream():
+                return self.run(args)
+        tokens, size = self._workspace
+        if tokens != args.tokens:
+            tokens, size = self._workspace = args.tokens, plan.workspace_bytes(args.tokens)
+        if size:
             # PyTorch reuses a freed block in stream order, so this need not outlive the call.
-            workspace = torch.empty(size, dtype=torch.uint8, device=device)
+            workspace = torch.UntypedStorage(size, device=self.device)  # type: ignore[no-untyped-call]
             args.workspace, args.workspace_bytes = workspace.data_ptr(), size
+        args.stream = stream
         plan.run(args)
+
+
+def _row_sizes(desc: Desc) -> tuple[int, int]:
+    if isinstance(desc, c.LayerDesc):
+        return (desc.latent.in_.weights.k or desc.routed.down.weights.n,) * 2
+    if isinstance(desc, c.GemmDesc):
+        return desc.weights.k, desc.weights.n
+    return desc.experts, desc.top_k
+
+
+def run(desc: Desc, args: Args, device: torch.device) -> None:
+    Op(desc, args, device).run(args)

@@ -1,5 +1,6 @@
 """Turns tensors into the C API's pointers and strides, and checks their shapes on the way."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -33,12 +34,14 @@ _BLOCKS: dict[int, tuple[int, int, torch.dtype]] = {
 }
 
 
+def type_named(dtype: torch.dtype, name: str) -> Type:
+    if dtype not in TYPES:
+        raise TypeError(f"{name} is {dtype}, which moejit does not support")
+    return TYPES[dtype]
+
+
 def type_of(tensor: Tensor | None, name: str) -> Type:
-    if tensor is None:
-        return Type.NONE
-    if tensor.dtype not in TYPES:
-        raise TypeError(f"{name} is {tensor.dtype}, which moejit does not support")
-    return TYPES[tensor.dtype]
+    return Type.NONE if tensor is None else type_named(tensor.dtype, name)
 
 
 def expect_shape(tensor: Tensor, name: str, *shape: int) -> None:
@@ -94,6 +97,11 @@ class Binder:
         self._held.append(tensor)
         return tensor.data_ptr()
 
+    def copies_of(self, originals: Iterable[Tensor]) -> list[Tensor]:
+        """The bound tensors that had to be copied, where all came from `originals`."""
+        addresses = {own.data_ptr() for own in originals}
+        return [own for own in self._held if own.data_ptr() not in addresses]
+
     def dense(self, tensor: Tensor | None, name: str, *shape: int) -> int | None:
         if tensor is None:
             return None
@@ -102,6 +110,11 @@ class Binder:
 
     def floats(self, tensor: Tensor | None, name: str, *shape: int) -> int | None:
         return self.dense(None if tensor is None else tensor.float(), name, *shape)
+
+    def indices(self, tensor: Tensor | None, name: str, *shape: int) -> int | None:
+        if tensor is not None and tensor.dtype != torch.int32:
+            raise TypeError(f"{name} is {tensor.dtype}; expected torch.int32")
+        return self.dense(tensor, name, *shape)
 
     def operand(self, tensor: Tensor, name: str) -> Operand:
         """Binds [rows, k] or a stack of them. It is copied unless one of those is contiguous."""

@@ -30,6 +30,8 @@ class ExpertParallel(torch.nn.Module):
         super().__init__()
         if local.has_router or local.shared is not None or local.latent is not None:
             raise ValueError("the local layer must have no router, no shared expert and no latent")
+        if local.expert_map is not None:
+            raise ValueError("the local layer must have no expert_map: it gets local ids")
         self.local, self.group = local, group
         device, ranks = local.routed.down.weight.device, dist.get_world_size(group)
         counts = self._exchange(torch.full([ranks], local.num_experts, device=device))

@@ -1,19 +1,16 @@
 """The Mixture-of-Experts layer."""
 
-import functools
 import json
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import structs as c
 from ..enums import Gating
-from ._autograd import refuse_backward
+from ._layer_op import call_layer
 from ._module import ExactModule
-from ._runtime import run
-from ._tensors import Binder, join_names, split_names, type_of
-from .linear import Linear, bind_linear
+from ._tensors import expect_shape, type_named
+from .linear import Linear
 
 # The fields of moejit_layer_desc that can't be inferred from the tensors.
 _OPTIONS = {
@@ -28,7 +25,7 @@ _OPTIONS = {
 }
 
 
-class MLP(torch.nn.Module):
+class MLP(ExactModule):
     """The projections of some experts. A tensor stands for a Linear that reads it in place.
 
     Without `gate`, `up` holds the gate's rows above its own, unless `gating` says otherwise.
@@ -47,14 +44,21 @@ class MLP(torch.nn.Module):
         usual = Gating.CONCATENATED if gate is None else Gating.SEPARATE
         self.gating = usual if gating is None else gating
 
-    def tensors(self, prefix: str) -> dict[str, Tensor]:
-        gate = {} if self.gate is None else self.gate.tensors(prefix + "gate.")
-        return {**self.up.tensors(prefix + "up."), **self.down.tensors(prefix + "down."), **gate}
-
     def describe(self) -> c.Mlp:
-        given = {"gate": self.gate, "up": self.up, "down": self.down}
-        linears = {name: json.loads(own.settings) for name, own in given.items() if own}
+        linears = {name: json.loads(own.settings) for name, own in self._linears().items()}
         return c.Mlp.from_dict({"gating": self.gating, **linears})
+
+    def describe_mixed(self) -> c.Mixed:
+        formats = {
+            name: c.SecondFormat(format=own.second.matrix.format, experts=own.second.num_experts)
+            for name, own in self._linears().items()
+            if own.second is not None
+        }
+        return c.Mixed(**formats)
+
+    def _linears(self) -> dict[str, Linear]:
+        gate = {} if self.gate is None else {"gate": self.gate}
+        return {**gate, "up": self.up, "down": self.down}
 
 
 def _as_linear(given: Linear | Tensor) -> Linear:
@@ -85,31 +89,47 @@ class Latent(ExactModule):
         self.register_buffer("norm_weight", None if norm_weight is None else norm_weight.detach())
         self.norm_epsilon = norm_epsilon
 
-    def tensors(self, prefix: str) -> dict[str, Tensor]:
-        norm = {} if self.norm_weight is None else {prefix + "norm_weight": self.norm_weight}
-        return {
-            **self.input.tensors(prefix + "input."),
-            **self.output.tensors(prefix + "output."),
-            **norm,
-        }
-
     def describe(self) -> c.Latent:
         linears = {"in_": json.loads(self.input.settings), "out": json.loads(self.output.settings)}
         return c.Latent.from_dict({"norm_epsilon": self.norm_epsilon, **linears})
 
 
+def _as_router(given: Linear | Tensor) -> Linear:
+    linear = _as_linear(given[None] if isinstance(given, Tensor) and given.dim() == 2 else given)
+    linear.exact_buffers += ("weight", "bias")  # Rounding them would change the router's choices.
+    return linear
+
+
+def _check_expert_map(expert_map: Tensor, global_experts: int, experts: int) -> None:
+    if expert_map.dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"expert_map is {expert_map.dtype}; expected int32 or int64")
+    expect_shape(expert_map, "expert_map", global_experts)
+    if not expert_map.is_meta and ((expert_map < -1) | (expert_map >= experts)).any():
+        raise ValueError(
+            f"expert_map must hold -1 or the indices of this layer's {experts} experts"
+        )
+
+
 class Layer(ExactModule):
     """The sum over each token's experts of weight * down(activation(gate(x), up(x))).
 
-    With a `router` and `top_k` it takes logits, and else each token's ids and weights. `shared` is
-    one more expert that every token has, and `latent` gives the routed experts a size of their own.
+    With a `router` and `top_k` it takes logits, and else each token's ids and weights. With a
+    `router_linear` too, it takes only the hidden states. That is [experts, hidden], and with
+    `shared_gate` has one more row, for the shared expert's logit.
+
+    `shared` is one more expert that every token has, and `latent` gives the routed experts a size
+    of their own. For expert parallelism, ids and logits count `global_experts`, and the int32
+    `expert_map` gives each of those its index in this layer, or -1.
+
     layer.h has the other options, such as `shared_limit` and `batch_invariant`, and docs/layer.md
-    says which models need which. A cast such as `half()` leaves the correction as it is.
+    says which models need which. A cast such as `half()` leaves all of the router as it is.
     """
 
-    exact_buffers = ("correction",)
+    exact_buffers = ("correction", "expert_map")
     latent: Latent | None
+    router_linear: Linear | None
     correction: Tensor | None
+    expert_map: Tensor | None
 
     def __init__(
         self,
@@ -121,6 +141,10 @@ class Layer(ExactModule):
         top_k: int = 0,
         correction: Tensor | None = None,
         latent: Latent | None = None,
+        router_linear: Linear | Tensor | None = None,
+        global_experts: int = 0,
+        expert_map: Tensor | None = None,
+        compute_dtype: torch.dtype | None = None,
         **options: float,
     ) -> None:
         super().__init__()
@@ -131,6 +155,14 @@ class Layer(ExactModule):
         if self.has_router and top_k < 1:
             raise ValueError("a Layer with a router needs top_k")
         self.register_buffer("correction", None if correction is None else correction.detach())
+        if router_linear is not None and not self.has_router:
+            raise ValueError("a Layer with a router_linear needs a router")
+        self.router_linear = None if router_linear is None else _as_router(router_linear)
+        if expert_map is not None:
+            _check_expert_map(expert_map, global_experts or len(expert_map), self.num_experts)
+        elif global_experts:
+            raise ValueError("a Layer with global_experts needs an expert_map")
+        self.register_buffer("expert_map", None if expert_map is None else expert_map.int())
         desc = c.LayerDesc(
             top_k=top_k,
             routed=routed.describe(),
@@ -138,13 +170,18 @@ class Layer(ExactModule):
             activation=activation or c.Activation(),
             router=router or c.Router(),
             latent=latent.describe() if latent else c.Latent(),
+            global_experts=0 if expert_map is None else len(expert_map),
+            compute_type=type_named(compute_dtype, "compute_dtype") if compute_dtype else 0,
+            mixed=routed.describe_mixed(),
             **options,
         )
+        if self.router_linear is not None:
+            desc.router_linear = c.Linear.from_dict(json.loads(self.router_linear.settings))
         self.settings = json.dumps(desc.to_dict())
 
     @property
     def num_experts(self) -> int:
-        return len(self.routed.down.weight)
+        return self.routed.down.num_experts
 
     def forward(
         self,
@@ -159,87 +196,6 @@ class Layer(ExactModule):
 
         An id that names no expert adds nothing. `shared_logits` [...] are for `shared_gate`.
         """
-        tensors = self.routed.tensors("routed.")
-        if self.shared is not None:
-            tensors.update(self.shared.tensors("shared."))
-        if self.latent is not None:
-            tensors.update(self.latent.tensors("latent."))
-        routing = top_k_index, top_k_weights, logits, self.correction, shared_logits
-        output: Tensor = layer_op(hidden_states, *routing, *split_names(tensors), self.settings)
-        return output
-
-
-# Plans are looked up by the descriptor's bytes, pointers included, and caching keeps each of its
-# strings at one address.
-@functools.cache
-def _parse(settings: str) -> c.LayerDesc:
-    return c.LayerDesc.from_dict(json.loads(settings))
-
-
-def _bind_experts(
-    bind: Binder, tensors: dict[str, Tensor], desc: c.LayerDesc, args: c.LayerArgs
-) -> None:
-    desc.experts = tensors["routed.up.weight"].shape[0]
-    for name in tensors:
-        if name.endswith(".weight"):
-            module, linear, _ = name.split(".")
-            field = {"input": "in_", "output": "out"}.get(linear, linear)
-            own = getattr(getattr(desc, module), field), getattr(getattr(args, module), field)
-            experts = desc.experts if module == "routed" else 1
-            bind_linear(bind, tensors, f"{module}.{linear}.", experts, *own)
-    name = "latent.norm_weight"
-    args.latent.norm_weight = bind.floats(tensors.get(name), name, desc.routed.down.weights.n)
-
-
-@torch.library.custom_op("moejit::layer", mutates_args=())
-def layer_op(
-    input: Tensor,
-    ids: Tensor | None,
-    weights: Tensor | None,
-    logits: Tensor | None,
-    correction: Tensor | None,
-    shared_logits: Tensor | None,
-    tensors: list[Tensor],
-    names: str,
-    settings: str,
-) -> Tensor:
-    """`names` are as in a Layer's state_dict(), and `settings` is the rest of its descriptor."""
-    desc, args = c.LayerDesc.from_buffer_copy(_parse(settings)), c.LayerArgs()
-    bind, batch = Binder(input.device), input.shape[:-1]
-    _bind_experts(bind, join_names(tensors, names), desc, args)
-    hidden = desc.latent.in_.weights.k or desc.routed.down.weights.n
-
-    if (ids is None, weights is None, logits is not None) != (bool(desc.router.scoring),) * 3:
-        wanted = "logits alone" if desc.router.scoring else "ids and weights: it has no router"
-        raise ValueError(f"this layer takes {wanted}")
-    if ids is not None:
-        desc.top_k = desc.top_k or ids.shape[-1]
-        desc.id_type = type_of(ids, "ids")
-    scores = shared_logits if logits is None else logits
-    if scores is not None:
-        desc.router.logits_type = type_of(scores, "logits")
-        shared_logits = None if shared_logits is None else shared_logits.to(scores.dtype)
-    desc.router.correction = correction is not None
-    desc.type = type_of(input, "the input")
-    # Alignment is part of a descriptor, so copying an odd input saves compiling a second plan.
-    if not input.is_contiguous() or input.data_ptr() % 16:
-        input = input.clone(memory_format=torch.contiguous_format)
-
-    output = input.new_empty(input.shape)
-    args.tokens, args.output = batch.numel(), output.data_ptr()
-    args.input = bind.dense(input, "the input", *batch, hidden)
-    args.ids = bind.dense(ids, "ids", *batch, desc.top_k or 1)
-    args.weights = bind.floats(weights, "weights", *batch, desc.top_k or 1)
-    args.logits = bind.dense(logits, "logits", *batch, desc.experts)
-    args.correction = bind.floats(correction, "correction", desc.experts)
-    args.shared_logits = bind.dense(shared_logits, "shared_logits", *batch)
-    run(desc, args, input.device)
-    return output
-
-
-@layer_op.register_fake
-def _(input: Tensor, *_: Any) -> Tensor:
-    return input.new_empty(input.shape)
-
-
-refuse_backward(layer_op, "moejit's Layer")
+        return call_layer(
+            self, self.settings, hidden_states, top_k_index, top_k_weights, logits, shared_logits
+        )

@@ -1,7 +1,6 @@
 """One projection of every expert."""
 
 import ctypes
-import functools
 import json
 import warnings
 from typing import Any
@@ -11,11 +10,10 @@ from torch import Tensor
 
 from .. import structs as c
 from .._library import lib
-from ..enums import FORMAT_NAME_SIZE, Grouping, Layout, Recipe
-from ._autograd import refuse_backward
+from ..enums import FORMAT_NAME_SIZE, Layout, Recipe
+from ._linear_op import call_linear, experts_in, parse
 from ._module import ExactModule
-from ._runtime import run
-from ._tensors import TYPES, Binder, Grid, expect_shape, join_names, split_names, type_of
+from ._tensors import TYPES
 
 _STATE_VERSION = 1
 
@@ -29,6 +27,10 @@ class Linear(ExactModule):
     `input_dtype` and `input_recipe` make a layer quantize this projection's input first. `config`
     and `fast_accumulation` are as in moejit_linear.
 
+    Some of a layer's packed experts may have another format. `second` then holds those, and the
+    int32 `places` has an entry for each expert: i for number i of `weight`, and -1 - i for number i
+    of `second`. The bias covers all the experts.
+
     A cast such as `half()` converts the bias and unquantized weights. Quantized weights and all
     scales stay exactly as they are.
 
@@ -37,6 +39,7 @@ class Linear(ExactModule):
 
     weight: Tensor
     bias: Tensor | None
+    second: "Linear | None"
 
     def __init__(
         self,
@@ -52,6 +55,8 @@ class Linear(ExactModule):
         input_scale: Tensor | None = None,
         fast_accumulation: bool = False,
         config: str | None = None,
+        second: "Linear | None" = None,
+        places: Tensor | None = None,
     ) -> None:
         super().__init__()
         if input_dtype not in (None, torch.float8_e4m3fn, torch.int8):
@@ -60,16 +65,19 @@ class Linear(ExactModule):
             (global_scales is None) != (recipe != Recipe.BLOCK_1X16)
         ):
             raise ValueError("scales go with a recipe, and global_scales with BLOCK_1X16")
+        _check_second(len(weight), matrix, second, places)
         tensors = {
             "weight": weight,
             "bias": bias,
             "scales": scales,
             "global_scales": global_scales,
             "input_scale": input_scale,
+            "places": places,
         }
         for name, tensor in tensors.items():
             self.register_buffer(name, None if tensor is None else tensor.detach())
-        self.exact_buffers = ("scales", "global_scales", "input_scale")
+        self.second = second
+        self.exact_buffers = ("scales", "global_scales", "input_scale", "places")
         if scales is not None or weight.element_size() == 1:
             self.exact_buffers += ("weight",)
         desc = c.Linear.from_dict({"fast_accumulation": fast_accumulation, "config": config})
@@ -79,17 +87,25 @@ class Linear(ExactModule):
         # The ops take the descriptor as a string, which torch.compile treats as a constant.
         self.settings = json.dumps(desc.to_dict())
 
-    def tensors(self, prefix: str = "") -> dict[str, Tensor]:
-        return {prefix + name: own for name, own in self._buffers.items() if own is not None}
+    @property
+    def matrix(self) -> c.Matrix:
+        """The format and the shape of packed weights. It is all zeros for weights in place."""
+        return c.Matrix.from_buffer_copy(parse(self.settings)[0].weights)
+
+    @property
+    def num_experts(self) -> int:
+        return experts_in(self.tensors(), "")
 
     def forward(self, input: Tensor, offs: Tensor | None = None) -> Tensor:
-        """Multiplies rows [M, k] that `offs` cuts by expert, or else [experts, M, k]."""
-        product: Tensor = _linear(input, offs, *split_names(self.tensors()), self.settings)
-        return product
+        """Multiplies rows [M, k] that `offs` cuts by expert, or else [experts, M, k].
+
+        With one expert and no `offs` this is a dense linear, and takes any [..., k].
+        """
+        return call_linear(self, self.settings, input, offs)
 
     def _stored_format(self) -> dict[str, Any]:
         """What the buffers' bytes mean. Enums are the C library's numbers, which never change."""
-        linear = _parse(self.settings)[0]
+        linear = parse(self.settings)[0]
         matrix, recipe = linear.weights.to_dict(), linear.weight_scaling.recipe
         return {"version": _STATE_VERSION, "matrix": matrix, "recipe": recipe}
 
@@ -103,7 +119,7 @@ class Linear(ExactModule):
 
     def _check_state(self, state: dict[str, Any], prefix: str, assigns: bool) -> None:
         """Raises ValueError unless the state's tensors mean here what they meant when saved."""
-        for name, own in self.tensors().items():
+        for name, own in self.named_buffers(recurse=False, remove_duplicate=False):
             given = state.get(prefix + name)
             if assigns or name not in self.exact_buffers or not isinstance(given, Tensor):
                 continue
@@ -133,7 +149,7 @@ class Linear(ExactModule):
     ) -> None:
         if prefix + "_extra_state" not in state_dict:  # Release 0.1.0 saved no format.
             state_dict = state_dict | {prefix + "_extra_state": self.get_extra_state()}
-            if prefix + "weight" in state_dict and _parse(self.settings)[0].weights.layout:
+            if prefix + "weight" in state_dict and parse(self.settings)[0].weights.layout:
                 warnings.warn(
                     "this state does not record the format of its packed weights, so moejit can't "
                     "check that it is the module's; save it again to add that",
@@ -150,10 +166,27 @@ class Linear(ExactModule):
         )
 
     def extra_repr(self) -> str:
-        matrix = _parse(self.settings)[0].weights
+        matrix = parse(self.settings)[0].weights
         if not matrix.layout:
             return f"{list(self.weight.shape)}, {self.weight.dtype}"
         return f"{[len(self.weight), matrix.n, matrix.k]}, {_format_name(matrix)}"
+
+
+def _check_second(
+    experts: int, matrix: c.Matrix | None, second: Linear | None, places: Tensor | None
+) -> None:
+    if (second is None) != (places is None):
+        raise ValueError("a second format needs both `second` and `places`")
+    if second is None or places is None:
+        return
+    own, other = (matrix or c.Matrix()).to_dict(), second.matrix.to_dict()
+    if "layout" not in own or own | {"format": None} != other | {"format": None}:
+        raise ValueError("both formats must be packed, with one shape, layout and order of rows")
+    if list(second.tensors()) != ["weight"]:
+        raise ValueError("`second` must hold only weights; the bias goes with the first format")
+    wanted = list(range(-len(second.weight), experts))
+    if places.dtype != torch.int32 or (not places.is_meta and sorted(places.tolist()) != wanted):
+        raise ValueError(f"places must be int32, and hold each of {wanted[0]} to {wanted[-1]} once")
 
 
 def _format_name(matrix: c.Matrix) -> str:
@@ -171,93 +204,3 @@ def _describe(stored: dict[str, Any]) -> str:
     return (
         f"{_format_name(matrix)} in {Layout(matrix.layout).name} ({matrix.n} x {matrix.k}{order})"
     )
-
-
-def bind_linear(
-    bind: Binder,
-    tensors: dict[str, Tensor],
-    prefix: str,
-    experts: int,
-    desc: c.Linear,
-    args: c.LinearArgs | c.GemmArgs,
-) -> None:
-    """Completes a descriptor from Linear.tensors(prefix), and points the arguments at them."""
-    name = prefix + "weight"
-    weight, matrix = tensors[name], desc.weights
-    if matrix.layout:
-        if weight.dtype != torch.uint8:
-            raise TypeError(f"{name} is {weight.dtype}, but packed weights are bytes")
-        args.weights = bind.dense(weight, name, experts, lib.moejit_matrix_bytes(matrix))
-    else:
-        if weight.dim() != 3 or weight.shape[0] != experts:
-            raise ValueError(f"{name} is {list(weight.shape)}; expected [{experts}, n, k]")
-        w = bind.operand(weight, name)
-        args.weights, args.weight_stride, args.expert_stride, desc.weight_alignment = w[:4]
-        desc.weights = matrix = w.matrix()
-    if (name := prefix + "scales") in tensors:
-        scales = [tensors[key] for key in (name, prefix + "global_scales") if key in tensors]
-        grid = Grid(experts, matrix.n, matrix.k, stacked=True, own_rows=True)
-        args.weight_scales = bind.scales(scales, name, desc.weight_scaling, grid)
-    if (name := prefix + "bias") in tensors:
-        desc.bias_type = type_of(tensors[name], name)
-        args.bias = bind.dense(tensors[name], name, experts, matrix.n)
-    if (name := prefix + "input_scale") in tensors:
-        args.input_scale = bind.floats(tensors[name].flatten(), name, 1)
-
-
-@functools.cache
-def _parse(settings: str) -> tuple[c.Linear, bytes | None]:
-    """Caching keeps the config at one address, which is part of the key that finds a plan."""
-    linear = c.Linear.from_dict(json.loads(settings))
-    return linear, linear.config
-
-
-@torch.library.custom_op("moejit::linear", mutates_args=())
-def _linear(
-    input: Tensor, offs: Tensor | None, tensors: list[Tensor], names: str, settings: str
-) -> Tensor:
-    parsed, config = _parse(settings)
-    linear, args = c.Linear.from_buffer_copy(parsed), c.GemmArgs()
-    if linear.input_type or "input_scale" in names:
-        raise ValueError("only a Layer quantizes its input, but this Linear is set to")
-    bind, output = Binder(input.device), _new_output(input, offs, tensors, names, settings)
-    experts = len(input if offs is None else offs)
-    bind_linear(bind, join_names(tensors, names), "", experts, linear, args)
-    expect_shape(input, "the input", *input.shape[:-1], linear.weights.k)
-    if not output.numel():
-        return output
-    x = bind.operand(input, "the input")
-    args.input, args.input_stride, args.input_expert_stride = x[:3]
-    args.tokens, args.output = x.rows, output.data_ptr()
-    args.offsets = bind.dense(offs, "offs", experts)
-    desc = c.GemmDesc(
-        experts=experts,
-        weights=linear.weights,
-        weight_scaling=linear.weight_scaling,
-        weight_alignment=linear.weight_alignment,
-        bias_type=linear.bias_type,
-        fast_accumulation=linear.fast_accumulation,
-        config=config,
-        grouping=Grouping.BATCHED if offs is None else Grouping.OFFSETS,
-        index_type=type_of(offs, "offs"),
-        input_type=x.type,
-        input_layout=x.layout,
-        input_alignment=x.alignment,
-    )
-    run(desc, args, input.device)
-    return output
-
-
-def _new_output(
-    input: Tensor, offs: Tensor | None, tensors: list[Tensor], names: str, settings: str
-) -> Tensor:
-    if input.dim() != (3 if offs is None else 2) or input.element_size() < 2:
-        raise ValueError(
-            f"the input is {input.dtype} {list(input.shape)}; expected bf16, f16 or f32, "
-            "as [M, k] with offs or [experts, M, k] without"
-        )
-    return input.new_empty(*input.shape[:-1], _parse(settings)[0].weights.n or tensors[0].shape[1])
-
-
-_linear.register_fake(_new_output)
-refuse_backward(_linear, "moejit's Linear")

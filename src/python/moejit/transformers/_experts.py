@@ -11,8 +11,7 @@ from torch.nn import functional
 
 from ..enums import Gating
 from ..torch import Layer
-from ..torch._tensors import split_names
-from ..torch.layer import layer_op
+from ..torch._layer_op import call_layer
 from ._activation import Activation, GateFunction, identify
 
 
@@ -151,18 +150,13 @@ def run_experts(
         return experts(hidden_states, top_k_index, top_k_weights)  # type: ignore[no-any-return]
     if not hasattr(experts, "_moejit_settings"):
         _prepare_by_id(id(experts))
-    tensors = split_names(stacks_of(experts).tensors)
-
-    def run(*routed: Tensor) -> Tensor:
-        output: Tensor = layer_op(*routed, None, None, None, *tensors, experts._moejit_settings)
-        return output
-
+    layer = stacks_of(experts).tensors, experts._moejit_settings
     if not has_norm(experts):
-        return run(hidden_states, top_k_index, top_k_weights)
+        return call_layer(*layer, hidden_states, top_k_index, top_k_weights)
     # The norm comes before the weights and the sum, so each slot runs as a token of its own.
     ids, last = top_k_index.reshape(-1, 1), experts.num_experts - 1
     rows = hidden_states.repeat_interleave(top_k_index.shape[1], dim=0)
-    terms = run(rows, ids, torch.ones_like(ids, dtype=torch.float32))
+    terms = call_layer(*layer, rows, ids, torch.ones_like(ids, dtype=torch.float32))
     terms = experts._apply_post_expert_norm(terms, ids.flatten().clamp(max=last))
     weights = top_k_weights.float().masked_fill(top_k_index > last, 0)
     total: Tensor = (terms.unflatten(0, top_k_index.shape) * weights[..., None]).sum(1)
