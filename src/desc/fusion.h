@@ -23,6 +23,7 @@ typedef struct mj_fusion {
     bool skips_unrouted; /* no zeros are written for routes with no expert */
     bool fuses_combine;  /* the epilogue also adds up each token's routes */
     bool mixed;          /* it has only some of the experts: see mj_places */
+    bool keeps_weights;  /* no MMA may round its weights, as that would change a router's choices */
     bool invariant;      /* all its configs give the same bits */
     uint32_t most_ctas;
     uint32_t output_recipe; /* if not none, the output is e4m3 */

@@ -35,6 +35,9 @@ const char *mj_mma_declines(const mj_problem *problem)
         return "f16 MMAs lack the range of bf16 weights";
     if (weights == MOEJIT_TYPE_F16 && problem->shape.desc.compute_type == MOEJIT_TYPE_F32)
         return "f32 activations go through bf16 MMAs, which would round f16 weights";
+    if (problem->shape.fusion.keeps_weights && input == MOEJIT_TYPE_BF16 &&
+        (weights == MOEJIT_TYPE_F16 || weights == MOEJIT_TYPE_F32))
+        return "bf16 MMAs would round the router's weights";
     if (path->widens_weights && path->weights.has_blocks && input != MOEJIT_TYPE_BF16)
         return "weights in place take their block scales in bf16, which only bf16 activations can "
                "afford";

@@ -40,6 +40,7 @@ static mj_fusion fusion_of(const mj_layer_shape *s, int mlp, int linear, const m
                    .skips_unrouted = !for_caller,
                    .fuses_combine = variant->unsorted && linear == MJ_DOWN && !for_caller,
                    .mixed = mj_is_mixed(s, mlp, linear),
+                   .keeps_weights = mlp == MJ_ROUTER,
                    .invariant = d->batch_invariant,
                    .most_ctas = d->max_multiprocessors};
     f.sum_type = f.fuses_combine ? mj_routed_sum_type(s) : MOEJIT_TYPE_NONE;

@@ -108,6 +108,25 @@ static void parts_keep_their_order_and_token_counts(void **state)
                                "combine 3-99, latent.norm 1-99, add shared 1-99, ");
 }
 
+static void no_kernel_rounds_the_routers_weights(void **state)
+{
+    (void)state;
+    static const char *const formats[] = {"bf16", "f16", "f32"};
+    for (size_t i = 0; i < MJ_COUNT(formats); i++) {
+        moejit_layer_desc desc = usual((moejit_layer_desc){.router = {MOEJIT_SCORING_SOFTMAX}});
+        moejit_part_info part = {.struct_size = sizeof part};
+        moejit_plan *plan;
+        desc.router_linear.weights = matrix_of(formats[i], 8, 128);
+        assert_ok(moejit_layer_plan(context, &desc, &plan));
+        for (uint32_t at = 0; !part.name || strcmp(part.name, "router_linear") != 0; at++) {
+            assert_ok(moejit_plan_part(plan, at, &part));
+            assert_non_null(part.name);
+        }
+        assert_int_equal(!strcmp(bucket_of(part.plan, 64).config, "generic"), i > 0);
+        moejit_plan_destroy(plan);
+    }
+}
+
 static void a_bad_expression_gives_the_compilers_message(void **state)
 {
     (void)state;
@@ -129,6 +148,7 @@ int main(void)
         cmocka_unit_test(weights_that_do_not_match_are_named),
         cmocka_unit_test(chunks_are_as_long_as_the_cap_allows),
         cmocka_unit_test(parts_keep_their_order_and_token_counts),
+        cmocka_unit_test(no_kernel_rounds_the_routers_weights),
         cmocka_unit_test(a_bad_expression_gives_the_compilers_message)};
     if (moejit_context_create(&(moejit_context_options){sizeof(moejit_context_options),
                                                         MOEJIT_NO_DEVICE, "sm_90", .cache_dir = ""},

@@ -33,7 +33,7 @@ SCALARS = {
 
 # Reduces a C type to what ctypes can tell apart.
 PRELUDE = """
-#include <moejit/checkpoint.h>
+#include <moejit/block.h>
 #include <moejit/moejit.h>
 #include <type_traits>
 struct text; struct address;

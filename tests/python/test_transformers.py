@@ -183,6 +183,12 @@ def gptq(name, n, k):
     return {name.replace("weight", key): tensor for key, tensor in tensors.items()}, decoded
 
 
+def gptq_but_one(name, n, k):
+    """Calibration never reached expert 0, which therefore stayed as it was."""
+    tensors, decoded = gptq(name, n, k)
+    return {name: decoded.bfloat16()} if ".experts.0." in name else tensors, decoded
+
+
 def fp8(name, n, k):
     codes, scales = torch.randn(n, k).to(torch.float8_e4m3fn), torch.tensor([[0.25]])
     return {name: codes, f"{name}_scale_inv": scales}, codes.float() * scales
@@ -238,6 +244,7 @@ FORMATS = {
     fp8: {"quant_method": "fp8", "weight_block_size": [128, 128]},
     mxfp4: {"quant_method": "mxfp4"},
 }
+FORMATS[gptq_but_one] = FORMATS[gptq]
 
 
 def write_quantized(model, folder, quantize, modules=(".experts.",)):
@@ -268,6 +275,7 @@ def write_quantized(model, folder, quantize, modules=(".experts.",)):
     [
         ("mixtral", fp8),
         ("qwen3_moe", gptq),
+        ("qwen3_moe", gptq_but_one),
         ("qwen3_moe", mixed_widths),
         ("gpt_oss", mxfp4),
         ("gpt_oss", stacked_nvfp4),

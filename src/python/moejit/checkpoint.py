@@ -1,4 +1,4 @@
-"""The experts of a Hugging Face folder or a GGUF file: checkpoint.h."""
+"""The experts of a Hugging Face folder or a GGUF file: checkpoint.h and block.h."""
 
 import os
 from functools import partial
@@ -42,6 +42,16 @@ class Checkpoint(Handle):
         if activation is not None:
             desc.activation = activation  # The descriptor now keeps the expression alive.
         return desc
+
+    def describe_block(self, options: c.BlockOptions) -> c.LayerDesc:
+        """The layer that moejit_block_load() would load, which makes its own logits."""
+        desc = c.LayerDesc()
+        lib.moejit_block_describe(self.pointer, options, desc)
+        return desc
+
+    def fill_block(self, context: int | None, options: c.BlockOptions, arrays: c.LayerArgs) -> None:
+        """Writes that layer's weights and other arrays to where `arrays` points."""
+        lib.moejit_block_fill(self.pointer, context, options, arrays)
 
     def router(self, layer: int) -> c.RouterTensors:
         tensors = c.RouterTensors()

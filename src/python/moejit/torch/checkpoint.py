@@ -1,20 +1,17 @@
 """Layers from a Hugging Face folder or a GGUF file."""
 
 import ctypes
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from .. import structs as c
 from .._library import Error
 from ..checkpoint import Checkpoint
-from ..enums import Gating, Projection
-from ._module import ExactModule
+from ..enums import Gating
 from ._runtime import enter
-from ._tensors import DTYPES
+from ._tensors import DTYPES, type_named
 from .layer import MLP, Latent, Layer
 from .linear import Linear
 from .packing import new_packed
@@ -22,79 +19,87 @@ from .packing import new_packed
 Device = torch.device | str
 
 
-class Block(ExactModule):
-    """A whole MoE block, from [..., hidden] to the same: the router's GEMM, then the layer.
+class Block(torch.nn.Module):
+    """A whole MoE block, from [..., hidden] to the same: a Layer that has a `router_linear`.
 
     A cast such as `half()` leaves the router as it is, since rounding it would change its choices.
     """
 
-    exact_buffers = ("router_weight", "router_bias", "shared_gate")
-    router_weight: Tensor
-    router_bias: Tensor | None
-    shared_gate: Tensor | None
-
-    def __init__(
-        self,
-        layer: Layer,
-        router_weight: Tensor,
-        router_bias: Tensor | None = None,
-        shared_gate: Tensor | None = None,
-    ) -> None:
+    def __init__(self, layer: Layer) -> None:
         super().__init__()
+        if layer.router_linear is None:
+            raise ValueError("a Block's layer needs a router_linear")
         self.layer = layer
-        self.register_buffer("router_weight", router_weight)
-        self.register_buffer("router_bias", router_bias)
-        self.register_buffer("shared_gate", shared_gate)
 
     def forward(self, hidden_states: Tensor) -> Tensor:
-        exact = hidden_states.to(self.router_weight.dtype)
-        logits = functional.linear(exact, self.router_weight, self.router_bias)
-        shared_logits = None if self.shared_gate is None else exact @ self.shared_gate
-        output: Tensor = self.layer(hidden_states, logits=logits, shared_logits=shared_logits)
+        output: Tensor = self.layer(hidden_states)
         return output
+
+    @property
+    def router_weight(self) -> Tensor:
+        """[experts, hidden], without the row of the shared expert's gate."""
+        assert self.layer.router_linear is not None
+        expert_map = self.layer.expert_map
+        experts = self.layer.num_experts if expert_map is None else len(expert_map)
+        return self.layer.router_linear.weight[0, :experts]
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if prefix + "router_weight" in state_dict:
+            self._upgrade_router(state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+    def _upgrade_router(self, state: dict[str, Any], prefix: str) -> None:
+        """Release 0.1.0 stored the router, its bias and the shared expert's gate apart, as f32."""
+        own, name = self.layer.router_linear, prefix + "layer.router_linear."
+        assert own is not None
+        weight = state.pop(prefix + "router_weight")
+        if (gate := state.pop(prefix + "shared_gate", None)) is not None:
+            weight = torch.cat([weight, gate[None]])
+        if (bias := state.pop(prefix + "router_bias", None)) is not None:
+            padding = bias.new_zeros(len(weight) - len(bias))
+            state[name + "bias"] = torch.cat([bias, padding])[None].float()
+        if not weight.is_meta and not torch.equal(weight.to(own.weight.dtype).to(weight), weight):
+            own.weight = own.weight.float()
+        state[name + "weight"] = weight[None].to(own.weight.dtype)
 
 
 def load_block(
-    checkpoint: Checkpoint, layer: int, device: Device = "cuda", **options: Any
+    checkpoint: Checkpoint,
+    layer: int,
+    device: Device = "cuda",
+    *,
+    dtype: torch.dtype | None = None,
+    experts: range | None = None,
+    rank: int = 0,
+    ranks: int = 0,
+    **options: Any,
 ) -> Block:
-    """A layer's block, with its router in f32 and any shared expert. The options are Layer's."""
-    desc = checkpoint.layer(layer)
-    if not desc.router.scoring:
-        try:
-            checkpoint.check_block(layer)
-        except Error as error:
-            raise ValueError(f"{error}; use load_experts()") from None
-    tensors = checkpoint.router(layer)
-    routed = _load_mlp(checkpoint, layer, desc.routed, range(desc.experts), device)
-    shared = latent = None
-    if desc.shared.down.weights.n:
-        shared = _load_mlp(checkpoint, layer, desc.shared, range(1), device, Projection.SHARED)
-    if desc.latent.out.weights.n:
-        load = partial(_load_linear, checkpoint, layer, range(1), device)
-        latent = Latent(
-            load(Projection.LATENT_IN, desc.latent.in_),
-            load(Projection.LATENT_OUT, desc.latent.out),
-            copy_of(tensors.latent_norm, device, torch.float32),
-            desc.latent.norm_epsilon,
-        )
+    """A layer's block, with its router and any shared expert. The other options are Layer's.
+
+    The block takes hidden states of any type, but its router is fastest for `dtype`, which by
+    default is the model's. An expert-parallel rank gives its run of `experts`, and a
+    tensor-parallel one its `rank` of `ranks`. The ranks' outputs then sum to the block's.
+    """
+    wanted = _block_options(checkpoint, layer, experts)
+    wanted.part.rank, wanted.part.ranks = rank, ranks
+    wanted.type = type_named(dtype, "dtype") if dtype else 0
+    try:
+        desc = checkpoint.describe_block(wanted)
+    except Error as error:
+        if checkpoint.layer(layer, rank, ranks).router.scoring:
+            raise
+        raise ValueError(f"{error}; use load_experts()") from None
     made = Layer(
-        routed,
-        shared,
+        **_load_parts(checkpoint, wanted, desc, device),
         activation=desc.activation,
         router=desc.router,
         top_k=desc.top_k,
-        correction=copy_of(tensors.correction, device, torch.float32),
         weights_input=desc.weights_input,
         shared_gate=desc.shared_gate,
         shared_limit=desc.shared_limit,
-        latent=latent,
         **options,
     )
-    weight = copy_of(tensors.weight, device, torch.float32)
-    assert weight is not None  # Otherwise the descriptor would have had no router.
-    shared_gate = copy_of(tensors.shared_gate, device, torch.float32)
-    bias = copy_of(tensors.bias, device, torch.float32)
-    return Block(made, weight, bias, None if shared_gate is None else shared_gate.flatten())
+    return Block(made)
 
 
 def load_experts(
@@ -108,62 +113,112 @@ def load_experts(
 
     The options are Layer's. With `activation`, moejit need not know the architecture's own.
     """
-    desc = checkpoint.experts(layer, options.get("activation"))
-    experts = range(desc.experts) if experts is None else experts
-    if experts.step != 1 or not 0 <= experts.start < experts.stop <= desc.experts:
-        raise ValueError(f"experts is {experts}; expected a run of the layer's {desc.experts}")
+    wanted = _block_options(checkpoint, layer, experts)
+    wanted.experts_alone = 1
+    if options.get("activation") is not None:
+        wanted.activation = ctypes.addressof(options["activation"])
+    desc = checkpoint.describe_block(wanted)
+    desc.global_experts = 0  # Ids count from the run's start, unless the options give a map.
     options.setdefault("activation", desc.activation)
     options.setdefault("weights_input", desc.weights_input)
-    return Layer(_load_mlp(checkpoint, layer, desc.routed, experts, device), **options)
+    return Layer(**_load_parts(checkpoint, wanted, desc, device), **options)
 
 
-def copy_of(tensor: c.Tensor, device: Device, dtype: torch.dtype | None = None) -> Tensor | None:
-    if not tensor.data:
-        return None
-    copy = torch.empty(tensor.shape[: tensor.rank], dtype=DTYPES[tensor.type], device="cpu")
-    ctypes.memmove(copy.data_ptr(), tensor.data, copy.nbytes)
-    return copy.to(device, dtype)
+def _block_options(checkpoint: Checkpoint, layer: int, experts: range | None) -> c.BlockOptions:
+    options, count = c.BlockOptions(part=c.PartOfLayer(layer=layer)), checkpoint.info().experts
+    if experts is not None:
+        if experts.step != 1 or not 0 <= experts.start < experts.stop <= count:
+            raise ValueError(f"experts is {experts}; expected a run of the layer's {count}")
+        options.experts = c.Range(first=experts.start, count=len(experts))
+    return options
 
 
-def _load_linear(
-    checkpoint: Checkpoint,
-    layer: int,
-    experts: range,
-    device: Device,
-    projection: int,
-    desc: c.Linear,
-) -> Linear:
-    matrix = desc.weights
-    packed = new_packed(len(experts), matrix, device)
-    if not packed.is_meta:
-        args = c.LoadArgs(
-            part=c.PartOfLayer(layer=layer),
-            projection=projection,
-            first_expert=experts.start,
-            expert_count=len(experts),
-            matrix=ctypes.addressof(matrix),
-            packed=packed.data_ptr(),
-            packed_bytes=packed.numel(),
+def _load_parts(
+    checkpoint: Checkpoint, options: c.BlockOptions, desc: c.LayerDesc, device: Device
+) -> dict[str, Any]:
+    """Layer's arguments that hold tensors, which the library fills where they lie."""
+    arrays, args = _Arrays(device), c.LayerArgs()
+    parts = arrays.of_layer(desc, args)
+    target = parts["routed"].down.weight.device
+    if target.type != "meta":
+        options.desc = ctypes.addressof(desc)
+        with enter(target) as (context, options.stream):
+            checkpoint.fill_block(context, options, args)
+    return parts
+
+
+class _Arrays:
+    """Makes the modules of a descriptor, with empty tensors, and points its arguments to those."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+
+    def empty(self, args: Any, field: str, dtype: torch.dtype, *shape: int) -> Tensor:
+        tensor = torch.empty(shape, dtype=dtype, device=self.device)
+        setattr(args, field, tensor.data_ptr())
+        return tensor
+
+    def bias(self, desc: c.Linear, args: c.LinearArgs, experts: int) -> Tensor | None:
+        if not desc.bias_type:
+            return None
+        return self.empty(args, "bias", DTYPES[desc.bias_type], experts, desc.weights.n)
+
+    def packed(self, matrix: c.Matrix, args: c.LinearArgs | c.SecondArgs, experts: int) -> Tensor:
+        tensor = new_packed(experts, matrix, self.device)
+        args.weights = tensor.data_ptr()
+        return tensor
+
+    def linear(self, desc: c.Linear, args: c.LinearArgs, experts: int = 1) -> Linear:
+        weight = self.packed(desc.weights, args, experts)
+        return Linear(weight, self.bias(desc, args, experts), matrix=desc.weights)
+
+    def routed_linear(self, desc: c.LayerDesc, args: c.LayerArgs, name: str) -> Linear:
+        own, own_args = getattr(desc.routed, name), getattr(args.routed, name)
+        second, second_args = getattr(desc.mixed, name), getattr(args.mixed, name)
+        if not second.experts:
+            return self.linear(own, own_args, desc.experts)
+        matrix, firsts = c.Matrix.from_buffer_copy(own.weights), desc.experts - second.experts
+        matrix.format = second.format
+        # Linear checks that the places are some order of the experts, so they start as one.
+        places = torch.arange(-second.experts, firsts, dtype=torch.int32, device=self.device)
+        second_args.places = places.data_ptr()
+        return Linear(
+            self.packed(own.weights, own_args, firsts),
+            self.bias(own, own_args, desc.experts),
+            matrix=own.weights,
+            second=Linear(self.packed(matrix, second_args, second.experts), matrix=matrix),
+            places=places,
         )
-        # Loading runs on the default stream, but PyTorch may have handed out memory that work on
-        # its current stream still uses.
-        if packed.is_cuda:
-            torch.cuda.synchronize(packed.device)
-        with enter(packed.device) as (args.context, _):
-            checkpoint.load(args)
-    bias = copy_of(checkpoint.bias(layer, projection), device)
-    own = None if bias is None else bias[experts.start : experts.stop]
-    return Linear(packed, own, matrix=matrix)
+
+    def of_layer(self, desc: c.LayerDesc, args: c.LayerArgs) -> dict[str, Any]:
+        routed = {name: self.routed_linear(desc, args, name) for name in _linears_of(desc.routed)}
+        parts: dict[str, Any] = {"routed": MLP(**routed, gating=Gating(desc.routed.gating))}
+        if desc.shared.down.weights.n:
+            shared = {
+                name: self.linear(getattr(desc.shared, name), getattr(args.shared, name))
+                for name in _linears_of(desc.shared)
+            }
+            parts["shared"] = MLP(**shared, gating=Gating(desc.shared.gating))
+        if desc.latent.out.weights.n:
+            size, epsilon = desc.latent.in_.weights.n, desc.latent.norm_epsilon
+            parts["latent"] = Latent(
+                self.linear(desc.latent.in_, args.latent.in_),
+                self.linear(desc.latent.out, args.latent.out),
+                self.empty(args.latent, "norm_weight", torch.float32, size) if epsilon else None,
+                epsilon,
+            )
+        if (router := desc.router_linear.weights).n:
+            dtype = DTYPES[router.format.element]
+            weight = self.empty(args.router_linear, "weights", dtype, 1, router.n, router.k)
+            bias = self.bias(desc.router_linear, args.router_linear, 1)
+            parts["router_linear"] = Linear(weight, bias)
+        count = desc.global_experts or desc.experts
+        if desc.router.correction:
+            parts["correction"] = self.empty(args, "correction", torch.float32, count)
+        if desc.global_experts:
+            parts["expert_map"] = self.empty(args, "expert_map", torch.int32, count)
+        return parts
 
 
-def _load_mlp(
-    checkpoint: Checkpoint, layer: int, desc: c.Mlp, experts: range, device: Device, base: int = 0
-) -> MLP:
-    load = partial(_load_linear, checkpoint, layer, experts, device)
-    holds_gate = desc.gating in (Gating.CONCATENATED, Gating.INTERLEAVED)
-    return MLP(
-        load(base + (Projection.GATE_UP if holds_gate else Projection.UP), desc.up),
-        load(base + Projection.DOWN, desc.down),
-        load(base + Projection.GATE, desc.gate) if desc.gating == Gating.SEPARATE else None,
-        Gating(desc.gating),
-    )
+def _linears_of(mlp: c.Mlp) -> list[str]:
+    return [name for name in ("up", "down", "gate") if getattr(mlp, name).weights.n]

@@ -112,8 +112,10 @@ class Plan:
     def _has_f32_weights(self, name: str) -> bool:
         """Whether some projection of the experts is f32, and none is quantized."""
         activation = c.Activation(**self._activations[name]._asdict())
-        mlp = self._checkpoint.experts(self.packed[name], activation).routed
+        desc = self._checkpoint.experts(self.packed[name], activation)
+        mlp, mixed = desc.routed, desc.mixed
         elements = {own.weights.format.element for own in (mlp.gate, mlp.up, mlp.down)}
+        elements |= {own.format.element for own in (mixed.gate, mixed.up, mixed.down)}
         return elements - {Type.NONE, Type.BF16, Type.F16} == {Type.F32}
 
     def _check_decodable(self, name: str, modules: dict[str, list[str]]) -> None:
