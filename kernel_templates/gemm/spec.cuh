@@ -69,6 +69,10 @@ struct Spec {
     static constexpr Type LAYER_TYPE = Type::MJ_LAYER_TYPE; // of the rows between its launches
     static constexpr Type SUM_TYPE = Type::MJ_SUM_TYPE, LOGITS = Type::MJ_LOGITS;
 
+    // If not 0, the GEMM quantizes its own input from `links.unquantized`, in which so many
+    // successive routes share a row.
+    static constexpr u32 ROUTES_PER_UNQUANTIZED_ROW = MJ_ROUTES_PER_UNQUANTIZED_ROW;
+
     // A quantized output has a scale for every OUTPUT_BLOCK outputs, or a given one if that is 0.
     static constexpr int OUTPUT_BLOCK = MJ_OUTPUT_BLOCK;
     static constexpr Type OUTPUT_SCALE = Type::MJ_OUTPUT_SCALE;

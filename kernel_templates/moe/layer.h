@@ -54,10 +54,11 @@ typedef struct mj_gemm_links {
      * then read them before it waits for that kernel. */
     uint32_t early;
     /* For the down GEMM's fused combine: how many routes have written each strip of each token. The
-     * up GEMM zeroes these counters. */
+     * up GEMM zeroes these counters, and the down GEMM leaves them zero again. */
     uint32_t counter_count, *counters;
     mj_places places;
     mj_terms terms;
-    mj_strided gate;   /* the output of a separate gate GEMM */
-    mj_strided scales; /* of a quantized output: block scales, or the given tensor scale */
+    mj_strided gate;        /* the output of a separate gate GEMM */
+    mj_strided unquantized; /* the input, for a GEMM that quantizes it as it loads it */
+    mj_strided scales;      /* of a quantized output: block scales, or the given tensor scale */
 } mj_gemm_links;

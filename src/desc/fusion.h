@@ -26,6 +26,9 @@ typedef struct mj_fusion {
     bool keeps_weights;  /* no MMA may round its weights, as that would change a router's choices */
     bool invariant;      /* all its configs give the same bits */
     uint32_t most_ctas;
+    /* If this is not 0, the GEMM quantizes its own input, in which this many successive routes
+     * share a row. */
+    uint32_t routes_per_unquantized_row;
     uint32_t output_recipe; /* if not none, the output is e4m3 */
     mj_activation activation;
 } mj_fusion;

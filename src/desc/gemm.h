@@ -69,6 +69,12 @@ static inline uint64_t mj_rows_of(const moejit_gemm_desc *d, uint32_t tokens)
     return d->rows ? (uint64_t)d->rows * d->experts : (uint64_t)tokens * d->top_k;
 }
 
+/* The fused combine has a counter for each strip of each token. */
+static inline uint32_t mj_counter_count(uint32_t features, uint32_t tokens)
+{
+    return tokens * (uint32_t)mj_ceil_div(features, MJ_STRIP);
+}
+
 /* The length of the list of routes, with any padding. */
 uint64_t mj_most_positions(const moejit_gemm_desc *d, uint64_t rows);
 

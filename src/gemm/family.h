@@ -96,7 +96,8 @@ typedef struct mj_family {
     X(ampere)                                                                                      \
     X(generic)                                                                                     \
     X(widened)                                                                                     \
-    X(flipped)
+    X(flipped)                                                                                     \
+    X(token)
 
 #define MJ_DECLARE_FAMILY(name) extern const mj_family mj_##name;
 MJ_FAMILIES(MJ_DECLARE_FAMILY)

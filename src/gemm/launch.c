@@ -26,7 +26,7 @@ uint64_t mj_gemm_tiles(const mj_gemm_shape *shape, const mj_step *step, uint64_t
     const uint64_t tile_rows = step->grid.tile_rows,
                    across = step->grid.columns * mj_or(step->grid.k_parts, 1);
     if (shape->fusion.unsorted)
-        return rows * across;
+        return rows / mj_or(step->grid.tile_routes, 1) * across;
     if (d->block_rows)
         return mj_most_positions(d, rows) / d->block_rows * tiles_per_block(d, step);
     if (d->rows || mj_groupings[d->grouping].is_batched)

@@ -9,6 +9,8 @@ sources += files(
   'families/hopper_swap_ab.c',
   'families/hopper_tiles.c',
   'families/skinny.c',
+  'families/token.c',
+  'families/warp_stream.c',
   'family.c',
   'launch.c',
   'op.c',

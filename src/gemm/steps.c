@@ -74,6 +74,7 @@ static void define_epilogue(const mj_gemm_shape *shape, mj_spec *spec)
     mj_define(spec, "WEIGHT_FIRST", f->weight_first);
     mj_define(spec, "CLEARS", !f->skips_unrouted);
     mj_define(spec, "FUSES_COMBINE", f->fuses_combine);
+    mj_define(spec, "ROUTES_PER_UNQUANTIZED_ROW", f->routes_per_unquantized_row);
     mj_define(spec, "OUTPUT_BLOCK", mj_scale_block_k(&shape->output));
     mj_define_text(spec, "OUTPUT_SCALE", moejit_type_name(mj_scales_type(&shape->output)));
     mj_define_activation(spec, &f->activation);

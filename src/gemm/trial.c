@@ -29,8 +29,9 @@ typedef struct trial {
 
 moejit_status mj_trial_helpers(const mj_problem *problem, uint32_t tokens, mj_candidate helpers[2])
 {
-    const char *type =
-        moejit_type_name(mj_gemm_path_of(&problem->shape, MJ_LOOP_SCALAR).output.type);
+    const mj_gemm_shape *shape = &problem->shape;
+    const char *type = moejit_type_name(
+        mj_or(shape->fusion.sum_type, mj_gemm_path_of(shape, MJ_LOOP_SCALAR).output.type));
     helpers[1] = (mj_candidate){
         .step_count = 1,
         .steps = {{.spec = {.file = "gemm/passes/compare.cu", .threads = COMPARE_THREADS}}}};
@@ -68,14 +69,22 @@ static moejit_status launch_poisoned(const trial *t, uint64_t tile_step)
     const mj_workload *w = &t->workload;
     MJ_TRY(mj_fill(t->device, w->args.output, POISON, w->output_bytes, t->timer.stream));
     MJ_TRY(mj_fill(t->device, w->args.workspace, POISON, w->args.workspace_bytes, t->timer.stream));
+    const mj_strided *sums = &w->links.terms.output;
+    MJ_TRY(mj_fill(t->device, sums->data, POISON, w->tokens * sums->stride, t->timer.stream));
     return launch(t, 0, tile_step);
 }
 
-/* What the main loop writes: the output, or the f32 partial results that a later pass adds up. */
+/* What the main loop writes: the output, each token's sum if it combines, or the f32 partial
+ * results that a later pass adds up. */
 static mj_compare_params written_by_main(const mj_workload *w)
 {
     const moejit_gemm_desc *d = &w->shape->desc;
     const mj_workspace layout = mj_workspace_of(w->shape, w->tokens);
+    if (w->shape->fusion.fuses_combine)
+        return (mj_compare_params){.candidate = w->links.terms.output.data,
+                                   .rows = w->tokens,
+                                   .columns = d->weights.n,
+                                   .stride = w->links.terms.output.stride};
     if (mj_has_partials(w->shape))
         return (mj_compare_params){.candidate = (char *)w->args.workspace + layout.partials_at,
                                    .rows = d->split_k * mj_rows_of(d, w->tokens),
@@ -100,8 +109,8 @@ static moejit_status run_reference(trial *t, const mj_candidate *generic)
     t->compared.sums = t->sums;
     t->candidate = generic;
     /* The sample takes every n-th tile. An odd n reaches every column of tiles when their count is
-     * a power of two. */
-    MJ_TRY(launch_poisoned(t, tiles / REFERENCE_TILES | 1));
+     * a power of two. A token's sum needs all of its tiles. */
+    MJ_TRY(launch_poisoned(t, w->shape->fusion.fuses_combine ? 1 : tiles / REFERENCE_TILES | 1));
     return mj_copy(t->device, t->reference, t->compared.candidate, bytes, t->timer.stream);
 }
 

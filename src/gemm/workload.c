@@ -81,6 +81,39 @@ static moejit_scales carve_scales(char *base, uint64_t *used, const mj_operand *
     return scales;
 }
 
+static mj_strided carve_rows(char *base, uint64_t *used, uint64_t rows, uint64_t row_bytes)
+{
+    const uint64_t stride = mj_round_up(row_bytes, 16);
+    return (mj_strided){carve(base, used, rows * stride), stride};
+}
+
+static uint64_t unquantized_rows(const mj_workload *w)
+{
+    const uint32_t routes = w->shape->fusion.routes_per_unquantized_row;
+    return routes ? w->rows / routes : 0;
+}
+
+/* The buffers that a GEMM of a layer has besides its operands. */
+static void lay_out_links(mj_workload *w, char *base, uint64_t *used)
+{
+    const mj_gemm_shape *s = w->shape;
+    const moejit_matrix *weights = &s->desc.weights;
+    const uint64_t size = mj_type_bytes(s->desc.output_type);
+    mj_gemm_links *l = &w->links;
+    l->gate =
+        carve_rows(base, used, s->fusion.gating == MJ_GATE_APART ? w->rows : 0, weights->n * size);
+    l->unquantized = carve_rows(base, used, unquantized_rows(w), weights->k * size);
+    l->scales.stride = mj_output_scales_stride(s);
+    l->scales.data = carve(base, used, s->output.recipe ? mj_or(w->rows * l->scales.stride, 4) : 0);
+    if (!s->fusion.fuses_combine)
+        return;
+    l->terms.routed = (mj_strided){w->args.output, w->args.output_stride};
+    l->terms.output =
+        carve_rows(base, used, w->tokens, weights->n * mj_type_bytes(s->fusion.sum_type));
+    l->counter_count = mj_counter_count(weights->n, w->tokens);
+    l->counters = carve(base, used, l->counter_count * sizeof *l->counters);
+}
+
 static uint64_t lay_out(mj_workload *w, char *base)
 {
     const mj_gemm_shape *s = w->shape;
@@ -111,12 +144,7 @@ static uint64_t lay_out(mj_workload *w, char *base)
     a->bias = carve(base, &used, (uint64_t)d->experts * d->weights.n * mj_type_bytes(d->bias_type));
     a->router_weights = carve(base, &used, d->router_weights * w->rows * 4);
     a->destinations = carve(base, &used, w->rows * mj_type_bytes(d->scatter_add));
-    w->links.gate.stride = mj_round_up((uint64_t)d->weights.n * mj_type_bytes(d->output_type), 16);
-    w->links.gate.data =
-        carve(base, &used, s->fusion.gating == MJ_GATE_APART ? w->rows * w->links.gate.stride : 0);
-    w->links.scales.stride = mj_output_scales_stride(s);
-    w->links.scales.data =
-        carve(base, &used, s->output.recipe ? mj_or(w->rows * w->links.scales.stride, 4) : 0);
+    lay_out_links(w, base, &used);
     a->workspace = carve(base, &used, a->workspace_bytes);
     w->routings = carve(base, &used, mj_ceil_div(w->launches, w->copies) * w->routing_bytes);
     return used;
@@ -278,6 +306,10 @@ moejit_status mj_workload_create(mj_workload *w, const moejit_context *context,
     MJ_TRY(fill(w, a->router_weights, mj_random_numbers, MOEJIT_TYPE_F32, 4 * w->rows, stream));
     MJ_TRY(fill(w, w->links.gate.data, mj_random_numbers, d->output_type,
                 w->rows * w->links.gate.stride, stream));
+    MJ_TRY(fill(w, w->links.unquantized.data, mj_random_numbers, d->output_type,
+                unquantized_rows(w) * w->links.unquantized.stride, stream));
+    MJ_TRY(mj_fill(&context->device, w->links.counters, 0,
+                   w->links.counter_count * sizeof *w->links.counters, stream));
     MJ_TRY(fill(w, shape->output.has_blocks ? NULL : w->links.scales.data, mj_random_scales,
                 MOEJIT_TYPE_F32, 4, stream));
     MJ_TRY(fill_destinations(w, stream));

@@ -26,6 +26,30 @@ static bool sorts_input(const mj_layer_shape *s, int mlp, int linear)
            up->weights.n >= (uint64_t)SORTED_FROM_FEATURES * (d->top_k - 1);
 }
 
+static bool can_quantize_on_load(const mj_layer_shape *s, int mlp, int linear)
+{
+    const moejit_gemm_desc desc = mj_linear_desc(s, mlp, linear);
+    const moejit_quantize_desc quantizer = mj_linear_quantizer(s, mlp, linear);
+    mj_gemm_shape shape;
+    return mj_gemm_shape_init(&shape, &desc) == MOEJIT_OK && shape.input.has_blocks &&
+           !mj_gemm_path_of(&shape, MJ_LOOP_MMA).prepares_input &&
+           quantizer.input_alignment == 16 && quantizer.input_type == s->desc.compute_type;
+}
+
+/* Whether the linear quantizes its own input, which saves the launch of a quantizer. Every CTA then
+ * quantizes its rows anew, so that pays only where a tile has one row. The gate and up share a
+ * quantizer, and so both do without it or neither. */
+static bool quantizes_on_load(const mj_layer_shape *s, int mlp, int linear,
+                              const mj_variant *variant)
+{
+    if (!variant->unsorted)
+        return false;
+    if (linear == MJ_DOWN)
+        return can_quantize_on_load(s, mlp, MJ_DOWN);
+    return can_quantize_on_load(s, mlp, MJ_UP) &&
+           (!mj_has_linear(s, mlp, MJ_GATE) || can_quantize_on_load(s, mlp, MJ_GATE));
+}
+
 static mj_fusion fusion_of(const mj_layer_shape *s, int mlp, int linear, const mj_variant *variant)
 {
     static const mj_gating gatings[] = {[MOEJIT_GATING_CONCATENATED] = MJ_GATE_HALVES,
@@ -45,6 +69,8 @@ static mj_fusion fusion_of(const mj_layer_shape *s, int mlp, int linear, const m
                    .most_ctas = d->max_multiprocessors};
     f.sum_type = f.fuses_combine ? mj_routed_sum_type(s) : MOEJIT_TYPE_NONE;
     f.logits_type = f.fuses_combine ? d->router.logits_type : MOEJIT_TYPE_NONE;
+    if (quantizes_on_load(s, mlp, linear, variant))
+        f.routes_per_unquantized_row = linear == MJ_DOWN ? 1 : d->top_k;
     if (linear == MJ_UP && mlp < MJ_MLPS) {
         const moejit_mlp *m = mj_mlp_of(s, mlp);
         f.gating = m->up.weights.interleaved ? MJ_GATE_PAIRS : gatings[m->gating];
@@ -175,8 +201,11 @@ static moejit_status plan_quantizer(mj_layer_plan *plan, mj_layer_launch l)
     uint32_t last = 0;
     for (const mj_variant *v = variants->at; v < variants->at + variants->count; v++)
         last = l.linear == MJ_UP || !v->quantizes ? v->last_tokens : last;
+    const uint32_t first = quantizes_on_load(&plan->shape, l.mlp, l.linear, variants->at)
+                               ? variants->at->last_tokens + 1
+                               : 1;
     MJ_TRY(mj_plan_quantize(plan->base.context, &desc, &l.part.plan));
-    mj_add_launch(plan, l, names[l.mlp][l.linear], 1, last);
+    mj_add_launch(plan, l, names[l.mlp][l.linear], first, last);
     return MOEJIT_OK;
 }
 
@@ -261,12 +290,13 @@ static mj_gemm_links links_of(const mj_chunk *chunk, const mj_call *call, operan
         .terms = mj_routed_terms(chunk),
         .gate = {mj_rows_in(chunk, l->mlp, MJ_GATE_OUTPUT).data,
                  mj_padded_row(s->widths[l->mlp], s->desc.compute_type)},
+        .unquantized = mj_rows_in(chunk, l->mlp, l->input),
         .scales = {(char *)output.scales, mj_output_scales_stride(mj_gemm_shape_of(l->part.plan))}};
     if (mj_is_mixed(s, l->mlp, l->linear))
         links.places = mj_places_of(s, &chunk->args, l->linear, l->is_second);
     if (l->variant.unsorted && mj_combines(s)) {
         links.counters = mj_address_in(chunk, MJ_COUNTERS);
-        links.counter_count = mj_counter_count(s, chunk->args.tokens);
+        links.counter_count = mj_counter_count(mj_mlp_size(s, MJ_ROUTED), chunk->args.tokens);
     }
     return links;
 }

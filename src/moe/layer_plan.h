@@ -112,12 +112,6 @@ static inline bool mj_combines(const mj_layer_shape *shape)
     return !shape->desc.capacity && !shape->desc.unreduced;
 }
 
-/* The fused combine has a counter for each strip of each token. */
-static inline uint32_t mj_counter_count(const mj_layer_shape *shape, uint32_t tokens)
-{
-    return tokens * (uint32_t)mj_ceil_div(mj_mlp_size(shape, MJ_ROUTED), MJ_STRIP);
-}
-
 /* A buffer's rows in this chunk. `mlp` matters only for the buffers that each MLP has. */
 static inline mj_strided mj_rows_in(const mj_chunk *chunk, int mlp, mj_layer_buffer buffer)
 {

@@ -38,8 +38,8 @@ static void reserve_combine(const mj_layer_plan *plan, const mj_layer_launch *l,
                             mj_layer_space *space)
 {
     const mj_layer_shape *s = &plan->shape;
-    const uint32_t counters =
-        mj_counter_count(s, (uint32_t)mj_min(tokens, MJ_MOST_UNSORTED_ROUTES));
+    const uint32_t counters = mj_counter_count(mj_mlp_size(s, MJ_ROUTED),
+                                               (uint32_t)mj_min(tokens, MJ_MOST_UNSORTED_ROUTES));
     mj_reserve(space, l->mlp, MJ_COUNTERS, counters * sizeof(uint32_t));
     mj_reserve_rows(space, l->mlp, l->output, tokens,
                     mj_padded_row(mj_mlp_size(s, MJ_ROUTED), s->desc.compute_type));

@@ -18,22 +18,24 @@ template <int THREADS, class P> DEV void zero_counters(const Params<P> &p)
         p.links.counters[i] = 0;
 }
 
-// A warp calls this once for its strip of each route, even if the route has no expert. The tuner
-// passes no counters, and so times the GEMM alone.
+// A warp calls this once for its strip of each route, even if the route has no expert.
 template <class P> DEV void fused_combine(const Params<P> &p, const Tile<P> &tile, int strip)
 {
-    if (!P::FUSES_COMBINE || !p.links.counters)
+    if (!P::FUSES_COMBINE)
         return;
     const u32 token = u32(tile.first) / P::TOP_K;
     u32 before = 0;
     if constexpr (P::TOP_K > 1) {
+        u32 &counter = p.links.counters[token * P::STRIPS + strip];
         __threadfence(); // This route's row must be visible before it is counted.
         __syncwarp();
         if (lane_id() == 0)
-            before = atomicAdd(&p.links.counters[token * P::STRIPS + strip], 1u);
+            before = atomicAdd(&counter, 1u);
         if (__shfl_sync(ALL_LANES, before, 0) != P::TOP_K - 1)
             return;
         __threadfence(); // The other routes' rows may be read only after the count.
+        if (lane_id() == 0)
+            counter = 0; // The tuner runs this GEMM again and again, with no up GEMM in between.
     }
     __syncwarp();
     if (const int feature = strip * STRIP + lane_id(); feature < P::N)

@@ -2,6 +2,7 @@
 // on every card, and the tuner checks the other families against it. A warp owns one strip by 8
 // rows.
 #include "gemm/epilogue/epilogue.cuh"
+#include "gemm/operands/quantize_on_load.cuh"
 #include "ptx/pdl.cuh"
 
 template <class P, int THREADS> struct Generic {
@@ -58,6 +59,23 @@ template <class P, int THREADS> struct Generic {
         }
     }
 
+    // Where the GEMM quantizes its own input: the tile's one row, at the lane's four columns of
+    // each K step in a K block.
+    static DEV void load_quantizing(Four (&values)[K_STEPS], const Params<P> &p,
+                                    const Tile<P> &tile, int index)
+    {
+        const UnquantizedRow<P> row(p, tile);
+        const int k = index * P::K_BLOCK, offset = k % QUANTIZED_COLUMNS;
+        const auto own = row.quantize(row.load(k - offset));
+        UNROLLED_FOR (int step = 0; step < K_STEPS; step++) {
+            const int lane = offset / 4 + 4 * step + lane_id() % 4;
+            const u32 codes = __shfl_sync(ALL_LANES, own.codes, lane);
+            const float scale = __shfl_sync(ALL_LANES, own.scale, lane);
+            UNROLLED_FOR (int i = 0; i < 4; i++)
+                values[step][i] = widen<P::INPUT>(&codes, i) * scale;
+        }
+    }
+
     // Each lane of a quad accumulates its own quarter of K, as [feature][row].
     using Quarter = float[4][8];
 
@@ -76,6 +94,14 @@ template <class P, int THREADS> struct Generic {
         ROLLED_FOR (int index = tile.begin(); index < tile.end(); index++) {
             Four features[K_STEPS][4], x;
             load_weights(features, weights, tile, index);
+            if constexpr (P::ROUTES_PER_UNQUANTIZED_ROW != 0) {
+                Four row[K_STEPS];
+                load_quantizing(row, p, tile, index);
+                UNROLLED_FOR (int j = 0; j < 16 * K_STEPS; j++)
+                    accum[j / 4 % 4][0] = __fmaf_rn(features[j / 16][j / 4 % 4][j % 4],
+                                                    row[j / 16][j % 4], accum[j / 4 % 4][0]);
+                continue;
+            }
             UNROLLED_FOR (int j = 0; j < 8 * K_STEPS; j++) {
                 const int step = j / 8, row = j % 8;
                 load_four(x, input, rows[row], index * P::K_BLOCK + 16 * step,

@@ -1,5 +1,5 @@
-// Multiplies one K block of a strip by a tile's rows with mma.sync, for the skinny and ampere
-// families.
+// Multiplies one K block of a strip by a tile's rows with mma.sync, for the skinny, token and
+// ampere families.
 #pragma once
 
 #include "gemm/operands/input.cuh"
