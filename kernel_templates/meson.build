@@ -44,6 +44,7 @@ templates = files(
   'gemm/families/hopper/swap_ab_mainloop.cuh',
   'gemm/families/mma_sync.cuh',
   'gemm/families/skinny.cu',
+  'gemm/families/spread_spans.cuh',
   'gemm/families/token.cu',
   'gemm/families/warp_stream.cuh',
   'gemm/groups.cuh',

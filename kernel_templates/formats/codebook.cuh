@@ -139,7 +139,7 @@ template <Type T> struct CodebookDequantizer {
             nibbles =
                 lop3_and_or(0x44444444, step <= 2 ? signs << (2 - step) : signs >> 1, nibbles);
         UNROLLED_FOR (int i = 0; i < 2; i++) {
-            const u32 four = nibbles >> 16 * i, low = pick_bytes<Pair, 0>(four);
+            const u32 four = half_for_prmt(nibbles, i), low = pick_bytes<Pair, 0>(four);
             u32 high = pick_bytes<Pair, 1>(four);
             if constexpr (SIGNED && !SIGNS_IN_NIBBLES)
                 high = lop3_and_or(BYTE_SIGNS, signs << (2 * step + i), high);

@@ -51,8 +51,9 @@ template <> struct Dequantizer<Type::iq4> {
     // The codes are in the adjacent order, so each half of a word has two pairs.
     template <class Pair> static DEV u32 pair(const u32 *words, int index, u32)
     {
-        const u32 nibbles = words[index / 4] >> index % 4 / 2 * 16;
-        const u32 biased = BYTE_SIGNS + pick<8>(nibbles ^ 0x8888) - pick<0>(nibbles);
+        const u32 word = words[index / 4];
+        const u32 biased = BYTE_SIGNS + pick<8>(half_for_prmt(word ^ 0x88888888, index % 4 / 2)) -
+                           pick<0>(half_for_prmt(word, index % 4 / 2));
         constexpr bool IS_BF16 = Pair::TYPE == Type::bf16;
         const u32 two = __byte_perm(biased, IS_BF16 ? 0 : power_of_two<F16>(F16::MANTISSA),
                                     index % 2 ? 0x5352 : 0x5150);

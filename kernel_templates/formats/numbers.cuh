@@ -10,6 +10,14 @@ DEV constexpr u32 both_halves(u32 half)
     return half << 16 | half;
 }
 
+// A word's lower (0) or upper half, for an instruction that ignores the bits above it. A shift
+// would take a turn in the ALU pipe, which limits a dequantizer that looks values up with `prmt`.
+// A dot product runs in the FMA pipe.
+DEV u32 half_for_prmt(u32 word, int half)
+{
+    return half ? __dp2a_lo(word, 0x0100u, 0u) : word;
+}
+
 template <class Pair> DEV constexpr u32 power_of_two(int exponent)
 {
     return both_halves(u32(exponent + Pair::BIAS) << Pair::MANTISSA);

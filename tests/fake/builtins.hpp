@@ -100,6 +100,11 @@ inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift)
     return unsigned((static_cast<unsigned long>(high) << 32 | low) >> shift % 32);
 }
 
+inline unsigned __dp2a_lo(unsigned a, unsigned b, unsigned sum)
+{
+    return sum + (a & 0xffff) * (b & 0xff) + (a >> 16) * (b >> 8 & 0xff);
+}
+
 inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum)
 {
     for (int shift = 0; shift < 32; shift += 8)

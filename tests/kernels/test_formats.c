@@ -174,6 +174,23 @@ static const gemm_case extremes[] = {
     {"fine zero points", "int8-g64-f32-fzp", SHAPE, .edit_weights = fine_zero_points},
 };
 
+/* The first tile has 8 rows, and the second so few that its spans are spread over the MMA's
+ * columns. Between them, the formats have each size of scale with each number of spans. */
+#define FEW(rows, type)                                                                            \
+    1, 1, 8 + (rows), 36, 328,                                                                     \
+        .options = {.input_type = MOEJIT_TYPE_##type, .config = "skinny,rows=8"}
+
+static const gemm_case few_rows[] = {
+    {"2 rows, 4 nibbles and offsets", "q2_k", FEW(2, BF16)},
+    {"1 row, 4 nibbles and offsets", "q2_k", FEW(1, F32)},
+    {"3 rows, too many for 4 spans", "q3_k", FEW(3, BF16)},
+    {"2 rows, 4 bytes", "q3_k", FEW(2, F16)},
+    {"2 rows, 4 halves and zero points", "int4-g16-f16-zp", FEW(2, BF16)},
+    {"4 rows, 2 nibbles", "iq2_xxs", FEW(4, BF16)},
+    {"3 rows, 2 bytes and offsets", "q4_k", FEW(3, BF16)},
+    {"4 rows, 2 floats and fractions", "int4-g32-f32-fzp", FEW(4, F16)},
+};
+
 static void agrees(void **state)
 {
     check_case(*state, false);
@@ -206,9 +223,11 @@ int main(void)
     }
     precompile_cases(cases, count, false);
     precompile_cases(extremes, MJ_COUNT(extremes), false);
+    precompile_cases(few_rows, MJ_COUNT(few_rows), false);
     const int failed =
         run_rows("formats", agrees, cases, count, sizeof *cases, NULL, release_device_memory) +
-        run_table(agrees, extremes, NULL, release_device_memory);
+        run_table(agrees, extremes, NULL, release_device_memory) +
+        run_table(agrees, few_rows, NULL, release_device_memory);
     moejit_context_destroy(gpu);
     return failed != 0;
 }

@@ -2,7 +2,7 @@
 // of its own, so that it never waits for another warp.
 #pragma once
 
-#include "gemm/families/mma_sync.cuh"
+#include "gemm/families/spread_spans.cuh"
 #include "gemm/operands/quantize_on_load.cuh"
 
 // There are two ways to bring a K block of the input into smem, as StagedInput reads it. In both,
@@ -128,7 +128,7 @@ template <class P, int ROWS, int SPLIT_K, int DEPTH> struct WarpStream {
             fetch_input(input, start, i);
     }
 
-    DEV void multiply(Accumulator<ROWS> &accum, const Input &input)
+    template <class Visit> DEV void for_each_k_block(const Input &input, Visit visit)
     {
         ROLLED_FOR (int first = start; first < tile.end(); first += SPLIT_K * DEPTH) {
             UNROLLED_FOR (int i = 0; i < DEPTH; i++) {
@@ -138,8 +138,7 @@ template <class P, int ROWS, int SPLIT_K, int DEPTH> struct WarpStream {
                 input.finish(slot, slot + SCALES_AT, inputs[i]);
                 cp_async_wait_group<DEPTH - 1>();
                 __syncwarp(); // Every lane's copies into this slot have landed.
-                multiply_k_block<ROWS / 8>(accum, k_block(i),
-                                           StagedInput<P, ROWS>{slot, slot + SCALES_AT});
+                visit(k_block(i), StagedInput<P, ROWS>{slot, slot + SCALES_AT});
                 if constexpr (P::PACKED)
                     fetch_weights(first + SPLIT_K * DEPTH, i);
                 __syncwarp(); // No lane still reads the slot.
@@ -148,5 +147,23 @@ template <class P, int ROWS, int SPLIT_K, int DEPTH> struct WarpStream {
                 fetch_input(input, first + SPLIT_K * DEPTH, i);
             }
         }
+    }
+
+    DEV void multiply(Accumulator<ROWS> &accum, const Input &input)
+    {
+        if constexpr (MAY_SPREAD_SPANS<P, ROWS>) {
+            using Spread = SpreadSpans<P>;
+            if (P::UNSORTED || tile.rows <= Spread::MOST_ROWS) {
+                UNROLLED_FOR (char *slot : smem.slots)
+                    Spread::clear_zero_row(slot);
+                for_each_k_block(input, [&](const KBlock<P> &k_block, StagedInput<P, ROWS> staged) {
+                    Spread::multiply(accum, k_block, staged.rows);
+                });
+                return Spread::gather(accum);
+            }
+        }
+        for_each_k_block(input, [&](const KBlock<P> &k_block, StagedInput<P, ROWS> staged) {
+            multiply_k_block<ROWS / 8>(accum, k_block, staged);
+        });
     }
 };

@@ -56,17 +56,25 @@ template <class P, int TILE_ROWS, int THREADS> struct StagedRows {
 
     static DEV RowFragments<TERMS> fragments(const char *k_block, int octet, int half)
     {
+        return fragments_of(k_block, half, [=](int column, int) { return 8 * octet + column; });
+    }
+
+    // row_of(column, step) names the row that a column of operand B has in a K step.
+    template <class RowOf>
+    static DEV RowFragments<TERMS> fragments_of(const char *k_block, int half, RowOf row_of)
+    {
         RowFragments<TERMS> out;
         if constexpr (PANELS == 1) {
-            const Words<4> four = ldmatrix(
-                k_block + swizzled_at<128>(8 * octet + lane_id() % 8, 4 * half + lane_id() / 8));
+            const int row = row_of(lane_id() % 8, 2 * half + lane_id() / 16);
+            const Words<4> four =
+                ldmatrix(k_block + swizzled_at<128>(row, 4 * half + lane_id() / 8));
             UNROLLED_FOR (int i = 0; i < 4; i++)
                 out.terms[0][i] = four.at[i];
         } else {
             UNROLLED_FOR (int i = 0; i < 4; i++) {
-                const int at =
-                    swizzled_at<128>(8 * octet + lane_id() / 4, 2 * i + lane_id() / 2 % 2) +
-                    lane_id() % 2 * 8;
+                const int at = swizzled_at<128>(row_of(lane_id() / 4, 2 * half + i / 2),
+                                                2 * i + lane_id() / 2 % 2) +
+                               lane_id() % 2 * 8;
                 const Words<2> two =
                     *reinterpret_cast<const Words<2> *>(k_block + half * PANEL_BYTES + at);
                 const float a = __uint_as_float(two.at[0]), b = __uint_as_float(two.at[1]);

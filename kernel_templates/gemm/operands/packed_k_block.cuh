@@ -78,7 +78,7 @@ template <class P> struct PackedKBlock {
         if constexpr (P::ZERO == Zero::integer) {
             out.zero = reinterpret_cast<const u32 *>(&zeros)[span] >> 8 * feature & 0xff;
         } else if constexpr (has_offsets_by_mma<P>()) {
-            out.zero = 0;
+            out = {out.scale, read<P::ZERO_TYPE>(zeros, super_zeros, span, feature), 0};
         } else if constexpr (P::ZERO != Zero::none) {
             const float stored = read<P::ZERO_TYPE>(zeros, super_zeros, span, feature);
             // A fragment rounds its offset to 16 bits, so move as much of the offset as possible
@@ -95,6 +95,26 @@ template <class P> struct PackedKBlock {
                                                    : __fmaf_rn(whole, out.scale, stored);
         }
         return out;
+    }
+
+    // Registers can't be indexed at run time, so this selects a span's values instead.
+    template <int WORDS> static DEV void move_to_front(Words<WORDS> &values, int span)
+    {
+        constexpr int EACH = WORDS / STORED_SPANS; // 0 if two spans share a word
+        if constexpr (WORDS > 0 && EACH == 0)
+            values.at[0] = prmt(values.at[0], values.at[WORDS - 1], 0x1010 + span * 0x2222);
+        else if constexpr (WORDS > 0)
+            UNROLLED_FOR (int i = EACH; i < WORDS; i++)
+                values.at[i % EACH] = span == i / EACH ? values.at[i] : values.at[i % EACH];
+    }
+
+    // A copy whose group(0, feature) is that of `span`, which may differ from lane to lane.
+    DEV PackedKBlock with_first_span(int span) const
+    {
+        PackedKBlock moved = *this;
+        move_to_front(moved.scales, span);
+        move_to_front(moved.zeros, span);
+        return moved;
     }
 
     // For add_offsets(): a feature's nibble for span `lane % 4`, as both halves of a pair.
