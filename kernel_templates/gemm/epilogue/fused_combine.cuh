@@ -1,4 +1,5 @@
 // With a few unsorted routes, the down GEMM also does the layer's combine, which saves a launch.
+// The token family does that in smem. The others, whose CTAs have one route each, do it as follows.
 //
 // A counter for each strip of each token says how many of the token's routes have written it, and
 // the last warp to write it adds the routes up. No warp waits for another, and the order of the sum
