@@ -109,7 +109,7 @@ static void lay_out_links(mj_workload *w, char *base, uint64_t *used)
         return;
     l->terms.routed = (mj_strided){w->args.output, w->args.output_stride};
     l->terms.output =
-        carve_rows(base, used, w->tokens, weights->n * mj_type_bytes(s->fusion.sum_type));
+        carve_rows(base, used, w->tokens, (uint64_t)weights->n * mj_type_bytes(s->fusion.sum_type));
     l->counter_count = mj_counter_count(weights->n, w->tokens);
     l->counters = carve(base, used, l->counter_count * sizeof *l->counters);
 }

@@ -105,7 +105,7 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "a CTA would need %u warps, and can have 32", warps);
     mj_choose(&c->blocks, mj_min(mj_stream_resident_ctas(problem, ROWS, c->depth, warps), 16));
 
-    const uint32_t inbox = (uint32_t)mj_max((c->cluster - 1) * ROWS * 4 * MJ_STRIP, 16);
+    const uint32_t inbox = (uint32_t)mj_max((c->cluster - 1ul) * ROWS * 4 * MJ_STRIP, 16);
     step->spec.threads = 32 * warps;
     step->spec.shared_bytes = mj_stream_shared_bytes(problem, ROWS, c->depth, warps) + inbox + 16;
     step->cluster = c->cluster;
