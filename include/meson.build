@@ -1,5 +1,5 @@
 install_subdir(
   'moejit',
   install_dir: get_option('includedir'),
-  exclude_files: has_checkpoint ? [] : ['block.h', 'checkpoint.h'],
+  exclude_files: has_checkpoint ? [] : ['block.h', 'checkpoint.h', 'checkpoint_reentrant.h'],
 )

@@ -125,6 +125,7 @@ foreach name : ['gemm', 'formats', 'layer', 'layer_runs', 'operands', 'propertie
 endforeach
 
 test('includes', python, args: files('package/test_includes.py'), suite: 'cpu', env: clean)
+test('bindings', python, args: files('package/test_bindings.py'), suite: 'cpu', env: clean)
 
 check_vectors = files('vectors/check.py')
 test('vectors', python, args: [check_vectors, run_vector, 'cpu'], suite: 'cpu', env: clean, timeout: 300)

@@ -39,7 +39,8 @@ typedef void (*moejit_reclaim_fn)(void *user);
 
 /* The values of moejit_context_options.device. */
 #define MOEJIT_CURRENT_DEVICE 0 /* the device of the thread's CUDA context, else the first */
-#define MOEJIT_DEVICE(ordinal) ((ordinal) + 1)
+#define MOEJIT_FIRST_DEVICE 1   /* add a CUDA ordinal to it, for any other */
+#define MOEJIT_DEVICE(ordinal) (MOEJIT_FIRST_DEVICE + (ordinal))
 #define MOEJIT_NO_DEVICE (-1) /* compile and inspect only; the driver is never opened */
 
 /* A field that is set overrides the environment variable named beside it. Strings are copied. */

@@ -25,7 +25,8 @@ typedef enum moejit_status {
     MOEJIT_ERR_CORRUPT = 10,    /* a file is truncated or inconsistent */
 } moejit_status;
 
-/* Why this thread's latest failed call failed. Valid until the thread's next call. */
+/* Why this thread's latest failed call failed. Valid until the thread's next call. A host
+ * whose calls may move between threads uses reentrant.h instead. */
 MOEJIT_API const char *moejit_last_error(void);
 
 /* "major.minor.patch" */

@@ -5,5 +5,6 @@ sources += files(
   'inspect.c',
   'make.c',
   'record.c',
+  'reentrant.c',
   'warm.c',
 )

@@ -6,6 +6,7 @@ checkpoint_sources = files(
   'folder.c',
   'gguf.c',
   'layer.c',
+  'reentrant.c',
   'stacks.c',
 )
 subdir('architectures')

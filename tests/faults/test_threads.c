@@ -3,7 +3,7 @@
 #include "support/host.h"
 #include "util/error.h"
 
-#include <moejit/block.h>
+#include <moejit/checkpoint_reentrant.h>
 
 #include <pthread.h>
 
@@ -191,6 +191,23 @@ static void each_thread_has_its_own_error(void **state)
     in_threads(fail_in_own_way);
 }
 
+static void a_twin_keeps_its_message_whatever_fails_next(void **state)
+{
+    (void)state;
+    moejit_error_message first, second, third = {"untouched"};
+    moejit_format format;
+    moejit_checkpoint *none;
+    assert_int_equal(moejit_format_parse_r("first", &format, &first), MOEJIT_ERR_UNSUPPORTED);
+    assert_int_equal(moejit_checkpoint_open_r("second", &none, &second), MOEJIT_ERR_IO);
+    assert_int_equal(moejit_format_parse_r("unheard", &format, NULL), MOEJIT_ERR_UNSUPPORTED);
+    assert_ok(moejit_format_parse_r("bf16", &format, &third));
+    assert_mentions(first.text, "first");
+    assert_mentions(second.text, "second");
+    assert_string_equal(third.text, "untouched");
+    assert_int_equal(moejit_matrix_bytes_r(&(moejit_matrix){format, 9, 1, 1}, &third), 0);
+    assert_mentions(third.text, "layout");
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -198,6 +215,7 @@ int main(int argc, char **argv)
         host_test(contexts_share_a_cache_folder),
         host_test(threads_share_a_checkpoint_and_a_layer),
         cmocka_unit_test(each_thread_has_its_own_error),
+        cmocka_unit_test(a_twin_keeps_its_message_whatever_fails_next),
     };
     checkpoint_path = argv[argc - 1];
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -33,8 +33,7 @@ SCALARS = {
 
 # Reduces a C type to what ctypes can tell apart.
 PRELUDE = """
-#include <moejit/block.h>
-#include <moejit/moejit.h>
+#include <moejit/checkpoint_reentrant.h>
 #include <type_traits>
 struct text; struct address;
 template <class T, class = void> struct is_complete : std::false_type {};
