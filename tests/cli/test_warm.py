@@ -172,11 +172,13 @@ class Plans(WarmTest):
             listed = self.moejit(*command, env=NO_NVRTC, status=1, stdout=True)
             return set(re.findall(r"missing (\w+) moejit_", listed))
 
-        own, vllms = kernels("--logits=f32"), kernels("--ids=i32", "--quantize=e4m3,1x128")
+        own = kernels("--logits=f32")
+        vllms = kernels("--ids=i32", "--quantize=e4m3,1x128", "--scales=f32")
         self.assertTrue(vllms - own)
         both = kernels()
         self.assertLessEqual(own | vllms, both)
         self.assertEqual(len(both - own - vllms), 1)  # the router's GEMM
+        self.assertLessEqual(vllms, kernels("--scales=bf16"))  # vLLM widens FP8's scales.
 
     def test_mistakes_are_named_before_anything_is_compiled(self):
         (self.folder / "empty").write_text("# nothing\n")

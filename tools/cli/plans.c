@@ -7,6 +7,7 @@
 #include <dirent.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 static moejit_status make_record(const cli_plans *p, mj_plan_kind kind, const void *desc,
                                  mj_record *record)
@@ -64,6 +65,16 @@ static bool may_make_logits(const cli_plans *p, const moejit_layer_desc *desc)
            mj_layer_shape_init(&shape, &record.desc.layer) == MOEJIT_OK;
 }
 
+/* Whatever the files hold, vLLM keeps FP8's scales in f32, and those of integers in the layer's
+ * type. Returns whether that changes the format. */
+static bool convert_scales_as_vllm(moejit_format *format, uint32_t layer_type)
+{
+    const uint32_t stored = format->scale;
+    if (format->group && mj_is_wide_float(stored))
+        format->scale = format->element == MOEJIT_TYPE_E4M3 ? MOEJIT_TYPE_F32 : layer_type;
+    return format->scale != stored;
+}
+
 /* Adds the layer as src/python/moejit/vllm runs it, where that takes other kernels. vLLM keeps all
  * but the routed experts to itself. The plugin quantizes the input of FP8 weights if the GPU has
  * FP8 MMAs, and one cache may serve GPUs of both kinds. */
@@ -77,17 +88,21 @@ static moejit_status add_vllm_layers(cli_plans *p, const moejit_layer_desc *whol
                               .activation = whole->activation,
                               .weights_input = whole->weights_input,
                               .global_experts = whole->global_experts};
-    if (!p->covers_vllm || p->ids || p->logits || p->quantize || p->shape.compute_type)
+    if (!p->covers_vllm || p->ids || p->logits || p->quantize || p->shape.compute_type ||
+        desc.type == MOEJIT_TYPE_F32)
         return MOEJIT_OK;
+    bool differs = whole->shared.down.weights.n || whole->latent.in.weights.n;
+    differs |= convert_scales_as_vllm(&desc.routed.up.weights.format, desc.type);
+    differs |= convert_scales_as_vllm(&desc.routed.down.weights.format, desc.type);
     /* vLLM gives every tensor-parallel rank a bias for down, which is zero on all but the first. */
-    const bool gains_bias = desc.routed.up.bias_type && !desc.routed.down.bias_type;
-    if (gains_bias)
+    if (desc.routed.up.bias_type && !desc.routed.down.bias_type) {
         desc.routed.down.bias_type = desc.routed.up.bias_type;
-    if (gains_bias || whole->shared.down.weights.n || whole->latent.in.weights.n)
+        differs = true;
+    }
+    if (differs)
         MJ_TRY(add_desc(p, MJ_PLAN_LAYER, &desc));
     const moejit_format *format = &desc.routed.down.weights.format;
-    if (format->element != MOEJIT_TYPE_E4M3 || (format->group && format->group != 128) ||
-        desc.type == MOEJIT_TYPE_F32)
+    if (format->element != MOEJIT_TYPE_E4M3 || (format->group && format->group != 128))
         return MOEJIT_OK;
     quantize_inputs(format->group ? "e4m3,1x128" : "e4m3,row", &desc);
     return add_desc(p, MJ_PLAN_LAYER, &desc);
@@ -205,6 +220,9 @@ static moejit_status add_checkpoint(cli_plans *p)
     }
     if (p->scales)
         cli_usage_error("--scales is for config.json alone; these weights have their own");
+    struct stat file;
+    /* The plugin serves only folders, and no GGUF file. */
+    p->covers_vllm &= !stat(p->checkpoint, &file) && S_ISDIR(file.st_mode);
     MJ_TRY(moejit_checkpoint_open(p->checkpoint, &checkpoint));
     const moejit_status status = add_layers(p, checkpoint);
     moejit_checkpoint_close(checkpoint);
