@@ -31,7 +31,7 @@ install_subdir(
   install_dir: package_root,
   install_tag: 'wheel',
   exclude_files: mirror_names,
-  exclude_directories: ['__pycache__', 'torch/__pycache__', 'transformers/__pycache__'],
+  exclude_directories: ['__pycache__', 'torch/__pycache__', 'transformers/__pycache__', 'vllm/__pycache__'],
 )
 
 # meson-python moves libdir into the wheel. A wheel has no symbolic links, so these copies of the
