@@ -95,7 +95,8 @@ def compare_model(name: str, device: str) -> Iterator[tuple[int, list[float]]]:
     import moejit.torch
     import moejit.transformers
 
-    model = moejit.transformers.from_pretrained(name, dtype=torch.bfloat16, device_map=device)
+    load = moejit.transformers.from_pretrained
+    model = load(name, dtype=torch.bfloat16, device_map=device, whole_blocks=False)
     folder = model.name_or_path
     exact = type(model).from_pretrained(folder, dtype=torch.float32, experts_implementation="eager")
     calls: dict[str, tuple[Any, torch.Tensor]] = {}

@@ -32,6 +32,7 @@ WAYS: dict[str, Callable[[Any], Any]] = {
     "`from_pretrained()`, bf16": lambda subject: subject.check_from_pretrained("bf16"),
     "int4": lambda subject: subject.check_from_pretrained("int4"),
     "FP8": lambda subject: subject.check_from_pretrained("fp8"),
+    "Logits": lambda subject: subject.check_whole_model(),
     "`load_experts()`": lambda subject: subject.check_load_experts(),
     "`load_block()`": lambda subject: subject.check_load_block(),
     "`moejit run`": lambda subject: subject.check_run(),

@@ -26,6 +26,7 @@ import moejit.torch
 import moejit.transformers
 
 BOUND = 1e-4  # of a layer in f32
+LOGITS_BOUND = 1e-3  # of a whole model in f32, which has about ten such steps
 LAYERS = 4  # Several models begin with three dense layers.
 TOKENS = 16
 
@@ -35,7 +36,7 @@ HEADS = "IMAGE_TEXT_TO_TEXT", "MULTIMODAL_LM", "CAUSAL_LM", "TOKEN_CLASSIFICATIO
 WRAPPERS = {"kimi_k25", "nemotron_h_omni"}
 # What some config classes need beyond the common settings.
 SPECIAL = {
-    "DbrxAttentionConfig": {"rope_theta": 1e4},
+    "DbrxAttentionConfig": {"rope_theta": 1e4, "clip_qkv": 8.0, "kv_n_heads": 4},
     "DeepseekOcr2TextConfig": {"mlp_layer_types": ["dense"] + ["sparse"] * (LAYERS - 1)},
     "Dots1Config": {"n_shared_experts": 2},
     "Dots3NoteAudioConfig": {"hidden_size": 64, "adapter_input_size": 64},
@@ -46,11 +47,14 @@ SPECIAL = {
         "adapter_in_dim": 64,
     },
     "Ernie4_5_VLMoeTextConfig": {"moe_intermediate_size": [256, 128], "head_dim": 128},
+    "Glm4vMoeTextConfig": {"num_attention_heads": 1, "num_key_value_heads": 1},
     "InklingVisionConfig": {"patch_size": 8},
     "Lfm2MoeConfig": {"layer_types": ["conv", "full_attention"] * (LAYERS // 2)},
+    "MiMoV2FlashConfig": {"num_key_value_heads": 2},
     "MuseSparkAudioConfig": {"hidden_sizes": [64] * 4},
     "RadioConfig": {"video_temporal_patch_size": 2, "max_img_size": 64, "image_size": 64},
     "NemotronHConfig": {"layers_block_type": ["linear_attention", "moe", "full_attention", "moe"]},
+    "Step3p7TextConfig": {"sliding_window": 16},
     "Qwen3OmniMoeCode2WavConfig": {"codebook_size": 32, "decoder_dim": 32},
     "Qwen3OmniMoeTalkerConfig": {"spatial_merge_size": 2},
     "Qwen3OmniMoeTalkerTextConfig": {"shared_expert_intermediate_size": 128},
@@ -166,11 +170,9 @@ def random_like(name, like, hidden):
     return (codes * scales.bfloat16()).reshape(like.shape)
 
 
-# The quantized linears: routed and shared experts, and two of attention's to stand for the others.
+# The quantized matrices are all those of the language model's layers, but for routers.
 LINEAR = re.compile(
-    r"(?!.*(vis|audio)).*(layers|blocks)\.\d+\."
-    r"((\w+\.)*(experts\.\d+|shared_experts?|share_expert|shared_mlp)\.\w+|self_attn\.[ko]_proj)"
-    r"\.weight"
+    r"(?!.*(vis|audio|embed|\.gate\.|router)).*(layers|blocks)\.\d+\.[\w.]+\.weight"
 )
 NO_STACK = re.compile("shared|attention|attn|conv|embed")  # other tensors of three dimensions
 INT4 = {"num_bits": 4, "type": "int", "symmetric": True, "strategy": "group", "group_size": 32}
@@ -229,7 +231,9 @@ def quantize(source, folder, format):
     tensors, made, skipped, has_experts = load_file(source / "model.safetensors"), {}, [], False
     for name, tensor in (unstack(tensors) if format == "int4" else tensors).items():
         is_stack = format == "fp8" and tensor.dim() == 3 and not NO_STACK.search(name)
-        if (is_stack or LINEAR.fullmatch(name)) and not any(n % 128 for n in tensor.shape[-2:]):
+        is_linear = tensor.dim() == 2 and LINEAR.fullmatch(name)
+        tile = 128 if format == "fp8" else 32
+        if (is_stack or is_linear) and not any(n % tile for n in tensor.shape[-2:]):
             has_experts |= is_stack or ".experts." in name
             made |= (as_int4 if format == "int4" else as_fp8)(name, tensor.contiguous())
         else:
@@ -250,12 +254,13 @@ class NoReference(Exception):
 
 
 class Spy(TorchDispatchMode):
-    """Notes whether any of moejit's ops ran."""
+    """Notes the ops that ran, and whether any was moejit's."""
 
-    used = False
+    used, ops = False, ()
 
     def __torch_dispatch__(self, op, _, args=(), kwargs=None):
         self.used |= op.namespace == "moejit"
+        self.ops += (op.name(),)
         return op(*args, **(kwargs or {}))
 
 
@@ -317,9 +322,9 @@ def random_rows(size):
     return (torch.rand(TOKENS, size) * 2 - 1) * torch.linspace(0.5, 4, TOKENS)[:, None]
 
 
-def compare(got, expected, what):
+def compare(got, expected, what, bound=BOUND):
     error = float((got.cpu() - expected).norm() / expected.norm())
-    assert error <= BOUND, f"{what} differs from Transformers' by {error:.1e}"
+    assert error <= bound, f"{what} differs from Transformers' by {error:.1e}"
 
 
 def keep_only(config, given):
@@ -422,10 +427,27 @@ class Subject:
             assert spy.used, f"{name} did not run on moejit"
             compare(got, run_block(self.model, name, self.x, self.routes), name)
         expected = {short_name(name): own for name, own in self.model.state_dict().items()}
+        kinds = moejit.torch.Layer, moejit.torch.Linear
+        packed = tuple(f"{n}." for n, own in model.named_modules() if isinstance(own, kinds))
         for name, own in model.state_dict().items():
-            if ".experts.routed." not in name:
+            if not name.startswith(packed):
                 assert torch.equal(own.cpu(), expected[short_name(name)]), f"{name} differs"
         return model
+
+    def check_logits(self, model):
+        """The whole model on some tokens. Asking for the routers' logits takes another path."""
+        ids, load = torch.randint(1, 100, (2, 4)), self.model_class.from_pretrained
+        reference = load(self.folder, dtype=torch.float32, experts_implementation="eager")
+
+        def logits(own, **options):
+            torch.manual_seed(0)  # A diffusion model draws its decoder's tokens.
+            own = getattr(own, "thinker", own)  # Qwen3-Omni has no forward() of its own.
+            with torch.no_grad():
+                return own(input_ids=ids.to(own.device), use_cache=False, **options).logits
+
+        expected = logits(reference)
+        for options in ({}, {"output_router_logits": True}):
+            compare(logits(model, **options), expected, "the output", LOGITS_BOUND)
 
     def check_implementation(self, device="cpu"):
         options = {"dtype": torch.float32, "experts_implementation": "moejit", "device_map": device}
@@ -441,3 +463,13 @@ class Subject:
         load = moejit.transformers.from_pretrained
         folder = self.folder_in(format)
         return self.check_model(load(folder, dtype=torch.float32, device_map=device, **options))
+
+    def check_whole_model(self):
+        """In the first format that the type's experts can be stored and loaded in."""
+        for format in ("int4", "fp8"):
+            try:
+                model = self.check_from_pretrained(format)
+            except (NoReference, NotImplementedError):
+                continue
+            return self.check_logits(model)
+        self.check_logits(self.check_from_pretrained("bf16"))

@@ -12,6 +12,7 @@ from packaging.version import Version
 
 import moejit.transformers
 from moejit.torch import Layer
+from moejit.transformers._linears import PackedLinear
 
 from common import DEVICE, ROOT, compile_whole, error
 
@@ -115,6 +116,7 @@ def test_compiled_layers_keep_their_own_activations(kind, tmp_path):
         ("diffusion_gemma", "int4"),  # Its encoder is tied to its decoder.
         ("gpt_oss", "fp8"),  # Its stacks have the inputs first.
         ("granitemoe", "fp8"),  # Its stacks are named as linears.
+        ("jamba", "int4"),  # It reads the weight of one of its linears.
         ("kimi_linear", "fp8"),  # Its shared experts are renamed.
         ("llama4", "int4"),  # Its blocks are never dispatched.
         ("minimax_m3_vl", "int4"),  # Its shared experts' gate and up are concatenated.
@@ -127,6 +129,14 @@ def test_from_pretrained_packs_the_experts(kind, format, tmp_path):
     subject = subject_of(kind, tmp_path, unit=128)
     model = subject.check_from_pretrained(format, DEVICE)
     assert type(model) is subject.model_class
+    assert any(isinstance(own, PackedLinear) for own in model.modules()) == (kind not in NO_BLOCK)
+    if kind not in NO_BLOCK:
+        if kind != "kimi_linear":  # Its attention takes seconds on a CPU.
+            subject.check_logits(model)
+        x = subject.x.to(DEVICE)[None]
+        with Spy() as spy:
+            models.modules_of(model)[subject.blocks[-1]](x)
+        assert [op for op in spy.ops if op != "aten::view"] == ["moejit::layer"]
     listed = {models.short_name(name) for name, _ in model.named_modules()}
     assert set(subject.blocks) <= listed  # Tied blocks too must be modules of their own.
     assert any(isinstance(own, Layer) for own in model.modules()) and not models.experts_of(model)

@@ -56,20 +56,22 @@ def prompt(tokens=9):
 def check_generate(model, original):
     """Checks each block at each step of generate() against `original`'s, on the same input.
 
-    Transformers' experts run in f32, so that the error is moejit's alone.
+    Transformers runs in f32 all that moejit does, so that the error is moejit's alone.
     """
     errors = []
     for ours, theirs in zip(model.model.layers, original.model.layers, strict=True):
-        block = copy.deepcopy(theirs.mlp)
-        block.experts.float().register_forward_pre_hook(
+        block, is_whole = copy.deepcopy(theirs.mlp), isinstance(ours.mlp.experts, Layer)
+        (block if is_whole else block.experts).float().register_forward_pre_hook(
             lambda _, given: (given[0].float(), *given[1:])
         )
 
-        def compare(_, given, output, block=block):
-            got, wanted = (y[0] if isinstance(y, tuple) else y for y in (output, block(*given)))
+        def forward(x, run=ours.mlp.forward, block=block):
+            output = run(x)
+            got, wanted = (y[0] if isinstance(y, tuple) else y for y in (output, block(x)))
             errors.append(error(got, wanted))
+            return output
 
-        ours.mlp.register_forward_hook(compare)
+        ours.mlp.forward = forward  # A hook could keep the block from running whole.
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         generated = model.generate(prompt(), max_new_tokens=4, do_sample=False)
     calls = sum(event.name == "moejit::layer" for event in profile.events())
@@ -321,7 +323,7 @@ def test_loads_a_name_from_the_hubs_cache(tmp_path):
 
 
 def test_generates_compiled_with_a_static_cache(tmp_path):
-    write_quantized(make("qwen3_moe", num_hidden_layers=1), tmp_path, gptq)
+    write_quantized(make("qwen3_moe", num_hidden_layers=1), tmp_path, gptq, (".experts.", "_proj."))
     model, given = moejit.transformers.from_pretrained(tmp_path, device_map=DEVICE), prompt()
     options = {"max_new_tokens": 4, "do_sample": False, "cache_implementation": "static"}
     options |= {"output_logits": True, "return_dict_in_generate": True}
@@ -336,11 +338,11 @@ def test_generates_compiled_with_a_static_cache(tmp_path):
 
 
 @pytest.mark.parametrize("quantize", [gptq, fp8])
-def test_decodes_other_quantized_linears(quantize, tmp_path):
+def test_decodes_other_quantized_linears_if_asked(quantize, tmp_path):
     model = make("qwen3_moe", attention_bias=True, num_hidden_layers=1)
     model.model.layers[0].self_attn.q_proj.bias.data.normal_()
     original = write_quantized(model, tmp_path, quantize, (".experts.", "_proj."))
-    model = moejit.transformers.from_pretrained(tmp_path, device_map=DEVICE)
+    model = moejit.transformers.from_pretrained(tmp_path, device_map=DEVICE, pack_linears=False)
     ours, theirs = (dict(own.named_parameters()) for own in (model, original))
     assert ours.keys() == {key for key in theirs if ".experts." not in key}
     assert all(torch.equal(ours[key], theirs[key]) for key in ours)
@@ -416,8 +418,8 @@ def test_reads_shards_and_the_generation_config(tmp_path):
     assert model.generate(prompt()).shape == (2, 12)
 
 
-def test_offloads_all_but_packed_experts(tmp_path):
-    write_edited(tmp_path, {}, gptq)
+def test_offloads_all_but_packed_weights(tmp_path):
+    write_quantized(make("qwen3_moe", num_hidden_layers=1), tmp_path, gptq, (".experts.", "_proj."))
     places = dict.fromkeys(
         ["model.embed_tokens", "model.norm", "model.rotary_emb", "lm_head"], DEVICE
     )

@@ -53,7 +53,7 @@ def warm(
     """
     if max_tokens is not None and max_tokens < 1:
         raise ValueError(f"max_tokens is {max_tokens}; it must be at least 1, or None for all")
-    ops = list(_ops_in(module, Calls(dtype or _dtype_of(module), top_k, logits_dtype)))
+    ops = list(ops_in(module, Calls(dtype or _dtype_of(module), top_k, logits_dtype)))
     if not ops:
         raise ValueError(f"this {type(module).__name__} has nothing that runs on moejit")
     plans: dict[Gpu, dict[Plan, None]] = {}
@@ -72,20 +72,23 @@ def _dtype_of(module: nn.Module) -> torch.dtype:
     return next((own.dtype for own in tensors if own.dtype in _FLOATS), torch.bfloat16)
 
 
-def _ops_in(module: nn.Module, calls: Calls) -> Iterator[Op]:
+def ops_in(module: nn.Module, calls: Calls) -> Iterator[Op]:
     found = next((ops for find in finders if (ops := find(module, calls)) is not None), None)
     if found is not None:
         yield from found
     elif isinstance(module, Layer):
         yield from layer_ops(module.tensors(), module.settings, calls)
     elif isinstance(module, Linear):
-        experts, bind = len(module.weight), Binder(module.weight.device)
-        offs_dtype = None if experts == 1 else torch.int32
-        given = module.tensors(), module.settings, experts, calls.dtype, offs_dtype
-        yield _linear_op.bind_gemm(bind, *given)
+        yield linear_op(module.tensors(), module.settings, calls)
     else:
         for child in module.children():
-            yield from _ops_in(child, calls)
+            yield from ops_in(child, calls)
+
+
+def linear_op(tensors: dict[str, Tensor], settings: str, calls: Calls) -> Op:
+    experts, bind = len(tensors["weight"]), Binder(tensors["weight"].device)
+    offs_dtype = None if experts == 1 else torch.int32
+    return _linear_op.bind_gemm(bind, tensors, settings, experts, calls.dtype, offs_dtype)
 
 
 def layer_ops(tensors: dict[str, Tensor], settings: str, calls: Calls) -> Iterator[Op]:

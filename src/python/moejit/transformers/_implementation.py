@@ -12,11 +12,13 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.integrations.moe import ExpertsInterface
 
 from ..torch import Layer
+from ._blocks import find_output_form, run_whole
 from ._experts import holds_experts, prepare, run_experts
 
 NAME = "moejit"
@@ -54,15 +56,29 @@ _MOE_CLASS = re.compile(r"(Experts|MoE|SparseMLP)$")
 
 @functools.cache
 def _add_dispatch(block_class: Any) -> None:
-    """Does for a class what Transformers' use_experts_implementation() does for the others."""
-    original, ours = block_class.forward, _FORWARDS[block_class.__name__]
+    """Does for a class what Transformers' use_experts_implementation() does for the others.
+
+    It also lets a block of that class run whole, once from_pretrained() has made it able to.
+    """
+    original = block_class.forward
+    ours = _FORWARDS.get(block_class.__name__, original)
 
     @functools.wraps(original)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if args and getattr(self, "_moejit_output_form", None) is not None:
+            output = run_whole(self, args[0])
+            if output is not None:
+                return output
         chosen = ours if getattr(self, "_runs_moejit", False) else original
         return chosen(self, *args, **kwargs)
 
     block_class.forward = forward
+
+
+def dispatch_whole(block: Any, hidden: int, dtype: torch.dtype) -> None:
+    """Takes a block on the meta device, whose experts are a BlockLayer."""
+    block._moejit_output_form = find_output_form(block, hidden, dtype)
+    _add_dispatch(block.__class__)
 
 
 def _dispatch_block(block: Any, to_moejit: bool) -> None:
@@ -77,16 +93,16 @@ def _dispatch_block(block: Any, to_moejit: bool) -> None:
             block._old_forward = type(block).forward.__get__(block)
 
 
-def _own_modules(module: nn.Module) -> Iterator[nn.Module]:
+def own_modules(module: nn.Module) -> Iterator[nn.Module]:
     """Those of a model's modules that belong to none of the models within it."""
     for child in module.children():
         if not isinstance(child, PreTrainedModel):
             yield child
-            yield from _own_modules(child)
+            yield from own_modules(child)
 
 
 def _apply(model: Any, is_chosen: bool) -> None:
-    modules = list(_own_modules(model))
+    modules = list(own_modules(model))
     for module in modules:
         _dispatch_block(module, is_chosen)
     if not is_chosen:

@@ -1,8 +1,7 @@
-"""from_pretrained(): Transformers' own loading, around experts that moejit packs."""
+"""from_pretrained(): Transformers' own loading, around the weights that moejit packs."""
 
 import copy
 import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from ._implementation import NAME
+from ._placing import fill_rooms, make_rooms
 from ._plan import Plan
 
 _HUB_OPTIONS = {"revision", "cache_dir", "token", "local_files_only", "force_download"}
@@ -38,11 +38,18 @@ _HEADS = "CAUSAL_LM", "IMAGE_TEXT_TO_TEXT", "MULTIMODAL_LM", "PRETRAINING", "TOK
 
 
 def from_pretrained(
-    name_or_path: str | os.PathLike[str], *, model_class: Any = None, **options: Any
+    name_or_path: str | os.PathLike[str],
+    *,
+    model_class: Any = None,
+    whole_blocks: bool = True,
+    pack_linears: bool = True,
+    **options: Any,
 ) -> Any:
     """Loads a MoE model, with its experts packed by moejit from the checkpoint's bytes.
 
-    Other quantized linears, such as attention's, are decoded to the model's dtype.
+    Each block that moejit knows runs whole, with its router and shared expert, unless
+    `whole_blocks` is False. Other quantized linears, such as attention's, stay packed too, unless
+    `pack_linears` is False; they are then decoded to the model's dtype.
 
     Takes a folder or a name on the Hub. `model_class` is a model's class or an Auto class, and by
     default the class that the checkpoint was saved from. The other options and the result are those
@@ -60,7 +67,8 @@ def from_pretrained(
     model_class, config = _class_and_config(model_class or _default_class(config), config)
     with torch.device("meta"):
         skeleton = model_class(copy.deepcopy(config))
-    plan = Plan(folder, skeleton, any(methods), options.get("key_mapping"))
+    key_mapping = options.get("key_mapping")
+    plan = Plan(folder, skeleton, any(methods), key_mapping, whole_blocks, pack_linears)
 
     with_info = options.pop("output_loading_info", False)
     options.setdefault("device_map", "cuda")
@@ -147,7 +155,7 @@ class _Config(QuantizationConfigMixin):  # type: ignore[misc]
 
 @register_quantizer(NAME)
 class _Quantizer(HfQuantizer):  # type: ignore[misc]
-    """Keeps the packed experts from Transformers' loading, and puts them where it would."""
+    """Keeps the packed weights from Transformers' loading, and puts them where it would."""
 
     is_trainable = False
     is_compileable = True
@@ -167,28 +175,10 @@ class _Quantizer(HfQuantizer):  # type: ignore[misc]
         pass
 
     def _process_model_before_weight_loading(self, model: Any, **_: Any) -> None:
-        """Leaves tensors of the right size in each place, which guide device_map="auto"."""
-        plan = self._plan
-        for name in [*plan.packed, *plan.twins]:
-            room = plan.load_experts(name, "meta") if name in plan.packed else torch.nn.Identity()
-            # Some models initialize their experts from the block, which finds these meta tensors.
-            vars(room).update(model.get_submodule(name).named_parameters(recurse=False))
-            model.set_submodule(name, room)
-            model._keys_to_ignore_on_load_missing.add(rf"^{re.escape(name)}\.")
-        for key in list(model.all_tied_weights_keys):
-            if key.rpartition(".")[0] in plan.twins:
-                del model.all_tied_weights_keys[key]
+        self._dtypes = make_rooms(model, self._plan)
 
     def _process_model_after_weight_loading(self, model: Any, **_: Any) -> Any:
         plan = self._plan
         del self._plan  # The model keeps its quantizer, which must not keep the files open.
-        for name in plan.packed:
-            device = model.get_submodule(name).routed.down.weight.device
-            if device.type == "meta":
-                raise ValueError(f"device_map offloads {name}, but packed experts must stay put")
-            model.set_submodule(name, torch.nn.Identity())  # This frees the room that it held.
-            model.set_submodule(name, plan.load_experts(name, device))
-        for twin, first in plan.twins.items():
-            # A copy shares the weights, and unlike the same object is listed by named_modules().
-            model.set_submodule(twin, copy.copy(model.get_submodule(first)))
+        fill_rooms(model, plan, self._dtypes)
         return model

@@ -12,9 +12,11 @@ from .. import structs as c
 from .._library import Error
 from ..checkpoint import Checkpoint
 from ..enums import Status, Type
-from ..torch import Layer, load_experts
+from ..torch import Layer, load_block, load_experts
+from ._blocks import BlockLayer, has_activation, shared_expert_of
 from ._experts import activation_of, has_norm, holds_experts, stacks_of
 from ._keys import Keys
+from ._linears import may_stay_packed
 from ._stored import DecodedWeight, Stored
 
 # The language model's routed experts, which are those that the checkpoint library indexes. Names
@@ -36,13 +38,22 @@ class Plan:
     """How to load `folder` into a model like `skeleton`, which is on the meta device.
 
     `packed` has the layer of each module of experts that moejit loads, and `twins` the modules that
-    are tied to those. `state_dict` has all the rest, as an unquantized checkpoint would store it.
+    are tied to those. `whole` has those among them whose block runs whole, each with the name of
+    the shared expert that it takes over, if any. `linears` has the source of each linear that stays
+    packed. `state_dict` has all the rest, as an unquantized checkpoint would store it.
     """
 
     def __init__(
-        self, folder: Path, skeleton: Any, is_quantized: bool, key_mapping: dict[str, str] | None
+        self,
+        folder: Path,
+        skeleton: Any,
+        is_quantized: bool,
+        key_mapping: dict[str, str] | None,
+        whole_blocks: bool,
+        pack_linears: bool,
     ) -> None:
         self._folder, self._skeleton, self._is_quantized = folder, skeleton, is_quantized
+        self._pack_linears = pack_linears
         self._stored, self._keys = Stored(folder), Keys(skeleton, key_mapping)
         self._experts = {name: own for name, own in skeleton.named_modules() if holds_experts(own)}
         if not self._experts:
@@ -60,18 +71,26 @@ class Plan:
                 groups.setdefault(owner, {}).setdefault(module, []).append(key)
 
         self.packed: dict[str, int] = {}
+        self.linears: dict[str, c.Source] = {}
         self.state_dict: dict[str, Any] = {}
         self._decoded: dict[str, DecodedWeight] = {}
-        for name, modules in groups.items():
-            if name is None or not self._try_packing(name, modules):
-                for module, keys in modules.items():
-                    self._add_module(module, keys)
-        self.state_dict |= self._decoded  # Transformers may take its dtype from the first tensor.
+        left = [own for name, own in groups.items() if not (name and self._try_packing(name, own))]
         self.twins: dict[str, str] = {}
         for target, source in skeleton.all_tied_weights_keys.items():
             twin, first = (own.rpartition(".")[0] for own in (target, source))
             if first in self.packed and twin not in self.packed:
                 self.twins[twin] = first
+        self.whole = {
+            name: self._shared_expert_beside(name)
+            for name in self.packed
+            if whole_blocks and name not in self.twins.values() and self._can_run_whole(name)
+        }
+
+        taken = tuple(f"{shared}." for shared in self.whole.values() if shared)
+        for module, keys in (item for modules in left for item in modules.items()):
+            if not self._keys.place(f"{module}.weight").name.startswith(taken):
+                self._add_module(module, keys)
+        self.state_dict |= self._decoded  # Transformers may take its dtype from the first tensor.
 
     @functools.cached_property
     def _checkpoint(self) -> Checkpoint:
@@ -99,7 +118,7 @@ class Plan:
             return False
         try:
             self.packed[name] = int(place[1])
-            self.load_experts(name, "meta")
+            self._load_experts(name, "meta")
             if self._has_f32_weights(name):  # Packing would keep them f32 in a model of any dtype.
                 del self.packed[name]
         except Error as error:
@@ -131,7 +150,27 @@ class Plan:
         if quantized or any(self._quantized_parameters(keys) for keys in modules.values()):
             warnings.warn(f"moejit can't pack {kind}, so it decodes their weights", stacklevel=1)
 
-    def load_experts(self, name: str, device: torch.device | str) -> Layer:
+    def _can_run_whole(self, name: str) -> bool:
+        try:
+            desc = self._checkpoint.layer(self.packed[name])
+        except Error:  # Transformers then loads the rest of the block, and says what is amiss.
+            return False
+        return bool(desc.router.scoring) and has_activation(desc, self._activations[name])
+
+    def _shared_expert_beside(self, name: str) -> str | None:
+        block = name.rpartition(".")[0]
+        shared = shared_expert_of(self._skeleton.get_submodule(block))
+        has_shared = self._checkpoint.layer(self.packed[name]).shared.down.weights.n
+        return f"{block}.{shared}" if shared and has_shared else None
+
+    def load_layer(self, name: str, device: torch.device | str, dtype: torch.dtype) -> Layer:
+        """What takes the place of the experts `name`, in a model of `dtype`."""
+        if name not in self.whole:
+            return self._load_experts(name, device)
+        block = load_block(self._checkpoint, self.packed[name], device, dtype=dtype)
+        return BlockLayer(block.layer, with_shared=self.whole[name] is not None)
+
+    def _load_experts(self, name: str, device: torch.device | str) -> Layer:
         stacks, layer = stacks_of(self._experts[name]), self.packed[name]
         activation = c.Activation(**self._activations[name]._asdict())
         desc = self._checkpoint.experts(layer, activation)
@@ -145,7 +184,8 @@ class Plan:
         weight, bias = f"{module}.weight", f"{module}.bias"
         shape = self._keys.stored_shape(weight) if self._stored.is_quantized(keys) else None
         if shape is not None and self._takes_floats(weight):
-            self._add_decoded(weight, module, dims=(2, 3))
+            if not self._try_packing_linear(module):
+                self._add_decoded(weight, module, dims=(2, 3))
             # AutoGPTQ saves a bias of zeros for a linear that has none.
             has_bias = bias in keys and (
                 self._takes_floats(bias) or self._stored.tensor(bias).any()
@@ -160,6 +200,15 @@ class Plan:
         for key in keys:
             if not _UNUSED_SCALE.search(key) or self._takes_floats(key):
                 self.state_dict[key] = self._stored.tensor(key)
+
+    def _try_packing_linear(self, module: str) -> bool:
+        target, converter = self._keys.place(f"{module}.weight")
+        name, _, leaf = target.rpartition(".")
+        is_plain = self._pack_linears and converter is None and leaf == "weight"
+        if is_plain and may_stay_packed(self._skeleton, name):
+            self.linears[name] = self._checkpoint.module(module, *self._keys.state[target].shape)
+            return True
+        return False
 
     def _quantized_parameters(self, keys: list[str]) -> list[str]:
         return [

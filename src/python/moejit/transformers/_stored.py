@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import Tensor
 from .. import structs as c
 from .._library import lib
 from ..checkpoint import Checkpoint
+from ..torch._runtime import enter, gpu_of
 from ..torch.packing import new_packed
 
 # The names that only a quantized module gives to its codes or its scales.
@@ -82,16 +84,31 @@ class DecodedWeight:
         return weight[index]
 
 
-def _decode(source: c.Source, weight: Tensor) -> None:
-    sources, matrix = (c.Source * 1)(source), c.Matrix()
-    lib.moejit_describe(sources, 1, matrix)
-    packed = new_packed(1, matrix, "cpu")
+def matrix_of(source: c.Source) -> c.Matrix:
+    matrix = c.Matrix()
+    lib.moejit_describe(source, 1, matrix)
+    return matrix
+
+
+def pack_into(packed: Tensor, source: c.Source) -> None:
+    """Packs a matrix from the host's memory, on the device of `packed`."""
+    source, copies = c.Source.from_buffer_copy(source), []
+    for tensor in (getattr(source, name) for name, *_ in source._fields_):
+        if isinstance(tensor, c.Tensor) and tensor.data and gpu_of(packed.device):
+            size = math.prod(tensor.shape[: tensor.rank]) * lib.moejit_type_bits(tensor.type) // 8
+            copy = torch.empty(size, dtype=torch.uint8, device="cpu")
+            ctypes.memmove(copy.data_ptr(), tensor.data, size)
+            copies.append(copy.to(packed.device))
+            tensor.data = copies[-1].data_ptr()
     args = c.PackArgs(
-        part_count=1,
-        parts=ctypes.addressof(sources),
-        packed=packed.data_ptr(),
-        packed_bytes=packed.numel(),
-        matrix=ctypes.addressof(matrix),
+        parts=ctypes.addressof(source), packed=packed.data_ptr(), packed_bytes=packed.numel()
     )
-    lib.moejit_pack(args)
+    with enter(packed.device) as (args.context, args.stream):
+        lib.moejit_pack(args)
+
+
+def _decode(source: c.Source, weight: Tensor) -> None:
+    matrix = matrix_of(source)
+    packed = new_packed(1, matrix, "cpu")
+    pack_into(packed, source)
     lib.moejit_dequantize(matrix, packed.data_ptr(), packed.numel(), weight.data_ptr())
