@@ -148,8 +148,9 @@ DEV void stmatrix_trans(char *row, const Words<4> &w)
                  : "memory");
 }
 
-// A named barrier for COUNT threads, in which the CTA's other threads take no part.
+// A named barrier for COUNT threads, in which the CTA's other threads take no part. Producers and
+// consumers reach it from different branches, which PTX forbids for `bar.sync`, the aligned form.
 template <int COUNT> DEV void bar_sync()
 {
-    asm volatile("bar.sync 1, %0;" ::"n"(COUNT) : "memory");
+    asm volatile("barrier.sync 1, %0;" ::"n"(COUNT) : "memory");
 }
