@@ -83,8 +83,10 @@ static moejit_status check_range(const uint8_t *values, size_t size, uint32_t bi
 /* The layout stores only once what the weights of a codebook's vector share. */
 static moejit_status check_vectors(const mj_layout *l, const uint8_t *codes)
 {
+    if (!l->codebook.vector)
+        return MOEJIT_OK;
     const uint32_t shared = (1u << (l->bits - l->codebook.is_signed)) - 1;
-    for (size_t i = 0; l->codebook.vector && i < (size_t)l->n * l->k; i++)
+    for (size_t i = 0; i < (size_t)l->n * l->k; i++)
         if (i % l->k % l->codebook.vector &&
             (mj_load_bytes(codes + 2 * i, 2) ^ mj_load_bytes(codes + 2 * i - 2, 2)) & shared)
             return mj_fail(
