@@ -108,6 +108,37 @@ static moejit_status add_vllm_layers(cli_plans *p, const moejit_layer_desc *whol
     return add_desc(p, MJ_PLAN_LAYER, &desc);
 }
 
+/* Adds what integrations/llama.cpp/src/describe.cpp asks for: the routed experts as a layer, and
+ * each of their matrices as a lone GEMM. It leaves floats and `.scale` tensors to ggml. */
+static moejit_status add_llama_plans(cli_plans *p, const moejit_layer_desc *whole)
+{
+    const moejit_layer_desc layer = {.struct_size = sizeof layer,
+                                     .experts = whole->experts,
+                                     .top_k = whole->top_k,
+                                     .type = MOEJIT_TYPE_F32,
+                                     .compute_type = MOEJIT_TYPE_BF16,
+                                     .routed = whole->routed,
+                                     .activation = whole->activation,
+                                     .weights_input = whole->weights_input,
+                                     .dependent_launch = 1};
+    const moejit_matrix matrices[] = {layer.routed.up.weights, layer.routed.down.weights,
+                                      layer.routed.gate.weights};
+    const size_t count = layer.routed.gating == MOEJIT_GATING_SEPARATE ? 3 : 2;
+    if (!p->covers_llama || p->ids || p->logits || p->quantize || p->shape.compute_type ||
+        p->shape.config || p->settings.size || p->tensor_ranks > 1)
+        return MOEJIT_OK;
+    for (size_t i = 0; i < count; i++)
+        if (!matrices[i].format.scale || matrices[i].format.flags)
+            return MOEJIT_OK;
+    for (size_t i = 0; i < count; i++) {
+        moejit_gemm_desc gemm = {sizeof gemm, layer.experts, matrices[i],
+                                 .input_type = MOEJIT_TYPE_F32, .compute_type = MOEJIT_TYPE_BF16};
+        gemm.weights.interleaved = 0;
+        MJ_TRY(add_desc(p, MJ_PLAN_GEMM, &gemm));
+    }
+    return add_desc(p, MJ_PLAN_LAYER, &layer);
+}
+
 /* A block that makes its own logits also runs every kernel of a host that passes them as f32. */
 static moejit_status add_layer(cli_plans *p, moejit_layer_desc desc)
 {
@@ -136,6 +167,7 @@ static moejit_status add_rank(cli_plans *p, const moejit_checkpoint *checkpoint,
     MJ_TRY(cli_layer_desc(checkpoint, (mj_share){part}, dtype, p->shape.config, &whole));
     if (p->expert_ranks <= 1) {
         MJ_TRY(add_layer(p, whole));
+        MJ_TRY(add_llama_plans(p, &whole));
         return add_vllm_layers(p, &whole);
     }
     if (p->expert_ranks > all)
@@ -214,6 +246,7 @@ static moejit_status add_checkpoint(cli_plans *p)
     moejit_checkpoint *checkpoint;
     p->lacks_weights = find_lone_config(p->checkpoint, folder);
     if (p->lacks_weights) {
+        p->covers_llama = false;
         MJ_TRY(add_config(p, folder, cli_float_type("scales", p->scales), &model_type));
         /* Some quantization tools keep scales in the model's type, and the config doesn't tell. */
         return p->scales ? MOEJIT_OK : add_config(p, folder, model_type, &model_type);
@@ -221,8 +254,10 @@ static moejit_status add_checkpoint(cli_plans *p)
     if (p->scales)
         cli_usage_error("--scales is for config.json alone; these weights have their own");
     struct stat file;
-    /* The plugin serves only folders, and no GGUF file. */
-    p->covers_vllm &= !stat(p->checkpoint, &file) && S_ISDIR(file.st_mode);
+    /* The plugin serves only folders, and llama.cpp only GGUF files. */
+    const bool is_folder = !stat(p->checkpoint, &file) && S_ISDIR(file.st_mode);
+    p->covers_vllm &= is_folder;
+    p->covers_llama &= !is_folder;
     MJ_TRY(moejit_checkpoint_open(p->checkpoint, &checkpoint));
     const moejit_status status = add_layers(p, checkpoint);
     moejit_checkpoint_close(checkpoint);

@@ -12,7 +12,8 @@ typedef struct cli_plans {
     uint32_t tensor_ranks, expert_ranks;
     const char *ids, *logits, *quantize, *scales;
     mj_buffer settings;
-    bool covers_vllm; /* also plan for the vLLM plugin, unless the flags describe another host */
+    /* Also plan for the vLLM plugin and for llama.cpp, unless the flags describe another host. */
+    bool covers_vllm, covers_llama;
     /* The results of cli_plans_collect(). */
     mj_records records;
     bool lacks_weights;
