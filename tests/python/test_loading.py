@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-import models
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from test_blocks import (
     EXPERTS,
     HIDDEN,
@@ -21,6 +21,7 @@ from test_blocks import (
 import moejit
 from moejit.torch import load_block, load_experts
 
+import models
 from common import DEVICE, error
 
 UNQUANTIZED = ("experts.1.", "experts.6.down")
@@ -88,6 +89,13 @@ def test_a_block_on_the_meta_device_takes_a_state(model):
     block = load_block(model.checkpoint, 0, "meta")
     block.load_state_dict(load_block(model.checkpoint, 0, DEVICE).state_dict(), assign=True)
     model.check(block)
+
+
+def test_a_state_that_is_mapped_from_a_safetensors_file_can_be_assigned(model, tmp_path):
+    save_file(load_block(model.checkpoint, 0, DEVICE).state_dict(), tmp_path / "state")
+    block = load_block(model.checkpoint, 0, "meta")
+    block.load_state_dict(load_file(tmp_path / "state"), assign=True)
+    model.check(block.to(DEVICE))
 
 
 @pytest.mark.parametrize("fits_bf16", [True, False])

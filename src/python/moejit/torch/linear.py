@@ -15,6 +15,7 @@ from ._linear_op import call_linear, experts_in, parse
 from ._module import ExactModule
 from ._tensors import TYPES
 
+_ALIGNMENT = 16  # The kernels load weights in vectors of this many bytes.
 _STATE_VERSION = 1
 
 
@@ -164,6 +165,10 @@ class Linear(ExactModule):
         super()._load_from_state_dict(
             state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
+        # With assign=True, a tensor that is mapped from a safetensors file may start at any byte.
+        for name, own in list(self.named_buffers(recurse=False)):
+            if assigns and own.data_ptr() % _ALIGNMENT:
+                setattr(self, name, own.clone())
 
     def extra_repr(self) -> str:
         matrix = parse(self.settings)[0].weights
