@@ -99,6 +99,21 @@ class Integers(CheckpointTest):
         self.assertEqual([*self.read(UP)], up_result)
         self.assertIn("one is int3-g32-f16", self.read(GATE_UP, fails=True))
 
+    def test_hqqs_ternary_codes_take_two_bits(self):
+        """Rows 0 to 3 share each byte, from its highest bits down."""
+        tensors = {
+            "W_q": ("U8", [1, 32], bytes([0b10_00_01_10] * 32)),
+            "scale": numbers("F16", [4, 1], [1, 2, 4, 8]),
+            "zero": numbers("F16", [4, 1], [0.5] * 4),
+            "nbits": numbers("F32", [], [1.58]),
+        }
+        settings = {"weight_quant_params": {"nbits": 1.58}}
+        self.write_experts({"quant_method": "hqq", "quant_config": settings}, tensors, n=4, k=32)
+        format_name, weights = self.read(UP)
+        self.assertEqual(weights, [weight for weight in (1.5, -1, 2, 12) for _ in range(32)])
+        plans = self.moejit("warm", self.folder / "config.json", "--print")
+        self.assertIn(f" routed.up.weights.format={format_name} ", plans)
+
     def write_unpacked(self, dtype, zeros, symmetric=False):
         """Every code is 3, which is -5 as a signed value."""
         tensors = {

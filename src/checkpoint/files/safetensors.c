@@ -45,6 +45,21 @@ static bool read_size(const json_t *list, size_t index, uint64_t *size)
     return json_is_integer(value) && json_integer_value(value) >= 0;
 }
 
+/* Leaves out as many inner dimensions of 1 as the rest need to fit, since ModelOpt gives a stack's
+ * block scales five: [experts, rows, 1, columns, 1]. Returns whether they fit. */
+static bool keep_dimensions(const json_t *shape, size_t kept[4], uint32_t *rank)
+{
+    size_t left = json_array_size(shape);
+    *rank = 0;
+    for (size_t i = 0; i < json_array_size(shape); i++) {
+        if (i && left > 4 && json_integer_value(json_array_get(shape, i)) == 1)
+            left--;
+        else if (*rank < 4)
+            kept[(*rank)++] = i;
+    }
+    return left <= 4;
+}
+
 /* Tensors of other types or higher ranks are no experts' weights, so they are only bounded. */
 static moejit_status read_tensor(const json_t *entry, payload data, mj_stored *stored)
 {
@@ -61,16 +76,18 @@ static moejit_status read_tensor(const json_t *entry, payload data, mj_stored *s
 
     moejit_tensor *tensor = &stored->tensor;
     *stored = (mj_stored){.tensor.data = data.data + begin, .bytes = end - begin};
-    if (json_array_size(shape) > MJ_COUNT(tensor->shape)) {
+    size_t kept[MJ_COUNT(tensor->shape)];
+    uint32_t rank;
+    if (!keep_dimensions(shape, kept, &rank)) {
         stored->unsupported = "more than 4 dimensions";
         return MOEJIT_OK;
     }
     tensor->type = type_named(dtype);
     stored->unsupported = tensor->type ? NULL : describe_unsupported(dtype);
-    tensor->rank = (uint32_t)json_array_size(shape);
+    tensor->rank = rank;
     uint64_t bytes = moejit_type_bits(tensor->type) / 8;
     for (uint32_t i = 0; i < tensor->rank; i++)
-        if (!read_size(shape, i, &tensor->shape[i]) ||
+        if (!read_size(shape, kept[i], &tensor->shape[i]) ||
             __builtin_mul_overflow(bytes, tensor->shape[i], &bytes))
             return mj_fail(MOEJIT_ERR_CORRUPT, "has an invalid shape");
     if (tensor->type && bytes != stored->bytes)

@@ -31,7 +31,9 @@ static moejit_status hqq_scheme(const mj_query *query, mj_scheme *scheme)
         return MOEJIT_OK;
     const json_t *options =
         mj_json_get(mj_json_get(query->config, "quant_config"), "weight_quant_params");
-    MJ_TRY(mj_read_bits_and_group(options, "nbits", "group_size", scheme));
+    const bool is_ternary = json_real_value(mj_json_get(options, "nbits")) == 1.58;
+    scheme->bits = is_ternary ? 2 : 0;
+    MJ_TRY(mj_read_bits_and_group(options, is_ternary ? "" : "nbits", "group_size", scheme));
     return scheme->bits ? MOEJIT_OK
                         : mj_fail(MOEJIT_ERR_UNSUPPORTED,
                                   "it has no quant_config.weight_quant_params.nbits, so only the "

@@ -64,6 +64,23 @@ static moejit_status check_stated_shape(const module *m, const char *suffix)
     return MOEJIT_OK;
 }
 
+/* Only the ternary width, 1.58, is stored as a float. Its codes are packed in 2 bits. */
+static moejit_status read_hqq_bits(const module *m, int64_t *bits)
+{
+    const mj_stored *stored = mj_tensors_find(m->tensors, "%s.nbits", m->name);
+    float real;
+    MJ_TRY(read_setting(m, "nbits", 0, bits));
+    if (!stored || stored->tensor.type != MOEJIT_TYPE_F32)
+        return MOEJIT_OK;
+    memcpy(&real, bits, sizeof real);
+    *bits = 2;
+    return real == 1.58f ? MOEJIT_OK
+                         : mj_fail(MOEJIT_ERR_UNSUPPORTED,
+                                   "tensor %s says %g bits, which is not "
+                                   "supported",
+                                   stored->tensor.name, (double)real);
+}
+
 static moejit_status read_hqq_settings(const module *m)
 {
     static const char *const refused[] = {"view_as_float", "quant_scale", "quant_zero"};
@@ -75,7 +92,7 @@ static moejit_status read_hqq_settings(const module *m)
                            refused[i], m->name);
     }
     int64_t bits = 0, group = 0, axis = 1;
-    MJ_TRY(read_setting(m, "nbits", 0, &bits));
+    MJ_TRY(read_hqq_bits(m, &bits));
     MJ_TRY(read_setting(m, "group_size", 0, &group));
     MJ_TRY(read_setting(m, "axis", 0, &axis));
     m->source->bits = (uint32_t)bits;
@@ -99,20 +116,32 @@ static moejit_status check_global_scale(const moejit_source *s)
     return MOEJIT_OK;
 }
 
-/* There is one scale in all, one for gate and one for up, one for each row, or else one for each
- * block of Transformers' default size. */
-static void infer_fp8_block(const module *m)
+/* Transposed scales have the outputs last. With one for each row, some tools keep them first. */
+static uint64_t rows_of_scales(const moejit_source *s)
+{
+    return s->scales.shape[s->transposed && s->scales.rank ? s->scales.rank - 1 : 0];
+}
+
+/* Returns whether there is one scale in all, or one for gate and one for up. A config's "tensor"
+ * or "channel" does not settle that for a stack: ModelOpt takes the experts for its channels. */
+static bool note_coarse_scales(const module *m)
 {
     moejit_source *s = m->source;
     const uint64_t count = mj_element_count(&s->scales);
-    /* Transposed scales have the outputs last. With one for each row, some tools keep them first.
-     */
-    const uint64_t rows = s->scales.shape[s->transposed && s->scales.rank ? s->scales.rank - 1 : 0];
-    if (count == 1)
-        s->block_rows = MOEJIT_ALL_ROWS;
-    else if (count == 2 && rows == 2 && m->stack && m->stack->has_halves)
-        s->block_rows = s->n / 2;
-    else if (count != s->n || (rows != s->n && s->scales.shape[0] != s->n))
+    const bool by_half = count == 2 && rows_of_scales(s) == 2 && m->stack && m->stack->has_halves;
+    if (count != 1 && !by_half)
+        return false;
+    s->block_rows = by_half ? s->n / 2 : MOEJIT_ALL_ROWS;
+    return true;
+}
+
+/* Finer scales are one for each row, or else one for each block of Transformers' default size. */
+static void infer_fp8_block(const module *m)
+{
+    moejit_source *s = m->source;
+    const bool by_row = mj_element_count(&s->scales) == s->n &&
+                        (rows_of_scales(s) == s->n || s->scales.shape[0] == s->n);
+    if (!note_coarse_scales(m) && !by_row)
         s->block_rows = s->group = 128;
 }
 
@@ -206,6 +235,8 @@ static moejit_status apply_scheme(const module *m, const mj_scheme *scheme)
 
     if (scheme->is_block_unstated && s->origin != MOEJIT_ORIGIN_COMPRESSED_TENSORS)
         infer_fp8_block(m);
+    else if (m->stack && s->origin == MOEJIT_ORIGIN_FP8 && !s->group)
+        note_coarse_scales(m);
     if (s->transposed && s->codes.type == MOEJIT_TYPE_E4M3)
         MJ_TRY(check_transposed_scales(m));
     if (!m->is_checked)
