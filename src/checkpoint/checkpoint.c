@@ -87,6 +87,7 @@ void moejit_checkpoint_close(moejit_checkpoint *checkpoint)
     mj_quantization_free(&checkpoint->quantization);
     json_decref(checkpoint->model.settings);
     json_decref(checkpoint->config);
+    json_decref(checkpoint->singled_out);
     free(checkpoint);
 }
 

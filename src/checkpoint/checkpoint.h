@@ -44,6 +44,7 @@ struct moejit_checkpoint {
 
     bool is_config_only;
     uint32_t implied_scale_type; /* 0 means the quantization tool's usual one */
+    json_t *singled_out;         /* block/implied.c: the experts that the config names by number */
 };
 
 /* Each fills in the container, the model, and unless is_config_only, the tensors. */

@@ -45,7 +45,8 @@ class Folders(CheckpointTest):
             usual["config_groups"]["group_0"]["targets"] = [target]
             self.assertEqual(formats(usual), routed_only)
         apart = awq | {"modules_to_not_convert": ["layers.0.mlp.experts.0.gate_proj"]}
-        self.assertEqual(formats(apart), ["bf16 int4 int4 int4 int4", "int4 int4 int4 int4"])
+        self.assertEqual(formats(apart), ["bf16 int4 int4 int4 int4 int4", "int4 int4 int4 int4"])
+        self.assertIn(" mixed.gate.experts=1\n", self.moejit("warm", self.folder, "--print"))
         for dense in (
             {"first_k_dense_replace": 1},
             {"mlp_only_layers": [0]},

@@ -1,6 +1,7 @@
 """Blocks that load in one call: whole or as ranks' parts, and with experts of two formats."""
 
 import functools
+import json
 import random
 import re
 import struct
@@ -94,9 +95,11 @@ def whole(*experts, dtype="BF16"):
 
 class BlockTest(CheckpointTest):
     def write_block(self, model_type="qwen3_moe", left=None, replaced=None):
+        return self.write_tensors(model_type, block_of(model_type, left or {}) | (replaced or {}))
+
+    def write_tensors(self, model_type, tensors):
         """Returns the bytes of the block's tensors."""
         prefix = "backbone.layers.0.mixer" if model_type == "nemotron_h" else "model.layers.0.mlp"
-        tensors = block_of(model_type, left or {}) | (replaced or {})
         settings = {"num_hidden_layers": 1, "num_experts_per_tok": 2} | SETTINGS[model_type]
         settings |= dict.fromkeys(("num_experts", "num_local_experts", "n_routed_experts"), EXPERTS)
         named = {f"{prefix}.{name}": own for name, own in tensors.items()}
@@ -155,12 +158,57 @@ class TwoFormats(BlockTest):
                 self.assertLess(relative_error(self.output_of_command(), expected), 1e-6)
                 self.assertLess(held, 1.15 * stored)
 
+    def test_their_biases_may_differ_in_type(self):
+        def output(*dtypes):
+            tensors = block_of("gpt_oss", whole(1))
+            del tensors["experts.down_proj_bias"]
+            for expert, dtype in enumerate(dtypes):
+                tensors |= small(f"experts.{expert}.down_proj.bias", HIDDEN, dtype=dtype)
+            self.write_tensors("gpt_oss", tensors)
+            return self.output()
+
+        self.assertEqual(output("F16", "BF16", "F16", "F32"), output(*["BF16"] * EXPERTS))
+
     def test_the_command_names_the_rarer(self):
         self.write_block(left=whole(0))
         output = self.moejit("run", self.folder, "--device", "cpu")
         self.assertIn("down: int4-g32, 64 x 128; bf16 in 1 of the experts", output)
         plans = self.moejit("warm", self.folder, "--ep", 2, "--print").splitlines()
         self.assertEqual(["mixed.down.experts=1" in plan for plan in plans], [True, False])
+
+    def edit_quantization(self, edit):
+        path = self.folder / "config.json"
+        config = json.loads(path.read_text())
+        edit(config["quantization_config"])
+        path.write_text(json.dumps(config))
+
+    def test_the_config_alone_gives_the_same_plans(self):
+        for left, entry in (
+            (whole(0), "model.layers.0.mlp.experts.0"),
+            (whole(1, 2, 3), r"re:.*experts\.[1-3]\."),
+            (whole(1, 3), r"re:.*layers\.(7|0)\.mlp\.experts\.(1|3)"),
+            ({"2.up_proj": "BF16"}, "*.experts.2.up_proj"),
+            ({}, "model.layers.1.mlp.experts.0"),
+        ):
+            self.write_block(left=left)
+            self.edit_quantization(lambda own, entry=entry: own.update(ignore=[entry]))
+            for flags in (["--print"], ["--print", "--tp", 2], ["--print", "--ep", 2]):
+                with self.subTest(entry, flags=flags):
+                    implied = self.moejit("warm", self.folder / "config.json", *flags)
+                    self.assertEqual(implied, self.moejit("warm", self.folder, *flags))
+
+    def test_ranks_are_cut_where_the_widest_groups_allow(self):
+        """The first expert alone would allow three ranks, which would split a group."""
+        name = "experts.3.down_proj"
+        scales = tensor("BF16", [HIDDEN, 2], [2**-5, 2**-7] * HIDDEN)
+        self.write_block(replaced={f"{name}.weight_scale": scales})
+        groups = {
+            "usual": {"targets": ["Linear"], "weights": {"num_bits": 4, "group_size": GROUP}},
+            "wide": {"targets": [f"re:.*{name}"], "weights": {"num_bits": 4, "group_size": 64}},
+        }
+        self.edit_quantization(lambda own: own.update(config_groups=groups))
+        self.assertLess(relative_error(self.output(2), self.output()), 1e-6)
+        self.assertIn("int4-g64 has 2 pieces of 64, too few", self.run_block(3, 1, status=1))
 
     def test_what_can_have_only_one_or_two_is_refused(self):
         self.write_block(left=whole(1))

@@ -61,6 +61,11 @@ class Implied(CommandTest):
         requantized["quantized_layers"] = {"layers.1.mlp.experts": {"quant_algo": "NVFP4"}}
         self.assertEqual(self.formats(requantized, expert_dtype="fp4"), ["nvfp4", e8m0, "mxfp4"])
 
+    def test_blocks_of_32_have_e8m0_scales_only_if_those_are_powers(self):
+        small = FP8 | {"weight_block_size": [32, 32]}
+        self.assertEqual(self.formats(small)[0], "e4m3-g32-f32")
+        self.assertEqual(self.formats(small | {"scale_fmt": "ue8m0"})[0], "mxfp8")
+
     def test_modelopt(self):
         layers = {
             "model.language_model.layers.1.mlp.experts": {"quant_algo": "W4A16_NVFP4"},

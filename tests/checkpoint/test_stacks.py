@@ -123,6 +123,21 @@ class Stacks(CheckpointTest):
 
         self.check(lambda *a: fp8(*a, lambda n, k: (n, k)), FP8, "e4m3-row")
         self.check(by_half, FP8, "e4m3-row")
+        self.check(by_half, NVFP4 | {"quant_algo": "FP8"}, "e4m3-row")
+
+    def test_fp8_as_modelopt_scales_a_stack(self):
+        def by_expert(*size):
+            return fp8(*size, lambda n, k: (n, k), "_weight_scale")
+
+        def by_block(*size):
+            tensors, weights = fp8(*size, lambda n, k: (128, 128), "_weight_scale")
+            dtype, (experts, rows, columns), data = tensors["_weight_scale"]
+            tensors["_weight_scale"] = dtype, [experts, rows, 1, columns, 1], data
+            return tensors, weights
+
+        self.check(by_expert, NVFP4 | {"quant_algo": "FP8_PER_CHANNEL_PER_TOKEN"}, "e4m3-row")
+        config = NVFP4 | {"quant_algo": "FP8_PB_WO"}
+        self.check(by_block, config, "e4m3-g128-f32", orders=[True], sizes=[(144, 136)])
 
     def test_fp8_with_one_scale_for_the_stack(self):
         def make(n, k, transposed):
@@ -146,6 +161,15 @@ class Stacks(CheckpointTest):
         sizes = (64, 64), (128, 32), (32, 64)
         for scale in (scalar(3), ("F32", [2], struct.pack("<2f", 7, 3))):
             self.check(lambda *a, scale=scale: nvfp4(*a, scale), NVFP4, "nvfp4", sizes=sizes)
+
+    def test_nvfp4_with_a_global_scale_for_gate_and_one_for_up(self):
+        def make(n, k, transposed):
+            tensors, weights = fp4(n, k, transposed, 16)
+            own = [3, 5] if n == 64 else [7]
+            tensors["_weight_scale_2"] = stack("F32", [[[1] * len(own)], [own]], shape=[len(own)])
+            return tensors, [w * own[i * len(own) // (n * k)] for i, w in enumerate(weights)]
+
+        self.check(make, NVFP4, "nvfp4", sizes=[(96, 32)])
 
     def test_mxfp4(self):
         self.check(lambda *a: fp4(*a, 32), FP8 | {"expert_dtype": "fp4"}, "mxfp4")

@@ -2,7 +2,10 @@
 #include "checkpoint/block/derived.h"
 
 #include "checkpoint/architectures/settings.h"
+#include "formats/types.h"
 #include "util/numbers.h"
+
+#include <moejit/reference.h>
 
 #include <stdlib.h>
 #include <string.h>
@@ -69,6 +72,21 @@ typedef struct gathering {
     const char *nonzero;        /* a tensor that is not all zeros */
 } gathering;
 
+/* GPTQ's tools store biases as f16, and those of the modules that they skip in the model's type. */
+static moejit_status widen_to_f32(moejit_tensor *bias)
+{
+    const uint64_t count = mj_element_count(bias);
+    float *wide = calloc(count, sizeof *wide);
+    if (!wide)
+        return mj_no_memory();
+    const moejit_status status =
+        moejit_convert(wide, MOEJIT_TYPE_F32, bias->data, bias->type, count);
+    free((void *)bias->data);
+    bias->data = wide;
+    bias->type = MOEJIT_TYPE_F32;
+    return status;
+}
+
 /* Copies one expert's biases of `projection` to the numbers from `at` on. */
 static moejit_status gather_run(gathering *g, uint32_t projection, uint32_t expert, uint64_t at)
 {
@@ -87,15 +105,19 @@ static moejit_status gather_run(gathering *g, uint32_t projection, uint32_t expe
         if (!bias->data)
             return mj_no_memory();
     }
-    if (from.type != bias->type)
-        return mj_fail(MOEJIT_ERR_UNSUPPORTED, "tensors %s and %s differ in type", bias->name,
-                       from.name);
+    if (from.type != bias->type && bias->type != MOEJIT_TYPE_F32)
+        MJ_TRY(widen_to_f32(bias));
     MJ_TRY(mj_tensor_read(&g->block->checkpoint->tensors, &from, &g->arena));
-    const size_t size = moejit_type_bits(from.type) / 8,
+    const size_t size = mj_type_bytes(bias->type), from_size = mj_type_bytes(from.type),
                  n = mj_size_of_projection(g->block, projection).n;
     char *to = (char *)bias->data + at * size;
-    for (size_t i = 0; i < n; i++)
-        memcpy(to + i * size, (const char *)from.data + (r.first + i * r.step) * size, size);
+    for (size_t i = 0; i < n; i++) {
+        const char *number = (const char *)from.data + (r.first + i * r.step) * from_size;
+        if (from.type == bias->type)
+            memcpy(to + i * size, number, size);
+        else
+            MJ_TRY(moejit_convert(to + i * size, bias->type, number, from.type, 1));
+    }
     g->nonzero = mj_all_zero(to, n * size) ? g->nonzero : from.name;
     return MOEJIT_OK;
 }

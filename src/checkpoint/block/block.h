@@ -148,9 +148,13 @@ moejit_status mj_give_desc(moejit_layer_desc *to, const moejit_layer_desc *desc,
 
 /* implied.c: what config.json implies about tensors that are not there */
 
-moejit_status mj_imply_root(moejit_checkpoint *checkpoint);
-moejit_status mj_imply_projection(const mj_block *block, const moejit_part_of_layer *part,
-                                  uint32_t projection, moejit_matrix *matrix);
+/* Finds the root that the quantization config uses, and the experts that it names by number. */
+moejit_status mj_survey_config(moejit_checkpoint *checkpoint);
+
+/* The experts that the config does not single out all have one format. */
+bool mj_is_singled_out(const mj_block *block, uint32_t expert);
+
+moejit_status mj_imply_expert(const mj_selection *selection, uint32_t index, moejit_matrix *matrix);
 
 /* bias.c and router.c: their tensors are in memory until the checkpoint closes */
 

@@ -213,7 +213,7 @@ moejit_status mj_locate_layers(moejit_checkpoint *c)
     bool is_sparse;
     if (c->is_config_only)
         MJ_TRY(mj_read_sparsity(&c->model, 0, &is_sparse)); /* which checks the keys' values */
-    MJ_TRY(c->is_config_only ? mj_imply_root(c) : search_root(c));
+    MJ_TRY(c->is_config_only ? mj_survey_config(c) : search_root(c));
     if (!find_first_block(c, &block))
         return c->container->tensors_decide
                    ? mj_fail(

@@ -49,13 +49,18 @@ static moejit_status check(mj_quantization *q)
     return MOEJIT_OK;
 }
 
+static bool has_power_scales(const json_t *config)
+{
+    const char *format = json_string_value(mj_json_get(config, "scale_fmt"));
+    return format && !strcasecmp(format, "ue8m0");
+}
+
 /* "ue8m0" means powers of two, which DeepSeek-V3.2 still stores as f32. DeepSeek-V4, and the
  * releases of Transformers that write "expert_dtype", store them as bytes. */
 static uint32_t usual_scale_type(const mj_query *query)
 {
-    const char *format = json_string_value(mj_json_get(query->config, "scale_fmt"));
     const bool as_bytes =
-        format && !strcasecmp(format, "ue8m0") &&
+        has_power_scales(query->config) &&
         (query->quantization->has_fp4_experts || mj_json_get(query->config, "expert_dtype"));
     return as_bytes ? MOEJIT_TYPE_E8M0 : MOEJIT_TYPE_F32;
 }
@@ -83,6 +88,10 @@ static moejit_status scheme_of(const mj_query *query, mj_scheme *scheme)
     scheme->group = strcasecmp(query->quantization->method, "mxfp8") ? 0 : 32;
     MJ_TRY(mj_read_block(config, "weight_block_size", scheme));
     scheme->is_block_unstated = !scheme->group;
+    const bool is_mx =
+        has_power_scales(config) || !strcasecmp(query->quantization->method, "mxfp8");
+    if (is_mx && scheme->group == 32)
+        scheme->scale_type = MOEJIT_TYPE_E8M0;
     return MOEJIT_OK;
 }
 

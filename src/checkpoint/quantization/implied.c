@@ -47,7 +47,8 @@ moejit_status mj_implied_format(const mj_quantization *q, const char *module, ui
     if (skipped)
         return moejit_format_parse(moejit_type_name(model_type), format);
     MJ_TRY(mj_quantization_scheme(&query, &scheme));
-    if (scheme.origin == MOEJIT_ORIGIN_FP8 && scheme.group == 32) /* MXFP8 */
+    if (scheme.origin == MOEJIT_ORIGIN_FP8 && scheme.group == 32 &&
+        (scheme.block_rows <= 1 || scheme.scale_type == MOEJIT_TYPE_E8M0)) /* MXFP8 */
         scale_type = MOEJIT_TYPE_E8M0;
     spell_format(&scheme, k, (uint32_t)mj_or(scale_type, mj_or(scheme.scale_type, model_type)),
                  name, sizeof name);

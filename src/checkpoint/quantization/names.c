@@ -54,6 +54,9 @@ bool mj_has_steps(const char *module, const char *steps)
     if (length > 7 && !strcmp(steps + length - 7, ".weight"))
         length -= 7;
     length -= length && steps[length - 1] == '.';
+    /* Lists are long, and this rules out most of their entries much faster than fnmatch(). */
+    if (!strpbrk(steps, "*?[\\") && !memmem(module, strlen(module), steps, length))
+        return false;
     snprintf(path, sizeof path, ".%s.", module);
     return length < sizeof glob - 4 &&
            snprintf(glob, sizeof glob, "*.%.*s.*", (int)length, steps) > 0 &&
