@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 
-import models
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -14,6 +13,7 @@ from torch.nn.functional import silu
 import moejit
 from moejit.torch import load_block, load_experts
 
+import models
 from common import DEVICE, error
 
 EXPERTS, TOP_K, HIDDEN, WIDTH, LATENT = 8, 2, 64, 32, 96

@@ -4,7 +4,6 @@ import re
 import sys
 from typing import NamedTuple
 
-import models
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -12,6 +11,7 @@ from safetensors.torch import load_file
 import moejit
 from moejit.torch import load_block, load_experts
 
+import models
 from common import ROOT, error
 
 sys.path.insert(0, str(ROOT / "tests" / "support"))

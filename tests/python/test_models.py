@@ -3,18 +3,18 @@
 import contextlib
 import re
 
-import models
 import pytest
 import torch
 import transformers
-from models import Spy, Subject
 from packaging.version import Version
 
 import moejit.transformers
 from moejit.torch import Layer
 from moejit.transformers._linears import PackedLinear
 
+import models
 from common import DEVICE, ROOT, compile_whole, error
+from models import Spy, Subject
 
 TABLE = ROOT / "src" / "checkpoint" / "architectures" / "table.c"
 

@@ -5,7 +5,6 @@ import copy
 import pytest
 import torch
 import transformers
-from models import Spy
 from safetensors.torch import load_file, save_file
 from test_transformers import BOUND, fp8, gptq, make, prompt, write_quantized
 
@@ -14,6 +13,7 @@ from moejit.torch import _runtime, warm, warming
 from moejit.transformers._linears import PackedLinear, may_stay_packed
 
 from common import DEVICE, GEMM_BOUNDS, compile_whole, error, random
+from models import Spy
 
 QWEN2 = {"num_experts": 8, "moe_intermediate_size": 64, "shared_expert_intermediate_size": 96}
 QUANTIZED = ".experts.", "_proj."
