@@ -14,21 +14,12 @@ from typing import Any
 
 import torch
 import transformers
+from random_models import QWEN3_SHAPE
 
 import moejit
 import moejit.transformers
 from moejit.torch import MLP, Layer, Linear, Source, pack
 
-SHAPE = {
-    "hidden_size": 2048,
-    "moe_intermediate_size": 768,
-    "num_experts": 128,
-    "num_experts_per_tok": 8,
-    "norm_topk_prob": True,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 4,
-    "head_dim": 128,
-}
 INT4 = "moejit int4-g128"
 CALLS, ROUNDS = 32, 9
 BOUND = 1.5e-2  # of a bf16 layer
@@ -74,7 +65,9 @@ def call(experts: torch.nn.Module, *given: torch.Tensor) -> Any:
 
 class Bench:
     def __init__(self, layers: int) -> None:
-        config = transformers.Qwen3MoeConfig(**SHAPE, num_hidden_layers=layers, eos_token_id=None)
+        config = transformers.Qwen3MoeConfig(
+            **QWEN3_SHAPE, num_hidden_layers=layers, eos_token_id=None
+        )
         with torch.device("cuda"):
             self.model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
         self.blocks = [layer.mlp for layer in self.model.eval().model.layers]
@@ -94,7 +87,7 @@ class Bench:
         made = []
         for index in range(CALLS):
             block = self.blocks[index % len(self.blocks)]
-            x = torch.randn(tokens, SHAPE["hidden_size"], dtype=torch.bfloat16, device="cuda")
+            x = torch.randn(tokens, QWEN3_SHAPE["hidden_size"], dtype=torch.bfloat16, device="cuda")
             _, weights, ids = block.gate(x)
             made.append((block, x, ids, weights))
         return made

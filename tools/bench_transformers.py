@@ -25,24 +25,18 @@ from typing import Any
 
 import torch
 import transformers
+from random_models import QWEN3_SHAPE
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 GROUP = 128
 INT4 = {"num_bits": 4, "type": "int", "symmetric": True, "strategy": "group", "group_size": GROUP}
 CONFIG: dict[str, Any] = {
+    **QWEN3_SHAPE,
     "model_type": "qwen3_moe",
     "architectures": ["Qwen3MoeForCausalLM"],
     "dtype": "bfloat16",
     "vocab_size": 151936,
-    "hidden_size": 2048,
-    "moe_intermediate_size": 768,
-    "num_experts": 128,
-    "num_experts_per_tok": 8,
-    "norm_topk_prob": True,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 4,
-    "head_dim": 128,
     "tie_word_embeddings": True,  # This saves writing a matrix, and changes no step's work.
     "eos_token_id": None,
 }

@@ -1,21 +1,24 @@
-"""Checkpoints of random weights in the shapes of published models, for bench_vllm.py."""
+"""The shapes of published models, and checkpoints of random weights in them, for the benchmarks."""
 
 import math
 from collections.abc import Iterator
 from typing import Any
 
-QWEN3 = {
-    "model_type": "qwen3_moe",
-    "architectures": ["Qwen3MoeForCausalLM"],
-    "num_hidden_layers": 48,
+QWEN3_SHAPE: dict[str, Any] = {
     "hidden_size": 2048,
+    "moe_intermediate_size": 768,
+    "num_experts": 128,
+    "num_experts_per_tok": 8,
+    "norm_topk_prob": True,
     "num_attention_heads": 32,
     "num_key_value_heads": 4,
     "head_dim": 128,
-    "num_experts": 128,
-    "num_experts_per_tok": 8,
-    "moe_intermediate_size": 768,
-    "norm_topk_prob": True,
+}
+QWEN3 = {
+    **QWEN3_SHAPE,
+    "model_type": "qwen3_moe",
+    "architectures": ["Qwen3MoeForCausalLM"],
+    "num_hidden_layers": 48,
     "vocab_size": 151936,
     "max_position_embeddings": 40960,
 }

@@ -65,6 +65,24 @@ static bool may_make_logits(const cli_plans *p, const moejit_layer_desc *desc)
            mj_layer_shape_init(&shape, &record.desc.layer) == MOEJIT_OK;
 }
 
+static bool flags_describe_another_host(const cli_plans *p)
+{
+    return p->ids || p->logits || p->quantize || p->shape.compute_type;
+}
+
+/* vLLM and llama.cpp run the router and any shared expert themselves, and pass ids and weights. */
+static moejit_layer_desc routed_experts_of(const moejit_layer_desc *whole)
+{
+    return (moejit_layer_desc){.struct_size = sizeof *whole,
+                               .experts = whole->experts,
+                               .top_k = whole->top_k,
+                               .type = whole->type,
+                               .routed = whole->routed,
+                               .activation = whole->activation,
+                               .weights_input = whole->weights_input,
+                               .global_experts = whole->global_experts};
+}
+
 /* Whatever the files hold, vLLM keeps FP8's scales in f32, and those of integers in the layer's
  * type. Returns whether that changes the format. */
 static bool convert_scales_as_vllm(moejit_format *format, uint32_t layer_type)
@@ -75,21 +93,13 @@ static bool convert_scales_as_vllm(moejit_format *format, uint32_t layer_type)
     return format->scale != stored;
 }
 
-/* Adds the layer as src/python/moejit/vllm runs it, where that takes other kernels. vLLM keeps all
- * but the routed experts to itself. The plugin quantizes the input of FP8 weights if the GPU has
- * FP8 MMAs, and one cache may serve GPUs of both kinds. */
+/* Adds the layer as src/python/moejit/vllm runs it, where that takes other kernels. The plugin
+ * quantizes the input of FP8 weights if the GPU has FP8 MMAs, and one cache may serve GPUs of both
+ * kinds. */
 static moejit_status add_vllm_layers(cli_plans *p, const moejit_layer_desc *whole)
 {
-    moejit_layer_desc desc = {.struct_size = sizeof desc,
-                              .experts = whole->experts,
-                              .top_k = whole->top_k,
-                              .type = whole->type,
-                              .routed = whole->routed,
-                              .activation = whole->activation,
-                              .weights_input = whole->weights_input,
-                              .global_experts = whole->global_experts};
-    if (!p->covers_vllm || p->ids || p->logits || p->quantize || p->shape.compute_type ||
-        desc.type == MOEJIT_TYPE_F32)
+    moejit_layer_desc desc = routed_experts_of(whole);
+    if (!p->covers_vllm || flags_describe_another_host(p) || desc.type == MOEJIT_TYPE_F32)
         return MOEJIT_OK;
     bool differs = whole->shared.down.weights.n || whole->latent.in.weights.n;
     differs |= convert_scales_as_vllm(&desc.routed.up.weights.format, desc.type);
@@ -112,20 +122,15 @@ static moejit_status add_vllm_layers(cli_plans *p, const moejit_layer_desc *whol
  * each of their matrices as a lone GEMM. It leaves floats and `.scale` tensors to ggml. */
 static moejit_status add_llama_plans(cli_plans *p, const moejit_layer_desc *whole)
 {
-    const moejit_layer_desc layer = {.struct_size = sizeof layer,
-                                     .experts = whole->experts,
-                                     .top_k = whole->top_k,
-                                     .type = MOEJIT_TYPE_F32,
-                                     .compute_type = MOEJIT_TYPE_BF16,
-                                     .routed = whole->routed,
-                                     .activation = whole->activation,
-                                     .weights_input = whole->weights_input,
-                                     .dependent_launch = 1};
+    moejit_layer_desc layer = routed_experts_of(whole);
+    layer.type = MOEJIT_TYPE_F32;
+    layer.compute_type = MOEJIT_TYPE_BF16;
+    layer.dependent_launch = 1;
     const moejit_matrix matrices[] = {layer.routed.up.weights, layer.routed.down.weights,
                                       layer.routed.gate.weights};
     const size_t count = layer.routed.gating == MOEJIT_GATING_SEPARATE ? 3 : 2;
-    if (!p->covers_llama || p->ids || p->logits || p->quantize || p->shape.compute_type ||
-        p->shape.config || p->settings.size || p->tensor_ranks > 1)
+    if (!p->covers_llama || flags_describe_another_host(p) || p->shape.config || p->settings.size ||
+        p->tensor_ranks > 1)
         return MOEJIT_OK;
     for (size_t i = 0; i < count; i++)
         if (!matrices[i].format.scale || matrices[i].format.flags)

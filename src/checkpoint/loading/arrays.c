@@ -138,7 +138,7 @@ static moejit_status fill_linear(filling *f, const mj_packed_linear *l)
 static moejit_status fill_floats(filling *f, const float **pointer, const moejit_tensor *tensor,
                                  uint64_t count, const char *name)
 {
-    if (!tensor->data || mj_tensor_bytes(tensor) != count * mj_type_bytes(tensor->type))
+    if (!tensor->data || mj_element_count(tensor) != count)
         return mj_fail(MOEJIT_ERR_INVALID, "`desc` has a %s, which the layer lacks", name);
     MJ_TRY(new_scratch(f, count * sizeof(float)));
     MJ_TRY(moejit_convert(f->scratch, MOEJIT_TYPE_F32, tensor->data, tensor->type, count));

@@ -10,16 +10,11 @@
 
 enum { CHUNK = 1024 };
 
-static uint64_t count_of(const moejit_tensor *tensor)
-{
-    return tensor->data ? mj_tensor_bytes(tensor) / mj_type_bytes(tensor->type) : 0;
-}
-
 /* Whether rounding the tensor to `type` moves no weight by more than an f32 sum of the weights
  * would anyway. GGUF stores routers as f32, but nearly all were trained in bf16. */
 static bool survives_rounding(const moejit_tensor *tensor, uint32_t type)
 {
-    const uint64_t count = tensor->type == type ? 0 : count_of(tensor);
+    const uint64_t count = tensor->type == type ? 0 : mj_element_count(tensor);
     float largest = 0, worst = 0;
     for (uint64_t first = 0; first < count; first += CHUNK) {
         const uint64_t length = count - first < CHUNK ? count - first : CHUNK;
@@ -67,8 +62,8 @@ moejit_status mj_write_router_linear(const moejit_router_tensors *t, const moeji
     const moejit_linear *linear = &desc->router_linear;
     const moejit_matrix *matrix = &linear->weights;
     const uint32_t type = matrix->format.element;
-    const uint64_t routed = count_of(&t->weight),
-                   shared = desc->shared_gate ? count_of(&t->shared_gate) : 0;
+    const uint64_t routed = mj_element_count(&t->weight),
+                   shared = desc->shared_gate ? mj_element_count(&t->shared_gate) : 0;
     if (matrix->layout != MOEJIT_LAYOUT_ROW_MAJOR || !mj_is_wide_float(type) || !routed ||
         (uint64_t)matrix->n * matrix->k != routed + shared ||
         matrix->k != t->weight.shape[t->weight.rank - 1] ||
@@ -81,5 +76,6 @@ moejit_status mj_write_router_linear(const moejit_router_tensors *t, const moeji
     if (!t->bias.data)
         return MOEJIT_OK;
     memset(bias, 0, matrix->n * sizeof(float));
-    return moejit_convert(bias, MOEJIT_TYPE_F32, t->bias.data, t->bias.type, count_of(&t->bias));
+    return moejit_convert(bias, MOEJIT_TYPE_F32, t->bias.data, t->bias.type,
+                          mj_element_count(&t->bias));
 }
