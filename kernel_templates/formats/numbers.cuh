@@ -10,9 +10,9 @@ DEV constexpr u32 both_halves(u32 half)
     return half << 16 | half;
 }
 
-// A word's lower (0) or upper half, for an instruction that ignores the bits above it. A shift
-// would take a turn in the ALU pipe, which limits a dequantizer that looks values up with `prmt`.
-// A dot product runs in the FMA pipe.
+// Brings a word's lower (0) or upper half to the low 16 bits, which are all that `prmt` reads of
+// its selector. `prmt` and shifts share the ALU pipe, whose rate limits these dequantizers. So the
+// upper half comes from a dot product with (0, 1), which runs in the FMA pipe instead.
 DEV u32 half_for_prmt(u32 word, int half)
 {
     return half ? __dp2a_lo(word, 0x0100u, 0u) : word;

@@ -148,8 +148,9 @@ DEV void stmatrix_trans(char *row, const Words<4> &w)
                  : "memory");
 }
 
-// A named barrier for COUNT threads, in which the CTA's other threads take no part. Producers and
-// consumers reach it from different branches, which PTX forbids for `bar.sync`, the aligned form.
+// A named barrier for COUNT threads, in which the CTA's other threads take no part. The Hopper
+// loop's producers and consumers reach it from different branches. PTX allows that only for
+// `barrier.sync`, and not for its aligned form, `bar.sync`.
 template <int COUNT> DEV void bar_sync()
 {
     asm volatile("barrier.sync 1, %0;" ::"n"(COUNT) : "memory");

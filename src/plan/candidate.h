@@ -9,7 +9,8 @@
  * tile: for every `tile_rows` rows, `columns` tiles across N. */
 typedef struct mj_grid {
     uint32_t tile_rows;
-    uint32_t tile_routes; /* of an unsorted GEMM, in place of `tile_rows`; 0 means 1 */
+    /* An unsorted GEMM has a row of tiles for every so many routes. 0 means 1. */
+    uint32_t tile_routes;
     uint32_t columns;
     /* If not 0, the kernel is persistent: it has only this many CTAs per SM, which loop over the
      * tiles. */

@@ -19,7 +19,7 @@ constexpr bool MAY_SPREAD_SPANS =
 template <class P> struct SpreadSpans {
     static constexpr int MOST_ROWS = 8 / P::SPANS, SPAN_LANES = 4 / P::SPANS;
 
-    // The tile does not reach this row of a staged K block, so it can supply the zeros.
+    // Such a tile never has an eighth row, so that row of smem is cleared, and supplies B's zeros.
     static constexpr int ZERO_ROW = 7;
 
     using Rows = StagedRows<P, 8, 32>;
@@ -62,7 +62,8 @@ template <class P> struct SpreadSpans {
         }
     }
 
-    // Adds up the spans, which leaves the rows where an Accumulator has them.
+    // Adds the spans' sums across the lanes of each quad. The epilogue then finds each row's total
+    // in the lane where multiply_k_block() would have left it.
     static DEV void gather(Accumulator<8> &accum)
     {
         UNROLLED_FOR (int distance = SPAN_LANES; distance < 4; distance *= 2)

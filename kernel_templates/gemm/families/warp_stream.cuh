@@ -43,7 +43,7 @@ template <class P, int ROWS> struct QuantizedInput {
         return row.load(k_block * P::K_BLOCK);
     }
 
-    // The swizzle leaves row 0 in order.
+    // The tile's only row is row 0, whose bytes the smem swizzle does not move.
     static DEV void finish(char *codes, char *scales, const Loaded &loaded)
     {
         const typename Row::Quantized own = Row::quantize(loaded);

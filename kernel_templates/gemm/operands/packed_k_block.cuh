@@ -97,7 +97,8 @@ template <class P> struct PackedKBlock {
         return out;
     }
 
-    // Registers can't be indexed at run time, so this selects a span's values instead.
+    // Copies the scales or zero points of `span` to where those of span 0 lie. It uses selects,
+    // because indexing the array at run time would move it from registers to local memory.
     template <int WORDS> static DEV void move_to_front(Words<WORDS> &values, int span)
     {
         constexpr int EACH = WORDS / STORED_SPANS; // 0 if two spans share a word

@@ -72,7 +72,8 @@ typedef struct gathering {
     const char *nonzero;        /* a tensor that is not all zeros */
 } gathering;
 
-/* GPTQ's tools store biases as f16, and those of the modules that they skip in the model's type. */
+/* One projection's biases may differ in type, and f32 holds them all exactly. GPTQ's tools store
+ * them as f16, except in the modules that they skip, which keep the model's type. */
 static moejit_status widen_to_f32(moejit_tensor *bias)
 {
     const uint64_t count = mj_element_count(bias);

@@ -151,7 +151,8 @@ moejit_status mj_give_desc(moejit_layer_desc *to, const moejit_layer_desc *desc,
 /* Finds the root that the quantization config uses, and the experts that it names by number. */
 moejit_status mj_survey_config(moejit_checkpoint *checkpoint);
 
-/* The experts that the config does not single out all have one format. */
+/* Whether the quantization config may name this expert by number. All the others have one format,
+ * so only one of those needs to be matched against the config. */
 bool mj_is_singled_out(const mj_block *block, uint32_t expert);
 
 moejit_status mj_imply_expert(const mj_selection *selection, uint32_t index, moejit_matrix *matrix);

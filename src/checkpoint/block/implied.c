@@ -45,7 +45,8 @@ static const char *pair_key(long layer, long expert, char key[PAIR_SIZE])
     return key;
 }
 
-/* The number that `at` starts with, if a further step shows that it is no part of a pattern. */
+/* The number that `at` starts with, if a dot and a name follow it, as in "3.up_proj". Otherwise it
+ * may be part of a pattern, such as "3[0-9]", and the result is ANY. */
 static long whole_number(const char *at)
 {
     char *end;

@@ -57,8 +57,8 @@ static bool is_one_wave(const mj_problem *problem, mj_load load, const mj_config
            resident * (c->cluster > 2 ? IN_LARGER_CLUSTERS : MULTIPROCESSORS);
 }
 
-/* Proposes three degrees of split-K, each in large and in small CTAs. A split shrinks as far as it
- * can without giving any warp a further iteration. */
+/* Proposes three degrees of split-K, each in large and in small CTAs. Each uses the fewest warps
+ * that need no more iterations of the main loop than the power of two that it starts from. */
 static void propose_splits(const mj_problem *problem, mj_load load, bool one_wave,
                            mj_configs *configs)
 {
