@@ -38,8 +38,10 @@ def _load(w: Operand, has_fp8_input: bool = False) -> Any:
         pad_k_to_multiple=128,
     )
     codes = w.codes.view(torch.int32) if w.format == "int4-g128" else w.codes
-    tensors = {"weight_packed": codes, "weight_scale": w.scales, "weight_global_scale": w.divisors}
-    linear.load_from_tensors({name: own for name, own in tensors.items() if own is not None})
+    tensors = {"weight_packed": codes, "weight_scale": w.scales}
+    if w.divisors is not None:
+        tensors["weight_global_scale"] = w.divisors.flatten()
+    linear.load_from_tensors(tensors)
     linear.transform()
     return linear
 
