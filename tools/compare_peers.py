@@ -55,15 +55,17 @@ def write_cell(files: dict[str, TextIO], key: tuple[Any, ...], cell: Cell) -> No
                 write_row(file, library, *key, f"{us:.2f}", kernel)
 
 
-def compare(format: str, model: str, op: str, tokens: list[int], files: dict[str, TextIO]) -> int:
+def compare(
+    format: str, model: str, op: str, args: argparse.Namespace, files: dict[str, TextIO]
+) -> int:
     """Returns how many failures there were."""
     torch.manual_seed(1)
-    given = format, MODELS[model], max(tokens)
+    given = format, MODELS[model], max(args.tokens)
     problem: Problem = LayerProblem(*given) if op == "layer" else GemmProblem(*given, op)
     loaders = LAYER_LOADERS if op == "layer" else GEMM_LOADERS
     contest = Contest(f"{format} {model} {op}", problem, loaders)
-    for count in tokens:
-        write_cell(files, (format, model, op, count), contest.time(count))
+    for count in args.tokens:
+        write_cell(files, (format, model, op, count), contest.time(count, args.rounds))
     return contest.failures
 
 
@@ -78,6 +80,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--model", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--op", nargs="+", choices=("up", "down", "layer"), default=["up", "down"])
     parser.add_argument("--tokens", nargs="+", type=int, default=[1, 16, 128, 1024, 8192])
+    parser.add_argument("--rounds", type=int, default=3, help="of timing each library's fastest")
     parser.add_argument("--csv", metavar="FILE", help="write each library's best time in each cell")
     parser.add_argument("--variants", metavar="FILE", help="write every variant that was tried")
     parser.add_argument(
@@ -86,8 +89,8 @@ def parse_arguments() -> argparse.Namespace:
         help="write each kernel's time; the profiler slows launches, so use a run of its own",
     )
     args = parser.parse_args()
-    if min(args.tokens) < 1:
-        parser.error("--tokens takes numbers above 0")
+    if min(*args.tokens, args.rounds) < 1:
+        parser.error("--tokens and --rounds take numbers above 0")
     for op, format in itertools.product(args.op, args.format or []):
         if format not in formats_of(op):
             parser.error(f"--op {op} has no format {format}; it has {', '.join(formats_of(op))}")
@@ -110,7 +113,7 @@ def main() -> int:
         formats = args.format or dict.fromkeys(f for op in args.op for f in formats_of(op))
         for format, model, op in itertools.product(formats, args.model, args.op):
             if format in formats_of(op):
-                failures += compare(format, model, op, args.tokens, files)
+                failures += compare(format, model, op, args, files)
     return 1 if failures else 0
 
 

@@ -4,6 +4,7 @@ import io
 import itertools
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -66,6 +67,7 @@ class UntimedGraph:
 
     def __init__(self, run, inputs):
         self.first_output, self.microseconds = lambda: run(*inputs[0]), lambda: run.us
+        self.rough_microseconds = self.microseconds
 
 
 def test_the_fastest_right_variant_counts_and_failures_are_reported(monkeypatch, capsys):
@@ -88,19 +90,27 @@ def test_the_fastest_right_variant_counts_and_failures_are_reported(monkeypatch,
         "does not fit": variant(1, None),
     }
     loaders = {
+        "moejit": lambda _: Loaded(None, lambda _: {}["cannot list its variants"]),
         "humming": lambda _: 1 / 0,
         "pytorch": lambda _: None,
         "flashinfer": lambda _: Loaded(None, lambda _: variants, fewest_variants=3),
     }
     timed, files = contest.Contest("a cell", problem, loaders), {"csv": io.StringIO()}
-    write_cell(files, ("bf16", "small", "layer", 1), timed.time(1))
+    write_cell(files, ("bf16", "small", "layer", 1), timed.time(1, rounds=3))
 
     assert files["csv"].getvalue() == "flashinfer,bf16,small,layer,1,5.00,0.0e+00\n"
     printed, complaints = capsys.readouterr()
     assert printed == "bf16,small,layer,1,,,,5.00\n"
-    assert timed.failures == 3
-    for cause in "ZeroDivisionError", "output is wrong", "only 2 of its variants":
+    assert timed.failures == 4
+    for cause in "1 / 0", "cannot list", "output is wrong", "only 2 of its variants":
         assert cause in complaints
+
+
+@pytest.mark.parametrize(("us", "timings"), [(100, 2), (1000, 1)])
+def test_only_a_long_replay_is_ranked_by_one_timing(us, timings):
+    graph = mock.Mock(launches=[None] * 4, **{"microseconds.return_value": us})
+    assert timing.Graph.rough_microseconds(graph) == us
+    assert graph.microseconds.call_count == timings
 
 
 def test_routing_is_that_of_moejit_bench():

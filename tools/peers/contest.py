@@ -2,6 +2,7 @@
 
 import statistics
 import sys
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,8 +11,6 @@ from torch import Tensor
 
 from .problems import ROW_BOUND, Loaded, Problem, check
 from .timing import Graph, cold_inputs, copies_of
-
-ROUNDS = 3
 
 # Returns None if the library is not installed, or lacks the problem's format or shape.
 Loader = Callable[[Any], Loaded | None]
@@ -48,6 +47,8 @@ class Contest:
     def _fail(self, who: str, why: Exception | str) -> None:
         self.failures += 1
         print(f"{who} failed at {self.name}: {why!r}", file=sys.stderr, flush=True)
+        if isinstance(why, Exception) and type(why) is not ArithmeticError:  # That is from check().
+            traceback.print_exception(why)
 
     def _try_variants(self, library: str, tokens: int, expected: Tensor, cell: Cell) -> None:
         loaded, copies = self.libraries[library]
@@ -60,7 +61,7 @@ class Contest:
                     continue
                 graph = Graph(run, inputs)
                 error = check(graph.first_output(), expected, bound)
-                result = Result(library, variant, graph.microseconds(), error)
+                result = Result(library, variant, graph.rough_microseconds(), error)
             except Exception as failure:
                 self._fail(f"{library} ({variant}, {tokens} tokens)", failure)
                 continue
@@ -71,14 +72,17 @@ class Contest:
         if count < loaded.fewest_variants:
             self._fail(f"{library} ({tokens} tokens)", f"only {count} of its variants ran")
 
-    def time(self, tokens: int) -> Cell:
+    def time(self, tokens: int, rounds: int) -> Cell:
         cell, expected = Cell([], {}, {}), self.problem.expected(tokens)
         for library in self.libraries:
-            self._try_variants(library, tokens, expected, cell)
+            try:
+                self._try_variants(library, tokens, expected, cell)
+            except Exception as error:
+                self._fail(f"{library} ({tokens} tokens)", error)
         # The winners are timed afresh, and in turns, so that neither the luck of many tries nor
         # the card's temperature favours one of them.
-        rounds = [[graph.microseconds() for graph in cell.graphs.values()] for _ in range(ROUNDS)]
-        for library, times in zip(cell.graphs, zip(*rounds, strict=True), strict=True):
+        turns = [[graph.microseconds() for graph in cell.graphs.values()] for _ in range(rounds)]
+        for library, times in zip(cell.graphs, zip(*turns, strict=True), strict=True):
             best = cell.best[library]
             cell.best[library] = Result(library, best.variant, statistics.median(times), best.error)
         return cell

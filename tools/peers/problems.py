@@ -1,5 +1,6 @@
 """What the libraries are given, and what they should answer."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -49,8 +50,8 @@ def _splitmix64() -> Iterator[int]:
         yield z ^ z >> 31
 
 
-def route(model: Model, tokens: int) -> Tensor:
-    """Uniform ids [tokens, top_k]. They are those of `moejit bench`, so that its times compare."""
+@functools.cache
+def _draw_ids(model: Model, tokens: int) -> list[list[int]]:
     draws, rows = _splitmix64(), []
     for _ in range(tokens):
         chosen: list[int] = []
@@ -58,7 +59,12 @@ def route(model: Model, tokens: int) -> Tensor:
             if (expert := next(draws) % model.experts) not in chosen:
                 chosen.append(expert)
         rows.append(chosen)
-    return torch.tensor(rows, dtype=torch.int32)
+    return rows
+
+
+def route(model: Model, tokens: int) -> Tensor:
+    """Uniform ids [tokens, top_k]. They are those of `moejit bench`, so that its times compare."""
+    return torch.tensor(_draw_ids(model, tokens), dtype=torch.int32)
 
 
 class Tokens(NamedTuple):

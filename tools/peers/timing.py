@@ -18,6 +18,7 @@ from .problems import Problem
 COLD_BYTES = 512 << 20
 FEWEST_LAUNCHES, MOST_LAUNCHES = 4, 256
 WARM_REPLAYS, TIMED_REPLAYS = 2, 5
+LONG_REPLAY_MICROSECONDS = 2000
 
 Launch = Callable[[], Any]
 
@@ -52,14 +53,19 @@ class Graph:
         self.graph.replay()
         return self.output
 
-    def microseconds(self) -> float:
+    def rough_microseconds(self) -> float:
+        """Good enough to rank a library's variants. A long replay is timed only once."""
+        once = self.microseconds(warm=1, timed=1)
+        return once if once * len(self.launches) > LONG_REPLAY_MICROSECONDS else self.microseconds()
+
+    def microseconds(self, warm: int = WARM_REPLAYS, timed: int = TIMED_REPLAYS) -> float:
         """For each launch. The card then rests, so that the next graph doesn't start throttled."""
-        marks = [torch.cuda.Event(enable_timing=True) for _ in range(WARM_REPLAYS + TIMED_REPLAYS)]
+        marks = [torch.cuda.Event(enable_timing=True) for _ in range(warm + timed)]
         for mark in marks:
             self.graph.replay()
             mark.record()
         torch.cuda.synchronize()
-        spans = [a.elapsed_time(b) for a, b in itertools.pairwise(marks[WARM_REPLAYS - 1 :])]
+        spans = [a.elapsed_time(b) for a, b in itertools.pairwise(marks[warm - 1 :])]
         time.sleep(sum(spans) / 1e3)
         return float(statistics.median(spans)) * 1e3 / len(self.launches)
 
