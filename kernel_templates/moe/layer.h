@@ -19,6 +19,9 @@ typedef struct mj_route_params {
     int32_t *ids;
     float *weights;
     uint32_t tokens;
+    /* The fused router reads these in place of `logits`, and writes any shared expert's logit. */
+    mj_strided input, linear, shared_logits;
+    const char *bias;
 } mj_route_params;
 
 /* The terms of each token's sum, and its destination. A term that the layer lacks has NULL data. */

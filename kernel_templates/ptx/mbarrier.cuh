@@ -91,6 +91,15 @@ DEV void st_async(u32 rank, Words<4> &own, const Words<4> &w, Mbarrier &landed)
                  : "memory");
 }
 
+DEV void st_async(u32 rank, float &own, float value, Mbarrier &landed)
+{
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(
+            mapa(&own, rank)),
+        "r"(__float_as_uint(value)), "r"(mapa(&landed, rank))
+        : "memory");
+}
+
 // Orders ordinary smem writes before reads through the async proxy, which wgmma and TMA use.
 DEV void fence_proxy_async()
 {

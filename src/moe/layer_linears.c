@@ -203,7 +203,7 @@ static moejit_status plan_quantizer(mj_layer_plan *plan, mj_layer_launch l)
         last = l.linear == MJ_UP || !v->quantizes ? v->last_tokens : last;
     const uint32_t first = quantizes_on_load(&plan->shape, l.mlp, l.linear, variants->at)
                                ? variants->at->last_tokens + 1
-                               : 1;
+                               : variants->absorbed_tokens + 1;
     MJ_TRY(mj_plan_quantize(plan->base.context, &desc, &l.part.plan));
     mj_add_launch(plan, l, names[l.mlp][l.linear], first, last);
     return MOEJIT_OK;
@@ -257,9 +257,11 @@ static moejit_status plan_linear(mj_layer_plan *plan, mj_layer_launch l)
         return MOEJIT_OK;
     const char *name = l.is_second ? second_names[l.linear] : mj_linear_name(l.mlp, l.linear);
     const moejit_gemm_desc desc = desc_of(&plan->shape, l.mlp, l.linear, l.is_second);
-    for (uint32_t i = 0; i < plan->variants[l.mlp].count; i++) {
-        const uint32_t first = l.variant.last_tokens + 1;
-        l.variant = plan->variants[l.mlp].at[i];
+    const struct mj_variants *variants = &plan->variants[l.mlp];
+    for (uint32_t i = 0; i < variants->count; i++) {
+        const uint32_t first =
+            (uint32_t)mj_max(l.variant.last_tokens, variants->absorbed_tokens) + 1;
+        l.variant = variants->at[i];
         const mj_fusion fusion = fusion_of(&plan->shape, l.mlp, l.linear, &l.variant);
         MJ_TRY(mj_blame(mj_gemm_plan_fused(plan->base.context, &desc, &fusion, &l.part.plan), l.mlp,
                         l.linear));
@@ -272,8 +274,8 @@ static void reserve_linear(const mj_layer_plan *plan, const mj_layer_launch *l, 
                            mj_layer_space *space)
 {
     const mj_layer_shape *s = &plan->shape;
-    if (l->part.first > 1) /* a later variant needs what the first has reserved */
-        return;
+    if (l->part.last > plan->variants[l->mlp].at->last_tokens)
+        return; /* a later variant needs what the first has reserved */
     const uint32_t columns = l->linear == MJ_DOWN ? mj_mlp_size(s, l->mlp) : s->widths[l->mlp];
     mj_reserve_rows(space, l->mlp, l->output, mj_linear_rows(s, l->mlp, MJ_DOWN, tokens),
                     mj_padded_row(columns, mj_gemm_shape_of(l->part.plan)->desc.output_type));
@@ -334,6 +336,17 @@ static moejit_status bind_linear(const mj_chunk *chunk, mj_call *call)
     MJ_TRY(mj_blame(mj_gemm_params_init(shape, args, &call->gemm.params), l->mlp, l->linear));
     call->gemm.params.ids = ids;
     call->gemm.params.links = links_of(chunk, call, output);
+    return MOEJIT_OK;
+}
+
+moejit_status mj_bind_absorbed(const mj_chunk *chunk, int mlp, int linear, mj_gemm_params *params)
+{
+    const mj_layer_launch *l = chunk->plan->launches;
+    while (l->kind != &mj_linear_launch || l->mlp != mlp || l->linear != linear)
+        l++;
+    mj_call call = {l};
+    MJ_TRY(bind_linear(chunk, &call));
+    *params = call.gemm.params;
     return MOEJIT_OK;
 }
 

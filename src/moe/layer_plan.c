@@ -37,8 +37,8 @@ static const mj_layer_launch entries[] = {
 };
 
 /* Each linear of the shared MLP, and each format of a routed one, is planned once for each of its
- * variants. */
-_Static_assert(MJ_COUNT(entries) + (size_t)(MJ_MLPS + 1) * MJ_LINEARS * (MJ_MAX_VARIANTS - 1) <=
+ * variants, and the route may be planned twice. */
+_Static_assert(MJ_COUNT(entries) + 1 + (size_t)(MJ_MLPS + 1) * MJ_LINEARS * (MJ_MAX_VARIANTS - 1) <=
                    MJ_MAX_PARTS,
                "a plan has no room for all the launches of a layer");
 
@@ -64,6 +64,8 @@ static moejit_status plan_launches(mj_layer_plan *plan)
 {
     for (int mlp = 0; mlp < MJ_LINEAR_SETS; mlp++)
         MJ_TRY(mj_choose_variants(plan, mlp));
+    plan->variants[MJ_ROUTER].absorbed_tokens =
+        mj_fused_route_tokens(plan->base.context, &plan->shape);
     for (size_t i = 0; i < MJ_COUNT(entries); i++) {
         mj_layer_launch entry = entries[i];
         entry.input = resolve(&plan->shape, entry.input);

@@ -79,6 +79,7 @@ struct mj_layer_plan {
     struct mj_variants {
         uint32_t count;
         mj_variant at[MJ_MAX_VARIANTS];
+        uint32_t absorbed_tokens; /* up to this many, other launches do the work of these linears */
     } variants[MJ_LINEAR_SETS];
     uint32_t launch_count;
     mj_layer_launch launches[MJ_MAX_PARTS];
@@ -92,6 +93,9 @@ void mj_add_launch(mj_layer_plan *plan, mj_layer_launch launch, const char *name
 
 /* Decides at which token counts an MLP changes from one variant to the next. */
 moejit_status mj_choose_variants(mj_layer_plan *plan, int mlp);
+
+/* Checks the arguments of a linear whose work another launch does, and gives its parameters. */
+moejit_status mj_bind_absorbed(const mj_chunk *chunk, int mlp, int linear, mj_gemm_params *params);
 
 /* Lays out the workspace for chunks of up to `tokens` tokens. */
 void mj_lay_out_layer(const mj_layer_plan *plan, uint32_t tokens, mj_layer_space *space);

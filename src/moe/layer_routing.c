@@ -32,8 +32,13 @@ static moejit_status plan_route(mj_layer_plan *plan, mj_layer_launch l)
 {
     if (!plan->shape.desc.router.scoring)
         return MOEJIT_OK;
+    const uint32_t fused_tokens = plan->variants[MJ_ROUTER].absorbed_tokens;
+    if (fused_tokens) {
+        MJ_TRY(mj_plan_fused_route(plan->base.context, &plan->shape, &l.part.plan));
+        mj_add_launch(plan, l, "fused route", 1, fused_tokens);
+    }
     MJ_TRY(mj_plan_route(plan->base.context, &plan->shape.route, &l.part.plan));
-    mj_add_launch(plan, l, "route", 1, UINT32_MAX);
+    mj_add_launch(plan, l, "route", fused_tokens + 1, UINT32_MAX);
     return MOEJIT_OK;
 }
 
@@ -55,6 +60,14 @@ static moejit_status bind_route(const mj_chunk *chunk, mj_call *call)
                                     .ids = mj_address_in(chunk, MJ_CHOSEN_IDS),
                                     .weights = mj_address_in(chunk, MJ_CHOSEN_WEIGHTS),
                                     .tokens = a->tokens};
+    if (a->tokens > chunk->plan->variants[MJ_ROUTER].absorbed_tokens)
+        return MOEJIT_OK;
+    mj_gemm_params linear;
+    MJ_TRY(mj_bind_absorbed(chunk, MJ_ROUTER, MJ_UP, &linear));
+    call->route.input = linear.input;
+    call->route.linear = linear.weights;
+    call->route.bias = linear.bias;
+    call->route.shared_logits = mj_chunk_shared_logits(chunk);
     return MOEJIT_OK;
 }
 

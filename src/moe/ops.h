@@ -32,6 +32,13 @@ moejit_status mj_sort_enqueue(moejit_plan *plan, mj_sort_params params, mj_queue
 moejit_status mj_route_enqueue(moejit_plan *plan, mj_route_params params, mj_queue *queue);
 
 /* The remaining ops have no public call: only a layer runs them. */
+
+/* Up to this many tokens, one kernel makes the layer's logits and chooses its experts. It is 0 if
+ * that kernel does not suit the layer. mj_route_enqueue() runs its plan. */
+uint32_t mj_fused_route_tokens(const moejit_context *context, const mj_layer_shape *shape);
+moejit_status mj_plan_fused_route(moejit_context *context, const mj_layer_shape *shape,
+                                  moejit_plan **plan);
+
 moejit_status mj_plan_combine(moejit_context *context, const mj_layer_shape *shape,
                               moejit_plan **plan);
 /* A combine whose routed term has one row for each token, in the tokens' order. */

@@ -1,11 +1,16 @@
-/* The op that chooses each token's experts and weights from its logits. */
+/* The op that chooses each token's experts and weights from its logits, and the fused router, with
+ * which a layer also makes those logits. */
 #include "moe/ops.h"
 
 #include <stdio.h>
 
-enum { WARPS = 2 };
+enum { WARPS = 2, FUSED_WARPS = 16, FUSED_CLUSTER = 8 };
 
-/* The names of the enumerators of Scoring in moe/route.cu. */
+/* In the fused router, one cluster reads all the weights for one token. Larger weights need more
+ * SMs than a cluster has, and more tokens need more clusters than a GPU runs at once. */
+enum { MOST_FUSED_BYTES = 1200 << 10, MOST_FUSED_TOKENS = 8 };
+
+/* The names of the enumerators of Scoring in moe/choose.cuh. */
 static const char *const scorings[] = {[MOEJIT_SCORING_SOFTMAX] = "softmax",
                                        [MOEJIT_SCORING_SIGMOID] = "sigmoid",
                                        [MOEJIT_SCORING_SQRT_SOFTPLUS] = "sqrt_softplus"};
@@ -13,6 +18,7 @@ static const char *const scorings[] = {[MOEJIT_SCORING_SOFTMAX] = "softmax",
 typedef struct route_plan {
     moejit_plan base;
     moejit_route_desc desc;
+    moejit_gemm_desc linear; /* for the fused router */
 } route_plan;
 
 static const moejit_route_desc *desc_of(const moejit_plan *plan)
@@ -47,7 +53,29 @@ static moejit_status build(const moejit_plan *plan, uint32_t tokens, const char 
     return MOEJIT_OK;
 }
 
-static const mj_op route_op = {.name = "route", .propose = mj_propose_only, .build = build};
+static moejit_status build_fused(const moejit_plan *plan, uint32_t tokens, const char *config,
+                                 mj_candidate *candidate)
+{
+    const moejit_route_desc *d = desc_of(plan);
+    const moejit_gemm_desc *linear = &((const route_plan *)plan)->linear;
+    mj_spec *spec = &candidate->steps->spec;
+    MJ_TRY(build(plan, tokens, config, candidate));
+    candidate->steps->cluster = FUSED_CLUSTER;
+    spec->file = "moe/fused_route.cu";
+    spec->threads = 32 * FUSED_WARPS;
+    spec->shared_bytes = 8 + 8 * d->experts; /* an mbarrier, the logits and the scores */
+    mj_append(spec->name, sizeof spec->name, "_fused_k%u", linear->weights.k);
+    mj_define(spec, "CLUSTER", FUSED_CLUSTER);
+    mj_define(spec, "N", linear->weights.n);
+    mj_define(spec, "K", linear->weights.k);
+    mj_define_text(spec, "INPUT", moejit_type_name(linear->input_type));
+    mj_define_text(spec, "ELEMENT", moejit_type_name(linear->weights.format.element));
+    mj_define_text(spec, "BIAS", moejit_type_name(linear->bias_type));
+    return MOEJIT_OK;
+}
+
+static const mj_op route_op = {.name = "route", .propose = mj_propose_only, .build = build},
+                   fused_op = {.name = "route", .propose = mj_propose_only, .build = build_fused};
 
 moejit_status mj_plan_route(moejit_context *context, const moejit_route_desc *desc,
                             moejit_plan **plan)
@@ -59,11 +87,38 @@ moejit_status mj_plan_route(moejit_context *context, const moejit_route_desc *de
     return MOEJIT_OK;
 }
 
+/* Under batch invariance, every batch must sum its logits in the order of the GEMM. */
+uint32_t mj_fused_route_tokens(const moejit_context *context, const mj_layer_shape *s)
+{
+    const moejit_layer_desc *d = &s->desc;
+    if (!mj_makes_logits(s) || !context->jit.target.has_clusters || d->batch_invariant ||
+        d->max_multiprocessors || (d->router_linear.config && d->router_linear.config[0]))
+        return 0;
+    const moejit_gemm_desc desc = mj_linear_desc(s, MJ_ROUTER, MJ_UP);
+    mj_gemm_shape g;
+    const bool suits = mj_gemm_shape_init(&g, &desc) == MOEJIT_OK && !g.packed &&
+                       mj_is_wide_float(g.weights.type) && !g.weights.recipe &&
+                       !g.weights.by_column && g.weights.alignment == 16 &&
+                       g.input.alignment == 16 && s->hidden % 8 == 0;
+    return suits && g.layout.expert_bytes <= MOST_FUSED_BYTES ? MOST_FUSED_TOKENS : 0;
+}
+
+moejit_status mj_plan_fused_route(moejit_context *context, const mj_layer_shape *shape,
+                                  moejit_plan **plan)
+{
+    MJ_TRY(mj_plan_create(context, &fused_op, sizeof(route_plan), plan));
+    ((route_plan *)*plan)->desc = shape->route;
+    ((route_plan *)*plan)->linear = mj_linear_desc(shape, MJ_ROUTER, MJ_UP);
+    return MOEJIT_OK;
+}
+
 moejit_status mj_route_enqueue(moejit_plan *plan, mj_route_params params, mj_queue *queue)
 {
     const mj_candidate *candidate;
     MJ_TRY(mj_plan_candidate(plan, params.tokens, queue->stream, &candidate));
-    return mj_enqueue(queue, candidate->steps, mj_ceil_div(params.tokens, WARPS), &params);
+    const uint64_t ctas = plan->op == &fused_op ? (uint64_t)params.tokens * FUSED_CLUSTER
+                                                : mj_ceil_div(params.tokens, WARPS);
+    return mj_enqueue(queue, candidate->steps, ctas, &params);
 }
 
 moejit_status moejit_route(moejit_plan *plan, const moejit_route_args *args)

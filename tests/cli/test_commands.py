@@ -107,7 +107,7 @@ class WarmAndRun(CommandTest):
         first, second = (self.moejit("run", DEMO, "--tokens", 1, env=FAKE) for _ in range(2))
         self.assertIn("(tuned now)", first)
         self.assertIn("(compiled)", first)
-        self.assertEqual(second.count("(stored winner)"), 3)
+        self.assertEqual(second.count("(stored winner)"), 2)  # up and down
         self.assertRegex(second, r"compiled 0 .*tuned 0 ")
         errors = re.findall(r"error +(\S+) against the reference", second)
         self.assertEqual([0 < float(error) < 1.5e-2 for error in errors], [True])

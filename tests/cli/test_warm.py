@@ -141,7 +141,7 @@ class Plans(WarmTest):
         stats = self.moejit(*dump, env=NO_NVRTC, input=record.read_text().replace("\n", "\r\n"))
         ran = self.moejit("run", DEMO, "--tokens", 3, env=SERVING, status=1, stdout=True)
         self.assertEqual(re.findall(r"key: (\w+)", stats), re.findall(r"--key (\w+)", ran))
-        self.assertEqual(stats.count("key: "), 6)
+        self.assertEqual(stats.count("key: "), 5)
 
     def plans(self, *flags):
         lines = self.moejit("warm", DEMO / "config.json", "--print", *flags).splitlines()
@@ -177,7 +177,7 @@ class Plans(WarmTest):
         self.assertTrue(vllms - own)
         both = kernels()
         self.assertLessEqual(own | vllms, both)
-        self.assertEqual(len(both - own - vllms), 1)  # the router's GEMM
+        self.assertEqual(len(both - own - vllms), 1)  # the fused router
         self.assertLessEqual(vllms, kernels("--scales=bf16"))  # vLLM widens FP8's scales.
 
     def test_mistakes_are_named_before_anything_is_compiled(self):

@@ -189,23 +189,21 @@ inline void cluster_arrive_relaxed()
 
 // A phase ends once all arrivals and all expected bytes are in.
 struct Mbarrier {
-    unsigned parity;
-    struct __attribute__((packed)) {
-        unsigned arrivals : 9, pending : 9;
-        int sixteens : 14; // the bytes still expected, divided by 16
-    } count;
+    unsigned state; // twice the arrivals of a phase, plus its parity
+    unsigned pending : 10;
+    int expected_bytes : 22;
 
-    void init(int arrivals) { *this = {0, {unsigned(arrivals), unsigned(arrivals), 0}}; }
+    void init(int arrivals) { *this = {2 * unsigned(arrivals), unsigned(arrivals), 0}; }
 
     void update(int arrived, int bytes)
     {
-        if (arrived && !count.pending)
+        if (arrived && !pending)
             __builtin_abort();
-        count.pending -= arrived;
-        count.sixteens += bytes / 16;
-        if (!count.pending && !count.sixteens) {
-            count.pending = count.arrivals;
-            parity ^= 1;
+        pending -= arrived;
+        expected_bytes += bytes;
+        if (!pending && !expected_bytes) {
+            pending = state / 2;
+            state ^= 1;
         }
     }
 
@@ -213,7 +211,7 @@ struct Mbarrier {
     Mbarrier &in(u32 rank) { return *static_cast<Mbarrier *>(fake_in_block(this, rank)); }
     void arrive_cluster(u32 rank) { in(rank).arrive(); }
     void arrive_expect_tx(int bytes) { update(1, bytes); }
-    void wait(int phase) const { fake_wait_while(&parity, phase); }
+    void wait(int phase) const { fake_wait_while(&state, state / 2 * 2 + phase); }
     void wait_acquire_cluster(int phase) const { wait(phase); }
 
     void cp_async_arrive_noinc()
@@ -231,10 +229,10 @@ inline void cp_async_bulk(char *to, const char *from, int bytes, Mbarrier &lande
     landed.update(0, -bytes);
 }
 
-inline void st_async(u32 rank, Words<4> &own, const Words<4> &words, Mbarrier &landed)
+template <class T> void st_async(u32 rank, T &own, const T &value, Mbarrier &landed)
 {
-    *static_cast<Words<4> *>(fake_in_block(&own, rank)) = words;
-    landed.in(rank).update(0, -16);
+    *static_cast<T *>(fake_in_block(&own, rank)) = value;
+    landed.in(rank).update(0, -int(sizeof value));
 }
 
 template <int RANK> struct TmaCoord {

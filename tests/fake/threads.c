@@ -17,7 +17,7 @@
 
 enum {
     MAX_CLUSTER = 8,
-    MAX_THREADS = 3072,
+    MAX_THREADS = 4096,
     STACK_BYTES = 64 << 10,
     MAX_COPIES = 512,
     GARBAGE = 0xff

@@ -13,6 +13,16 @@
 static const layer_case both[] = {
     {"sorted", "int4-g64", 4, 2, 70, 128, 64, {BIASES, .router = {MOEJIT_SCORING_SOFTMAX}}},
     {"unsorted", "int4-g64", 16, 2, 2, 128, 64, {BIASES}},
+    {"a fused router",
+     "int4-g64",
+     16,
+     2,
+     2,
+     128,
+     64,
+     {BIASES, .router = {MOEJIT_SCORING_SOFTMAX},
+      .router_linear.weights.layout = MOEJIT_LAYOUT_ROW_MAJOR},
+     .router_format = "bf16"},
     {"latent, sorted", "int4-g64", 4, 2, 9, 128, 64, LATENT},
     {"latent, unsorted", "int4-g64", 16, 2, 2, 128, 64, LATENT},
 };

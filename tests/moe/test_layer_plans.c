@@ -12,6 +12,20 @@ static moejit_layer_desc usual(moejit_layer_desc options)
     return desc_of_layer(&(layer_case){"", "int4-g64", 8, 2, 0, 128, 64, options});
 }
 
+/* The fewest tokens that run the part of this name; 0 if the layer has no such part. */
+static uint32_t first_tokens_of(const moejit_layer_desc *desc, const char *name)
+{
+    moejit_part_info part = {.struct_size = sizeof part};
+    moejit_plan *plan;
+    uint32_t index = 0;
+    assert_ok(moejit_layer_plan(context, desc, &plan));
+    do
+        assert_ok(moejit_plan_part(plan, index++, &part));
+    while (part.name && strcmp(part.name, name) != 0);
+    moejit_plan_destroy(plan);
+    return part.first_tokens;
+}
+
 static const struct refusal {
     const char *mention;
     moejit_status status;
@@ -127,6 +141,43 @@ static void no_kernel_rounds_the_routers_weights(void **state)
     }
 }
 
+static void only_a_router_that_suits_is_fused(void **state)
+{
+    (void)state;
+#define IN_ROWS .router_linear.weights.layout = MOEJIT_LAYOUT_ROW_MAJOR
+    static const struct {
+        uint32_t fused_tokens, hidden;
+        moejit_layer_desc options;
+    } routers[] = {
+        {8, 4096, {IN_ROWS}},
+        {0, 8192, {IN_ROWS}},
+        {0, 100, {IN_ROWS}},
+        {0, 128},
+        {0, 128, {.router_linear.weights.layout = MOEJIT_LAYOUT_COLUMN_MAJOR}},
+        {0, 128, {IN_ROWS, .router_linear.weight_alignment = 8}},
+        {0, 128, {IN_ROWS, .router_linear.config = "skinny"}},
+        {0, 128, {IN_ROWS, .alignment = 8}},
+        {0, 128, {IN_ROWS, .batch_invariant = 1}},
+        {0, 128, {IN_ROWS, .max_multiprocessors = 4}},
+    };
+    for (size_t i = 0; i < MJ_COUNT(routers); i++) {
+        layer_case c = {"",
+                        "int4-g64",
+                        128,
+                        2,
+                        0,
+                        routers[i].hidden,
+                        64,
+                        routers[i].options,
+                        .router_format = "bf16"};
+        c.options.router.scoring = MOEJIT_SCORING_SOFTMAX;
+        const moejit_layer_desc desc = desc_of_layer(&c);
+        assert_int_equal(first_tokens_of(&desc, "router_linear"), routers[i].fused_tokens + 1);
+        assert_int_equal(first_tokens_of(&desc, "route"), routers[i].fused_tokens + 1);
+        assert_int_equal(first_tokens_of(&desc, "fused route"), routers[i].fused_tokens != 0);
+    }
+}
+
 static void a_bad_expression_gives_the_compilers_message(void **state)
 {
     (void)state;
@@ -149,6 +200,7 @@ int main(void)
         cmocka_unit_test(chunks_are_as_long_as_the_cap_allows),
         cmocka_unit_test(parts_keep_their_order_and_token_counts),
         cmocka_unit_test(no_kernel_rounds_the_routers_weights),
+        cmocka_unit_test(only_a_router_that_suits_is_fused),
         cmocka_unit_test(a_bad_expression_gives_the_compilers_message)};
     if (moejit_context_create(&(moejit_context_options){sizeof(moejit_context_options),
                                                         MOEJIT_NO_DEVICE, "sm_90", .cache_dir = ""},

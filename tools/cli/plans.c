@@ -144,14 +144,18 @@ static moejit_status add_llama_plans(cli_plans *p, const moejit_layer_desc *whol
     return add_desc(p, MJ_PLAN_LAYER, &layer);
 }
 
-/* A block that makes its own logits also runs every kernel of a host that passes them as f32. */
+/* A block that makes its own logits may fuse its router, so a host that passes them needs a plan of
+ * its own. */
 static moejit_status add_layer(cli_plans *p, moejit_layer_desc desc)
 {
     desc.compute_type = cli_float_type("compute-type", p->shape.compute_type);
     if (p->quantize)
         quantize_inputs(p->quantize, &desc);
-    if (may_make_logits(p, &desc))
-        return add_desc(p, MJ_PLAN_LAYER, &desc);
+    if (may_make_logits(p, &desc)) {
+        MJ_TRY(add_desc(p, MJ_PLAN_LAYER, &desc));
+        if (!p->covers_parts)
+            return MOEJIT_OK;
+    }
     desc.router_linear = (moejit_linear){0};
     if (p->ids) {
         desc.router = (moejit_router){0};

@@ -14,6 +14,7 @@ typedef struct cli_plans {
     mj_buffer settings;
     /* Also plan for the vLLM plugin and for llama.cpp, unless the flags describe another host. */
     bool covers_vllm, covers_llama;
+    bool covers_parts; /* also plan for hosts that run a part of the block themselves */
     /* The results of cli_plans_collect(). */
     mj_records records;
     bool lacks_weights;

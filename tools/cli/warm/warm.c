@@ -250,7 +250,7 @@ moejit_status cli_warm(int argc, char **argv)
     cli_parse(&command, argc, argv);
 
     /* Programs read the printed plans as a description of the model, with one for each layer. */
-    w.source.covers_vllm = w.source.covers_llama = !w.print;
+    w.source.covers_vllm = w.source.covers_llama = w.source.covers_parts = !w.print;
     moejit_status status = cli_plans_collect(&w.source);
     for (const char *line = NULL;
          status == MOEJIT_OK && w.print && (line = mj_records_next(&w.source.records, line));)
