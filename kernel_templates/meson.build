@@ -64,6 +64,7 @@ templates = files(
   'gemm/passes/scatter.cu',
   'gemm/problem.cuh',
   'gemm/scheduler.cuh',
+  'gemm/slots.cuh',
   'gemm/spec.cuh',
   'gemm/swizzle.cuh',
   'moe/choose.cuh',

@@ -2,8 +2,7 @@
 // number.
 #pragma once
 
-#include "gemm/groups.cuh"
-#include "moe/ids.cuh"
+#include "gemm/slots.cuh"
 
 // Tiles are at most TILE_ROWS by TILE_STRIPS. An expert's rows are divided evenly among its tiles,
 // in multiples of ROW_STEP. All lanes of a warp must call it together, because each lane counts the
@@ -207,10 +206,10 @@ DEV Tile<P> only_tile(const Params<P> &p, u32 index)
     constexpr u32 COLUMNS = ceil_div(P::STRIPS, TILE_STRIPS);
     if constexpr (P::UNSORTED) {
         const u32 route = index / P::K_PARTS / COLUMNS;
-        return cut_k(p,
-                     {expert_of<P::EXPERTS, P::TOP_K>(p.ids, route), int(route), 1,
-                      int(index / P::K_PARTS % COLUMNS) * TILE_STRIPS},
-                     index % P::K_PARTS);
+        return cut_k(
+            p,
+            {expert_at(p, route), int(route), 1, int(index / P::K_PARTS % COLUMNS) * TILE_STRIPS},
+            index % P::K_PARTS);
     } else if constexpr (P::GROUPING == Grouping::sorted && TILE_ROWS == 8) {
         const mj_octet octet = p.octets[index / P::K_PARTS / COLUMNS];
         const bool sound = u32(octet.group) < P::ROW_RANGES && u32(octet.first) < u32(p.rows);

@@ -18,6 +18,8 @@ struct Spec {
 
     static constexpr bool MIXED = MJ_MIXED; // it has only some of the experts: see mj_places
 
+    static constexpr bool FOLDS_SHARED = MJ_FOLDS_SHARED; // see slots.cuh
+
     // Each tile's K is split into K_PARTS. Clusters add some of the parts up, and the rest go to
     // PARTIAL_OUTPUTS matrices in the workspace, which a later pass adds up.
     static constexpr int K_PARTS = MJ_K_PARTS, PARTIAL_OUTPUTS = MJ_SLICES;

@@ -15,15 +15,20 @@ template <Type T, int COUNT> DEV auto load_term(const mj_strided &from, u32 row,
         return *reinterpret_cast<const Words<4> *>(rows.address(row, feature));
 }
 
+// What multiplies the shared expert's output.
+template <Type LOGITS> DEV float shared_gate(const mj_terms &terms, u32 token)
+{
+    const char *logit = terms.shared_logits.data + token * terms.shared_logits.stride;
+    return terms.shared_logits.data ? 1 / (1 + expf(-load_number<LOGITS>(logit))) : 1;
+}
+
 // Adds the shared expert to the sums over a token's routes, and writes them to the output.
 template <Type T, Type SUM, Type LOGITS, int COUNT>
 DEV void finish_sum(const mj_terms &terms, u32 token, int feature, float (&sums)[larger(COUNT, 2)])
 {
     if (terms.shared.data) {
         const auto term = load_term<T, COUNT>(terms.shared, token, feature);
-        const char *logit = terms.shared_logits.data + token * terms.shared_logits.stride;
-        const float gate =
-            terms.shared_logits.data ? 1 / (1 + expf(-load_number<LOGITS>(logit))) : 1;
+        const float gate = shared_gate<LOGITS>(terms, token);
         UNROLLED_FOR (int i = 0; i < COUNT; i++)
             sums[i] = __fmaf_rn(gate, widen<T>(term.at, i), sums[i]);
     }

@@ -51,6 +51,13 @@ typedef struct mj_places {
     uint32_t count;
 } mj_places;
 
+/* One linear of the shared expert, for a routed GEMM that folds it in. */
+typedef struct mj_shared_linear {
+    mj_strided weights;
+    mj_scales scales;
+    const char *bias;
+} mj_shared_linear;
+
 /* What connects a layer's GEMM to the launches around it. */
 typedef struct mj_gemm_links {
     /* 1 if the previous kernel wrote neither the routing nor the weights. Under PDL the GEMM may
@@ -64,4 +71,5 @@ typedef struct mj_gemm_links {
     mj_strided gate;        /* the output of a separate gate GEMM */
     mj_strided unquantized; /* the input, for a GEMM that quantizes it as it loads it */
     mj_strided scales;      /* of a quantized output: block scales, or the given tensor scale */
+    mj_shared_linear shared;
 } mj_gemm_links;

@@ -22,6 +22,7 @@ typedef struct mj_fusion {
     bool unsorted;       /* the GEMM reads the ids, and no sorted list */
     bool skips_unrouted; /* no zeros are written for routes with no expert */
     bool fuses_combine;  /* the epilogue also adds up each token's routes */
+    bool folds_shared;   /* the last of its top_k slots is the shared expert: see gemm/slots.cuh */
     bool mixed;          /* it has only some of the experts: see mj_places */
     bool keeps_weights;  /* no MMA may round its weights, as that would change a router's choices */
     bool invariant;      /* all its configs give the same bits */

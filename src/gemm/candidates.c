@@ -172,4 +172,6 @@ void mj_gemm_identity(const mj_problem *problem, char *text, size_t size)
     mj_append(text, size, " layer=%s gating=%u activation=%s folds=%u invariant=%u most_blocks=%u",
               moejit_type_name(f->layer_type), f->gating, activation, f->fuses_combine,
               f->invariant, f->most_ctas);
+    if (f->folds_shared)
+        mj_append(text, size, " shared=1");
 }

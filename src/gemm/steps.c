@@ -24,6 +24,7 @@ static void define_problem(const mj_gemm_shape *shape, const view *v, mj_spec *s
     mj_define(spec, "TOP_K",
               d->input_rows == MOEJIT_ROWS_TOKEN || shape->fusion.unsorted ? d->top_k : 1);
     mj_define(spec, "MIXED", shape->fusion.mixed);
+    mj_define(spec, "FOLDS_SHARED", shape->fusion.folds_shared);
     mj_define(spec, "CAPPED", shape->fusion.most_ctas != 0);
     mj_define_text(spec, "GATING", gating_names[shape->fusion.gating]);
     mj_define(spec, "N", d->weights.n);

@@ -53,6 +53,8 @@ static moejit_status launch(const trial *t, size_t index, uint64_t tile_step)
         t->candidate->loop != MJ_LOOP_SCALAR ? t->workload.shape->fusion.most_ctas : 0;
     params.tile_step = (int32_t)tile_step;
     params.links = t->workload.links;
+    /* The first expert stands in for a shared one. */
+    params.links.shared = (mj_shared_linear){params.weights, params.weight_scales, params.bias};
     return mj_gemm_launch(t->workload.shape, t->candidate, &args, &params, &queue);
 }
 

@@ -4,6 +4,9 @@
 
 #include "gemm/path.h"
 
+#include <stddef.h>
+#include <string.h>
+
 enum {
     /* The rows per expert above which up quantizes its own output by blocks. Its tiles must then
      * span a whole scale block, and with fewer rows there are too few such tiles. */
@@ -50,6 +53,39 @@ static bool quantizes_on_load(const mj_layer_shape *s, int mlp, int linear,
            (!mj_has_linear(s, mlp, MJ_GATE) || can_quantize_on_load(s, mlp, MJ_GATE));
 }
 
+static bool are_alike(const moejit_linear *a, const moejit_linear *b)
+{
+    return !memcmp(a, b, offsetof(moejit_linear, config)) &&
+           !strcmp(a->config ? a->config : "", b->config ? b->config : "");
+}
+
+/* Whether a linear's unsorted GEMM is a single kernel. A quantizer or a prepare pass before it
+ * would have to know of the shared expert's slot too. */
+static bool reads_input_directly(const mj_layer_shape *s, int linear)
+{
+    const moejit_gemm_desc desc = mj_linear_desc(s, MJ_ROUTED, linear);
+    mj_gemm_shape shape;
+    if (mj_linear_of(s, MJ_ROUTED, linear)->input_type)
+        return quantizes_on_load(s, MJ_ROUTED, linear, &(mj_variant){.unsorted = true});
+    return mj_gemm_shape_init(&shape, &desc) == MOEJIT_OK &&
+           !mj_gemm_path_of(&shape, MJ_LOOP_ROUNDING_MMA).prepares_input;
+}
+
+/* Whether the routed experts' unsorted kernels can also run the shared expert. Its gate takes the
+ * place of a router weight in down, which under `weights_input` applies none. */
+static bool can_fold_shared(const mj_layer_shape *s)
+{
+    const moejit_layer_desc *d = &s->desc;
+    bool can = s->widths[MJ_SHARED] && !mj_has_latent(s) && d->shared.gating == d->routed.gating &&
+               s->activations[MJ_SHARED].limit == s->activations[MJ_ROUTED].limit &&
+               !(d->shared_gate && d->weights_input);
+    for (int linear = 0; linear < MJ_LINEARS && can; linear++)
+        can = !mj_has_linear(s, MJ_ROUTED, linear) ||
+              (are_alike(mj_linear_of(s, MJ_ROUTED, linear), mj_linear_of(s, MJ_SHARED, linear)) &&
+               reads_input_directly(s, linear));
+    return can;
+}
+
 static mj_fusion fusion_of(const mj_layer_shape *s, int mlp, int linear, const mj_variant *variant)
 {
     static const mj_gating gatings[] = {[MOEJIT_GATING_CONCATENATED] = MJ_GATE_HALVES,
@@ -63,6 +99,7 @@ static mj_fusion fusion_of(const mj_layer_shape *s, int mlp, int linear, const m
                    .unsorted = variant->unsorted,
                    .skips_unrouted = !for_caller,
                    .fuses_combine = variant->unsorted && linear == MJ_DOWN && !for_caller,
+                   .folds_shared = variant->folds_shared,
                    .mixed = mj_is_mixed(s, mlp, linear),
                    .keeps_weights = mlp == MJ_ROUTER,
                    .invariant = d->batch_invariant,
@@ -70,7 +107,7 @@ static mj_fusion fusion_of(const mj_layer_shape *s, int mlp, int linear, const m
     f.sum_type = f.fuses_combine ? mj_routed_sum_type(s) : MOEJIT_TYPE_NONE;
     f.logits_type = f.fuses_combine ? d->router.logits_type : MOEJIT_TYPE_NONE;
     if (quantizes_on_load(s, mlp, linear, variant))
-        f.routes_per_unquantized_row = linear == MJ_DOWN ? 1 : d->top_k;
+        f.routes_per_unquantized_row = linear == MJ_DOWN ? 1 : d->top_k + variant->folds_shared;
     if (linear == MJ_UP && mlp < MJ_MLPS) {
         const moejit_mlp *m = mj_mlp_of(s, mlp);
         f.gating = m->up.weights.interleaved ? MJ_GATE_PAIRS : gatings[m->gating];
@@ -83,9 +120,11 @@ static mj_fusion fusion_of(const mj_layer_shape *s, int mlp, int linear, const m
 
 /* TMA can load and store rows that are in sorted order, so the GEMM keeps that order wherever the
  * quantizer before it or the combine after it can do the reordering. */
-static moejit_gemm_desc desc_of(const mj_layer_shape *s, int mlp, int linear, bool is_second)
+static moejit_gemm_desc desc_of(const mj_layer_shape *s, int mlp, int linear, bool is_second,
+                                const mj_variant *variant)
 {
     moejit_gemm_desc desc = mj_linear_desc(s, mlp, linear);
+    desc.top_k += variant->folds_shared;
     if (is_second)
         desc.weights.format = mj_second_of(s, linear)->format;
     if (sorts_input(s, mlp, linear))
@@ -112,7 +151,7 @@ static moejit_status add_variant(mj_layer_plan *plan, int mlp, mj_variant varian
         const bool is_second = i % 2;
         if (!has_gemm(&plan->shape, mlp, linear, is_second))
             continue;
-        const moejit_gemm_desc desc = desc_of(&plan->shape, mlp, linear, is_second);
+        const moejit_gemm_desc desc = desc_of(&plan->shape, mlp, linear, is_second, &variant);
         const mj_fusion fusion = fusion_of(&plan->shape, mlp, linear, &variant);
         MJ_TRY(mj_blame(mj_gemm_check_fused(plan->base.context, &desc, &fusion), mlp, linear));
     }
@@ -132,8 +171,8 @@ static uint32_t unsorted_tokens(const mj_layer_shape *s, int mlp)
         mj_min(mj_or(d->global_experts, d->experts) / 4, MJ_MOST_UNSORTED_ROUTES) / d->top_k);
 }
 
-/* The unsorted variant and the one that quantizes by blocks are only faster ways to run the MLP, so
- * each is left out if an explicit config can't run it. */
+/* The unsorted variants and the one that quantizes by blocks are only faster ways to run the MLP,
+ * so each is left out if an explicit config can't run it. */
 moejit_status mj_choose_variants(mj_layer_plan *plan, int mlp)
 {
     const mj_layer_shape *s = &plan->shape;
@@ -145,8 +184,11 @@ moejit_status mj_choose_variants(mj_layer_plan *plan, int mlp)
     const moejit_linear *down = mj_linear_of(s, mlp, MJ_DOWN);
     const bool is_e4m3 = down->input_type == MOEJIT_TYPE_E4M3,
                has_given_scale = is_e4m3 && down->input_recipe == MOEJIT_RECIPE_TENSOR;
-    moejit_status status =
-        add_variant(plan, mlp, (mj_variant){unsorted_tokens(s, mlp), true, has_given_scale});
+    const uint32_t few = unsorted_tokens(s, mlp);
+    if (few && can_fold_shared(s) &&
+        add_variant(plan, mlp, (mj_variant){few, true, .folds_shared = true}) == MOEJIT_OK)
+        plan->variants[MJ_SHARED].absorbed_tokens = few;
+    moejit_status status = add_variant(plan, mlp, (mj_variant){few, true, has_given_scale});
     MJ_TRY(status == MOEJIT_ERR_UNSUPPORTED ? MOEJIT_OK : status);
     if (!is_e4m3 || !mj_recipes[down->input_recipe].type || s->desc.batch_invariant)
         return add_variant(plan, mlp, (mj_variant){UINT32_MAX, .quantizes = has_given_scale});
@@ -256,12 +298,13 @@ static moejit_status plan_linear(mj_layer_plan *plan, mj_layer_launch l)
     if (!has_gemm(&plan->shape, l.mlp, l.linear, l.is_second))
         return MOEJIT_OK;
     const char *name = l.is_second ? second_names[l.linear] : mj_linear_name(l.mlp, l.linear);
-    const moejit_gemm_desc desc = desc_of(&plan->shape, l.mlp, l.linear, l.is_second);
     const struct mj_variants *variants = &plan->variants[l.mlp];
     for (uint32_t i = 0; i < variants->count; i++) {
         const uint32_t first =
             (uint32_t)mj_max(l.variant.last_tokens, variants->absorbed_tokens) + 1;
         l.variant = variants->at[i];
+        const moejit_gemm_desc desc =
+            desc_of(&plan->shape, l.mlp, l.linear, l.is_second, &l.variant);
         const mj_fusion fusion = fusion_of(&plan->shape, l.mlp, l.linear, &l.variant);
         MJ_TRY(mj_blame(mj_gemm_plan_fused(plan->base.context, &desc, &fusion, &l.part.plan), l.mlp,
                         l.linear));
@@ -277,7 +320,9 @@ static void reserve_linear(const mj_layer_plan *plan, const mj_layer_launch *l, 
     if (l->part.last > plan->variants[l->mlp].at->last_tokens)
         return; /* a later variant needs what the first has reserved */
     const uint32_t columns = l->linear == MJ_DOWN ? mj_mlp_size(s, l->mlp) : s->widths[l->mlp];
-    mj_reserve_rows(space, l->mlp, l->output, mj_linear_rows(s, l->mlp, MJ_DOWN, tokens),
+    const uint64_t shared_rows = l->variant.folds_shared ? mj_min(tokens, l->part.last) : 0;
+    mj_reserve_rows(space, l->mlp, l->output,
+                    mj_linear_rows(s, l->mlp, MJ_DOWN, tokens) + shared_rows,
                     mj_padded_row(columns, mj_gemm_shape_of(l->part.plan)->desc.output_type));
     mj_reserve(space, l->mlp, MJ_GEMM_WORKSPACE, moejit_plan_workspace_bytes(l->part.plan, tokens));
 }
@@ -301,6 +346,15 @@ static mj_gemm_links links_of(const mj_chunk *chunk, const mj_call *call, operan
         links.counter_count = mj_counter_count(mj_mlp_size(s, MJ_ROUTED), chunk->args.tokens);
     }
     return links;
+}
+
+static moejit_status link_shared(const mj_chunk *chunk, int linear, mj_gemm_links *links)
+{
+    mj_gemm_params shared;
+    MJ_TRY(mj_bind_absorbed(chunk, MJ_SHARED, linear, &shared));
+    links->shared = (mj_shared_linear){shared.weights, shared.weight_scales, shared.bias};
+    links->terms.shared.data = NULL; /* its term is among the routed ones */
+    return MOEJIT_OK;
 }
 
 static moejit_status bind_linear(const mj_chunk *chunk, mj_call *call)
@@ -336,7 +390,8 @@ static moejit_status bind_linear(const mj_chunk *chunk, mj_call *call)
     MJ_TRY(mj_blame(mj_gemm_params_init(shape, args, &call->gemm.params), l->mlp, l->linear));
     call->gemm.params.ids = ids;
     call->gemm.params.links = links_of(chunk, call, output);
-    return MOEJIT_OK;
+    return l->variant.folds_shared ? link_shared(chunk, l->linear, &call->gemm.params.links)
+                                   : MOEJIT_OK;
 }
 
 moejit_status mj_bind_absorbed(const mj_chunk *chunk, int mlp, int linear, mj_gemm_params *params)

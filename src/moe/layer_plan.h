@@ -14,6 +14,7 @@ typedef struct mj_variant {
     uint32_t last_tokens;
     bool unsorted;  /* whether its GEMMs read the ids directly, so that the layer skips the sort */
     bool quantizes; /* whether the epilogue of up quantizes the input of down */
+    bool folds_shared; /* whether its GEMMs also run the shared expert, as one more slot */
 } mj_variant;
 
 /* The tokens that a layer takes in one pass over its launches. */

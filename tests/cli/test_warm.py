@@ -180,6 +180,17 @@ class Plans(WarmTest):
         self.assertEqual(len(both - own - vllms), 1)  # the fused router
         self.assertLessEqual(vllms, kernels("--scales=bf16"))  # vLLM widens FP8's scales.
 
+    def test_a_host_that_runs_the_shared_expert_itself_is_covered(self):
+        def kernels(shared_experts):
+            config = {"model_type": "glm4_moe", "num_hidden_layers": 2}
+            config["n_shared_experts"] = shared_experts
+            (self.folder / "config.json").write_text(json.dumps(config))
+            command = ["warm", self.folder, "--arch=sm_90", "--max-tokens=1", "--ids=i32"]
+            listed = self.moejit(*command, "--check", env=NO_NVRTC, status=1, stdout=True)
+            return set(re.findall(r"missing (\w+) moejit_", listed))
+
+        self.assertLess(kernels(0), kernels(1))
+
     def test_mistakes_are_named_before_anything_is_compiled(self):
         (self.folder / "empty").write_text("# nothing\n")
         (self.folder / "bad").write_text("v1 swizzle\nv1 sort experts=many\n")

@@ -122,6 +122,39 @@ static void parts_keep_their_order_and_token_counts(void **state)
                                "combine 3-99, latent.norm 1-99, add shared 1-99, ");
 }
 
+static void only_a_shared_expert_like_the_routed_ones_is_folded(void **state)
+{
+    (void)state;
+#define BY(recipe) {.input_type = E4M3, .input_recipe = MOEJIT_RECIPE_##recipe}
+    static const struct {
+        uint32_t folded_tokens;
+        layer_case c;
+    } layers[] = {
+        {2},
+        {2, {.options = {.shared_gate = 1}}},
+        {2, {.options = {.weights_input = 1}}},
+        {2, {.options = {.routed.up = BY(1X128), .shared.up = BY(1X128)}}},
+        {0, {.options = {.routed.up = BY(ROW), .shared.up = BY(ROW)}}},
+        {0, {.options = {.shared_gate = 1, .weights_input = 1}}},
+        {0, {.options = {.activation = {MOEJIT_SILU_THEN_CLAMP}, .shared_limit = 7}}},
+        {0, {.options = {.shared.gating = MOEJIT_GATING_INTERLEAVED}}},
+        {0, {.options = {.shared.down.bias_type = BF16}}},
+        {0, {.options = {.shared.down.config = "skinny"}}},
+        {0, {.options = {.alignment = 8}}},
+        {0, {.options = {.batch_invariant = 1}}},
+        {0, {.shared_width = 128}},
+        {0, {.latent = 128}},
+    };
+    for (size_t i = 0; i < MJ_COUNT(layers); i++) {
+        const layer_case *c = &layers[i].c;
+        const moejit_layer_desc desc = desc_of_layer(&(layer_case){
+            "", "int4-g64", 16, 2, 0, 128, 64, c->options,
+            .shared_width = (uint32_t)mj_or(c->shared_width, 64), .latent = c->latent});
+        assert_int_equal(first_tokens_of(&desc, "shared.up"), layers[i].folded_tokens + 1);
+        assert_int_equal(first_tokens_of(&desc, "shared.down"), layers[i].folded_tokens + 1);
+    }
+}
+
 static void no_kernel_rounds_the_routers_weights(void **state)
 {
     (void)state;
@@ -199,6 +232,7 @@ int main(void)
         cmocka_unit_test(weights_that_do_not_match_are_named),
         cmocka_unit_test(chunks_are_as_long_as_the_cap_allows),
         cmocka_unit_test(parts_keep_their_order_and_token_counts),
+        cmocka_unit_test(only_a_shared_expert_like_the_routed_ones_is_folded),
         cmocka_unit_test(no_kernel_rounds_the_routers_weights),
         cmocka_unit_test(only_a_router_that_suits_is_fused),
         cmocka_unit_test(a_bad_expression_gives_the_compilers_message)};

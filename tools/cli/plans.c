@@ -165,6 +165,15 @@ static moejit_status add_layer(cli_plans *p, moejit_layer_desc desc)
     return add_desc(p, MJ_PLAN_LAYER, &desc);
 }
 
+static moejit_layer_desc without_shared(moejit_layer_desc desc)
+{
+    desc.router_linear.weights.n -= desc.router.scoring && desc.shared_gate;
+    desc.shared = (moejit_mlp){0};
+    desc.shared_gate = 0;
+    desc.shared_limit = 0;
+    return desc;
+}
+
 /* Each expert-parallel rank has a run of the experts, and a host may run the shared expert on any
  * of them. */
 static moejit_status add_rank(cli_plans *p, const moejit_checkpoint *checkpoint,
@@ -176,6 +185,8 @@ static moejit_status add_rank(cli_plans *p, const moejit_checkpoint *checkpoint,
     MJ_TRY(cli_layer_desc(checkpoint, (mj_share){part}, dtype, p->shape.config, &whole));
     if (p->expert_ranks <= 1) {
         MJ_TRY(add_layer(p, whole));
+        if (p->covers_parts) /* With a shared expert folded in, the routed kernels are others. */
+            MJ_TRY(add_layer(p, without_shared(whole)));
         MJ_TRY(add_llama_plans(p, &whole));
         return add_vllm_layers(p, &whole);
     }
@@ -195,11 +206,7 @@ static moejit_status add_rank(cli_plans *p, const moejit_checkpoint *checkpoint,
         other.mixed = own.mixed;
         MJ_TRY(add_layer(p, other));
         MJ_TRY(add_vllm_layers(p, &other));
-        other.shared = (moejit_mlp){0};
-        other.shared_gate = 0;
-        other.shared_limit = 0;
-        other.router_linear.weights.n -= whole.router.scoring && whole.shared_gate;
-        MJ_TRY(add_layer(p, other));
+        MJ_TRY(add_layer(p, without_shared(other)));
     }
     return MOEJIT_OK;
 }

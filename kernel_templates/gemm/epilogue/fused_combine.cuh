@@ -6,9 +6,8 @@
 // does not depend on which warp is last.
 #pragma once
 
-#include "gemm/groups.cuh"
+#include "gemm/slots.cuh"
 #include "moe/combine.cuh"
-#include "moe/ids.cuh"
 
 // The up GEMM zeroes the counters of the down GEMM's fused combine.
 template <int THREADS, class P> DEV void zero_counters(const Params<P> &p)
@@ -41,7 +40,6 @@ template <class P> DEV void fused_combine(const Params<P> &p, const Tile<P> &til
     __syncwarp();
     if (const int feature = strip * STRIP + lane_id(); feature < P::N)
         combine<P::LAYER_TYPE, P::SUM_TYPE, P::LOGITS, P::TOP_K, 1>(
-            p.links.terms, token, feature, [&](u32 route) {
-                return expert_of<P::EXPERTS, P::TOP_K>(p.ids, route) < P::EXPERTS ? int(route) : -1;
-            });
+            p.links.terms, token, feature,
+            [&](u32 route) { return expert_at(p, route) < P::EXPERTS ? int(route) : -1; });
 }

@@ -50,7 +50,7 @@ template <class P> struct OutputRow {
         const int position = tile.first + smaller(row, tile.rows - 1),
                   route = route_at(p, position);
         OutputRow out = {row < tile.rows ? output_row<P>(position, route) : -1};
-        out.factors.router_weight = P::ROUTER_WEIGHTS ? p.router_weights[larger(route, 0)] : 1;
+        out.factors.router_weight = P::ROUTER_WEIGHTS ? router_weight_of(p, larger(route, 0)) : 1;
         if constexpr (HAS_ROW_SCALES<P>)
             out.factors.scale =
                 P::InputScales::outer(p.input_scales, tile.expert, source_row(p, tile, position));

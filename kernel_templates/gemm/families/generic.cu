@@ -127,9 +127,10 @@ template <class P, int THREADS> struct Generic {
         }
     }
 
-    static DEV void run_cta(const Params<P> &p, u32 cta)
+    static DEV void run_cta(const Params<P> &given, u32 cta)
     {
-        const Tile<P> tile = only_tile<8, 8, WARPS>(p, cta * p.tile_step);
+        const Tile<P> tile = only_tile<8, 8, WARPS>(given, cta * given.tile_step);
+        const Params<P> &p = params_for(given, tile.first);
         if (tile.rows == 0)
             return;
         if (tile.is_zero())

@@ -37,9 +37,10 @@ template <class P, class Config> struct Skinny {
                 accum.half_strips[i % 2][i / 2] += smem[warp + part].accum[i][lane_id()];
     }
 
-    static DEV void run_cta(const Params<P> &p, u32 cta)
+    static DEV void run_cta(const Params<P> &given, u32 cta)
     {
-        const Tile<P> tile = only_tile<ROWS, 8, TILE_STRIPS>(p, cta);
+        const Tile<P> tile = only_tile<ROWS, 8, TILE_STRIPS>(given, cta);
+        const Params<P> &p = params_for(given, tile.first);
         if (tile.rows == 0 || tile.is_zero()) {
             pdl_wait_and_launch();
             if (tile.rows > 0)

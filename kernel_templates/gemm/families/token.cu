@@ -97,12 +97,11 @@ template <class P, class Config> struct Token {
         const int strip = int(blockIdx.x / CLUSTER % P::STRIPS);
         const int warp = warp_id(), in_cluster = int(blockIdx.x % CLUSTER) * WARPS + warp;
         const int slot = in_cluster / SPLIT_K, route = int(token) * P::TOP_K + slot;
-        const int expert =
-            slot < P::TOP_K ? expert_of<P::EXPERTS, P::TOP_K>(p.ids, route) : P::EXPERTS;
+        const int expert = slot < P::TOP_K ? expert_at(p, route) : P::EXPERTS;
         float term = 0;
         if (expert < P::EXPERTS)
-            term =
-                multiply_part(p, {expert, route, 1, strip}, in_cluster % SPLIT_K, smem.warps[warp]);
+            term = multiply_part(params_for(p, route), {expert, route, 1, strip},
+                                 in_cluster % SPLIT_K, smem.warps[warp]);
         else
             pdl_wait_and_launch();
 

@@ -2,8 +2,8 @@
  * weights on its own, and split-K provides enough warps to fill the GPU. */
 #include "gemm/families/warp_stream.h"
 
-/* About as many warps with staged weights as a large GPU holds at once. */
-enum { RESIDENT_WARPS = 1920 };
+/* About as many SMs as a large GPU has, and warps with staged weights as it holds at once. */
+enum { MULTIPROCESSORS = 132, RESIDENT_WARPS = 1920 };
 
 static const char *declines(const mj_problem *problem)
 {
@@ -51,6 +51,11 @@ static void propose(const mj_problem *problem, mj_load load, mj_configs *configs
     const uint32_t depth = mj_stream_usual_depth(problem),
                    split = mj_stream_usual_split(problem, load);
     const bool has_iterations_left = split * depth < mj_k_blocks(problem);
+    /* A shared expert's slot often takes the tiles just past a whole wave of the largest CTAs. Two
+     * smaller CTAs on each SM then save a wave. */
+    if (problem->shape.fusion.folds_shared && split == 16 &&
+        problem->shape.layout.strips * load.active_experts > MULTIPROCESSORS)
+        mj_propose(configs, (mj_config){.split = mj_stream_resident_warps(problem, 8, depth) / 2});
     mj_propose(configs, (mj_config){0});
     if (load.rows_per_expert >= 8 && problem->shape.packed)
         mj_propose(configs, (mj_config){.rows = 16, .split = (uint32_t)mj_ceil_div(split, 2)});
