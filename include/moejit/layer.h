@@ -62,7 +62,7 @@ typedef struct moejit_linear {
     /* To quantize the linear's input first, set the type to e4m3 or i8, and the recipe to ROW,
      * 1X128, 1X32 or TENSOR. With TENSOR, each run gives the scale. Gate and up must agree. */
     uint32_t input_type, input_recipe;
-    uint32_t fast_accumulation;
+    uint32_t fast_accumulation; /* always on for e4m3 input by packed 4-bit weights */
     uint32_t reserved[3];
     const char *config;
 } moejit_linear;

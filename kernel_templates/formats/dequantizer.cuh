@@ -13,6 +13,11 @@
 //     QUAD_FACTOR<MMA>                the power of two by which those bytes are too small, and by
 //                                     which the epilogue therefore multiplies the accumulator
 //
+// Those of int4 and E2M1 also let folding_scaler.cuh make a bf16 pair with one FMA:
+//
+//     bare_pair(words, index)         the codes' bits alone, which 2^BARE_POWER must multiply
+//     bare_addend(multipliers, odd)   what to add to that product, for one of a lane's two features
+//
 // One whose pairs are too small by a power of two states that power as PAIR_FACTOR<Pair>. One with
 // a codebook makes a whole fragment() at a time, and has no pair().
 //

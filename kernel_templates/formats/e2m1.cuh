@@ -31,6 +31,15 @@ template <bool SPREAD> struct Dequantizer<Type::e2m1, SPREAD> {
         return multiply<Pair>(bits, power_of_two<Pair>(Pair::BIAS - 1));
     }
 
+    static constexpr int BARE_POWER = Bf16::BIAS - 1;
+
+    static DEV u32 bare_pair(const u32 *words, int index)
+    {
+        return gather(words[index / 4], index % 4);
+    }
+
+    static DEV u32 bare_addend(u32, int) { return SIGNS; }
+
     template <Type MMA> static constexpr float QUAD_FACTOR = 0x1p6f;
 
     template <Type MMA> static DEV u32 quad(const u32 *words, int index, u32)
@@ -38,5 +47,22 @@ template <bool SPREAD> struct Dequantizer<Type::e2m1, SPREAD> {
         const u32 word = words[index / 2];
         return index % 2 ? lop3_and_or(0x1c1c1c1c, word >> 2, word & BYTE_SIGNS)
                          : lop3_and_or(0x1c1c1c1c, word << 2, word << 4 & BYTE_SIGNS);
+    }
+
+    // A quad as E5M2, times 2^shift. The magnitudes are all normal and finite for shifts from 0 to
+    // E5M2_SHIFTS, and at that last one they need E5M2_FACTOR to have their values.
+    static constexpr int E5M2_SHIFTS = 26;
+    static constexpr float E5M2_FACTOR = 0x1p-13f;
+
+    // `prmt` looks four nibbles up in a table of the eight magnitudes. Every other nibble is of the
+    // lane's other feature, so a quad takes two lookups.
+    static DEV u32 e5m2_quad(const u32 *words, int index, u32 shift)
+    {
+        const u32 low = 0x0a080400 + shift * 0x04040400, high = 0x12100e0c + shift * 0x04040404;
+        const u32 word = words[index / 2], codes = word & 0x77777777;
+        const u32 magnitudes =
+            prmt(prmt(low, high, codes), prmt(low, high, half_for_prmt(codes, 1)),
+                 index % 2 ? 0x7531 : 0x6420);
+        return lop3_and_or(BYTE_SIGNS, index % 2 ? word : word << 4, magnitudes);
     }
 };

@@ -64,16 +64,32 @@ template <Type T, bool SPREAD> struct Dequantizer {
         return pair_in_place<Pair, BITS>(words[index * BITS / 16] >> (from - at), at, zero);
     }
 
-    // Returns a quarter of an int4 pair, from the upper field of a byte, without shifting it down.
-    // bf16's 7-bit mantissa is one bit too short for short_pair() to do that. But bf16's
-    // subnormals, and the numbers just above them, count in steps of 2^-133, so the bare field
-    // reads as 2^-129 times its code. Multiplying by 2^127, the largest power that bf16 has, leaves
-    // a quarter.
-    static DEV u32 quarter_pair(const u32 *words, int index, u32 zero)
+    // The next five serve int4 as bf16, whose 7-bit mantissa is one bit too short for short_pair()
+    // to take a byte's upper field without shifting it down. But bf16's subnormals, and the numbers
+    // just above them, count in steps of 2^-133. So a bare field reads as 2^-133 times its code in
+    // the lower half of a byte, where a lane's even feature lies, and as 2^-129 times it in the
+    // upper. Multiplying by 2^127, the largest power that bf16 has, leaves a 64th or a quarter.
+    static constexpr int BARE_POWER = 127;
+
+    static DEV constexpr int shortfall(int odd) { return odd ? 2 : 6; } // as a power of two
+
+    static DEV u32 bare_pair(const u32 *words, int index)
     {
+        return words[index / 4] >> index % 4 / 2 * 8 & (index % 2 ? 0x00f000f0 : 0x000f000f);
+    }
+
+    // The zero point 8, as bare bits, times a feature's multiplier.
+    static DEV u32 bare_addend(u32 multipliers, int odd)
+    {
+        return splat(multiply<Bf16>(multipliers, SIGNS | 0x00800008), odd);
+    }
+
+    static DEV u32 small_pair(const u32 *words, int index, u32 zero)
+    {
+        const int by = shortfall(index % 2);
         const u32 less = Bf16::fma(POWER<Bf16> + both_halves(1) * zero,
-                                   SIGNS | power_of_two<Bf16>(-2), power_of_two<Bf16>(5));
-        return Bf16::fma(field<4, 4>(words, index) & 0x00f000f0, power_of_two<Bf16>(127), less);
+                                   SIGNS | power_of_two<Bf16>(-by), power_of_two<Bf16>(7 - by));
+        return Bf16::fma(bare_pair(words, index), power_of_two<Bf16>(BARE_POWER), less);
     }
 
     template <class Pair> static DEV u32 pair(const u32 *words, int index, u32 zero)

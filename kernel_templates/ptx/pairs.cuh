@@ -45,12 +45,29 @@ DEV u32 held_constant(u32 value)
     return value + threadIdx.y;
 }
 
-// Keeps a loaded byte in a 32-bit register. Otherwise the compiler would convert it to a shorter
-// type right after the load, and the warp would stall there until the load lands.
+// Hides from the compiler what a 32-bit register holds. It would convert a loaded byte to a shorter
+// type right after the load, for one, and the warp would stall there until the load lands.
 DEV u32 whole_word(u32 value)
 {
     asm("" : "+r"(value));
     return value;
+}
+
+// A pair that has one half of a word twice. ptxas makes that part of the instruction that reads it.
+DEV u32 splat(u32 word, int half)
+{
+    if (half)
+        asm("{ .reg .b16 l, h; mov.b32 {l, h}, %0; mov.b32 %0, {h, h}; }" : "+r"(word));
+    else
+        asm("{ .reg .b16 l, h; mov.b32 {l, h}, %0; mov.b32 %0, {l, l}; }" : "+r"(word));
+    return word;
+}
+
+// The larger number in each half. It needs sm_90.
+DEV u32 max_u16x2(u32 a, u32 b)
+{
+    asm("max.u16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
 }
 
 // |a - b| in each byte.
@@ -184,6 +201,13 @@ DEV float tanh_approx(float x)
 #else
     return tanhf(x);
 #endif
+}
+
+// Its error is at most one unit in the last place. It reads and gives subnormals as 0.
+DEV float rcp_approx(float x)
+{
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
 }
 
 DEV u32 redux_max(u32 value)

@@ -23,6 +23,9 @@ struct SmemDescriptor {
     DEV u64 descriptor() const { return 1ul << 62 | u64(pitch / 16) << 32 | start; }
 };
 
+// The types of wgmma's operands. In the last, A is E5M2 and B is E4M3.
+enum class WgmmaType { bf16, f16, e4m3, i8, e5m2_e4m3 };
+
 // PTX needs every accumulator register named, so each width lists those after the first.
 // clang-format off
 #define MJ_ACCUM_8(F) F(1) F(2) F(3)
@@ -57,11 +60,11 @@ struct SmemDescriptor {
 
 // Wgmma<T, WIDTH, ADD>::issue(accum, a, b) starts one wgmma on operands of type T. `a` is four
 // registers (RS) or an SmemDescriptor (SS). Unless ADD, it overwrites the accumulator.
-template <Type T, int WIDTH, bool ADD> struct Wgmma;
+template <WgmmaType T, int WIDTH, bool ADD> struct Wgmma;
 
 // n0 to n5 are the numbers of the operands that follow the accumulator.
 #define MJ_WGMMA_OF(type, ending, ACCUM, rs_end, ss_end, width, n0, n1, n2, n3, n4, n5) \
-    template <bool ADD> struct Wgmma<Type::type, width, ADD> { \
+    template <bool ADD> struct Wgmma<WgmmaType::type, width, ADD> { \
         template <class Accum> static DEV void issue(Accum *accum, const SmemDescriptor &a, SmemDescriptor b) \
         { \
             asm volatile("wgmma.mma_async.sync.aligned.m64n" #width ending \
@@ -84,6 +87,7 @@ template <Type T, int WIDTH, bool ADD> struct Wgmma;
 #define MJ_WGMMA_bf16(...) MJ_WGMMA_OF(bf16, "k16.f32.bf16.bf16", MJ_FLOAT, ", 1, 1, 0", ", 1, 1, 0, 0", __VA_ARGS__)
 #define MJ_WGMMA_f16(...) MJ_WGMMA_OF(f16, "k16.f32.f16.f16", MJ_FLOAT, ", 1, 1, 0", ", 1, 1, 0, 0", __VA_ARGS__)
 #define MJ_WGMMA_e4m3(...) MJ_WGMMA_OF(e4m3, "k32.f32.e4m3.e4m3", MJ_FLOAT, ", 1, 1", ", 1, 1", __VA_ARGS__)
+#define MJ_WGMMA_e5m2_e4m3(...) MJ_WGMMA_OF(e5m2_e4m3, "k32.f32.e5m2.e4m3", MJ_FLOAT, ", 1, 1", ", 1, 1", __VA_ARGS__)
 #define MJ_WGMMA_i8(...) MJ_WGMMA_OF(i8, "k32.s32.s8.s8", MJ_INTEGER, "", "", __VA_ARGS__)
 
 #define MJ_WGMMA_WIDTHS(type) \
@@ -95,6 +99,7 @@ template <Type T, int WIDTH, bool ADD> struct Wgmma;
     MJ_WGMMA_##type(48, 24, 25, 26, 27, 28, 29) \
     MJ_WGMMA_##type(56, 28, 29, 30, 31, 32, 33) \
     MJ_WGMMA_##type(64, 32, 33, 34, 35, 36, 37) \
+    MJ_WGMMA_##type(72, 36, 37, 38, 39, 40, 41) \
     MJ_WGMMA_##type(80, 40, 41, 42, 43, 44, 45) \
     MJ_WGMMA_##type(96, 48, 49, 50, 51, 52, 53) \
     MJ_WGMMA_##type(112, 56, 57, 58, 59, 60, 61) \
@@ -105,7 +110,7 @@ template <Type T, int WIDTH, bool ADD> struct Wgmma;
     MJ_WGMMA_##type(192, 96, 97, 98, 99, 100, 101)
 
 // Defines Wgmma for one type. A kernel says this once for each type that it multiplies, because
-// parsing the long operand lists of all four would slow down every compilation.
+// parsing the long operand lists of them all would slow down every compilation.
 #define DEFINE_WGMMA(type) MJ_WGMMA_WIDTHS(type)
 // clang-format on
 

@@ -42,6 +42,14 @@ static uint32_t input_type(const mj_layer_shape *s, int mlp, int linear)
     return reads_caller(s, mlp, linear) ? s->desc.type : s->desc.compute_type;
 }
 
+/* Fast accumulation adds a tenth of the error that rounding the input to E4M3 does, and a GEMM of
+ * 4-bit weights gains a third from it. */
+static bool always_accumulates_fast(const moejit_linear *l)
+{
+    return l->input_type == MOEJIT_TYPE_E4M3 && moejit_type_bits(l->weights.format.element) == 4 &&
+           mj_is_packed(l->weights.layout);
+}
+
 moejit_gemm_desc mj_linear_desc(const mj_layer_shape *s, int mlp, int linear)
 {
     const moejit_layer_desc *d = &s->desc;
@@ -73,7 +81,7 @@ moejit_gemm_desc mj_linear_desc(const mj_layer_shape *s, int mlp, int linear)
         .config = l->config,
         .input_scaling = {l->input_recipe},
         .weight_scaling = l->weight_scaling,
-        .fast_accumulation = l->fast_accumulation};
+        .fast_accumulation = (uint32_t)mj_or(l->fast_accumulation, always_accumulates_fast(l))};
 }
 
 moejit_quantize_desc mj_linear_quantizer(const mj_layer_shape *s, int mlp, int linear)

@@ -9,9 +9,11 @@ mj_rank mj_tiled_rank(const mj_family *family, const mj_problem *problem, mj_loa
 {
     if (family != tiled)
         return MJ_RANK_NONE;
-    /* With packed weights and under 4 rows per expert, it is not worth timing against skinny. */
+    /* With packed weights and under 4 rows per expert, it is not worth timing against skinny. The
+     * exception is FP8 on Hopper, where only wgmma multiplies it without a conversion. */
     const bool competes =
-        load.rows_per_expert >= 4 || !problem->shape.packed || problem->shape.fusion.most_ctas;
+        load.rows_per_expert >= 4 || !problem->shape.packed || problem->shape.fusion.most_ctas ||
+        (problem->target->has_wgmma && problem->path.mma_type == MOEJIT_TYPE_E4M3);
     return competes ? MJ_RANK_TILED : MJ_RANK_FALLBACK;
 }
 

@@ -18,6 +18,10 @@ typedef struct mj_problem {
     uint32_t k; /* the K that one tile covers, before a config splits it further */
 } mj_problem;
 
+/* The SMs of an H100 or an H200. Defaults assume so many, so that a cache can be warmed with no
+ * GPU. */
+enum { MJ_MULTIPROCESSORS = 132 };
+
 /* The work in a bucket, assuming that its rows are spread evenly over the experts. */
 typedef struct mj_load {
     double rows_per_expert;

@@ -32,6 +32,7 @@ struct FakeIndex {
 #define sqrtf __builtin_sqrtf
 #define __threadfence()
 #define atomicAdd(to, value) ((*(to) += (value)) - (value))
+#define fabsf __builtin_fabsf
 #define fminf __builtin_fminf
 #define fmaxf __builtin_fmaxf
 #define __float_as_uint(value) __builtin_bit_cast(unsigned, float(value))
@@ -84,6 +85,11 @@ inline unsigned __ballot_sync(unsigned mask, bool vote)
 {
     const unsigned same = __match_any_sync(mask, vote);
     return vote ? same : ~same;
+}
+
+inline bool __any_sync(unsigned mask, bool vote)
+{
+    return __ballot_sync(mask, vote) != 0;
 }
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors)

@@ -6,6 +6,8 @@
 
 float fake_widen(unsigned bits, int mantissa)
 {
+    if (mantissa == 2) /* an E5M2 is the upper byte of an f16 */
+        return mj_f16_float(bits << 8 & 0xffff);
     if (mantissa < 7)
         return (float)mj_load_number(&bits, mantissa ? MOEJIT_TYPE_E4M3 : MOEJIT_TYPE_I8, 0);
     return mantissa == 7 ? mj_bits_float(bits << 16) : mj_f16_float(bits & 0xffff);
@@ -46,7 +48,7 @@ float fake_row_times(const char *lanes, int row, const unsigned *words, int mant
         const unsigned a = fake_lane_word(lanes, row % 8 * 4 + word % 4, row / 8 + word / 4 * 2);
         for (int shift = 0; shift < 32; shift += mantissa < 7 ? 8 : 16)
             sum += (double)fake_widen(a >> shift, mantissa) *
-                   fake_widen(words[word] >> shift, mantissa);
+                   fake_widen(words[word] >> shift, mantissa == 2 ? 3 : mantissa);
     }
     return (float)sum;
 }

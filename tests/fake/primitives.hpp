@@ -71,6 +71,16 @@ inline u32 whole_word(u32 value)
     return value;
 }
 
+inline u32 splat(u32 word, int half)
+{
+    return (word >> 16 * half & 0xffff) * 0x10001;
+}
+
+inline u32 max_u16x2(u32 a, u32 b)
+{
+    return larger(a >> 16, b >> 16) << 16 | larger(a & 0xffff, b & 0xffff);
+}
+
 inline u32 vabsdiff4(u32 a, u32 b)
 {
     u32 out = 0;
@@ -170,6 +180,11 @@ inline u32 redux_max(u32 value)
     for (unsigned lane = 0; lane < 32; lane++)
         value = larger(value, lanes[lane]);
     return value;
+}
+
+inline float rcp_approx(float x)
+{
+    return 1 / x;
 }
 
 inline float tanh_approx(float x)
@@ -293,7 +308,11 @@ struct SmemDescriptor {
 
 #define DEFINE_WGMMA(type) // One template serves every type.
 
-template <Type T, int WIDTH, bool ADD> struct Wgmma {
+enum class WgmmaType { bf16, f16, e4m3, i8, e5m2_e4m3 };
+
+template <WgmmaType T, int WIDTH, bool ADD> struct Wgmma {
+    static constexpr int MANTISSAS[] = {7, 10, 3, 0, 2}; // of operand A
+
     template <class Accum> static void issue(Accum *accum, const u32 (&a)[4], SmemDescriptor tile)
     {
         const char *lanes = fake_exchange(a, sizeof a);
@@ -301,9 +320,9 @@ template <Type T, int WIDTH, bool ADD> struct Wgmma {
             const int row = lane_id() / 4 + i / 2 % 2 * 8,
                       column = i / 4 * 8 + lane_id() % 4 * 2 + i % 2;
             const Words<4> b[2] = {tile.piece(column, 0), tile.piece(column, 1)};
-            accum[i] =
-                (ADD ? accum[i] : 0) +
-                Accum(fake_row_times(lanes, row, reinterpret_cast<const u32 *>(b), MANTISSA_OF<T>));
+            accum[i] = (ADD ? accum[i] : 0) +
+                       Accum(fake_row_times(lanes, row, reinterpret_cast<const u32 *>(b),
+                                            MANTISSAS[int(T)]));
         }
     }
 

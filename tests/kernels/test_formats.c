@@ -89,6 +89,28 @@ static void greatest_powers(const mj_layout *layout, const moejit_plain *plain)
         ((uint8_t *)plain->codes)[i] &= 0xb;
 }
 
+/* Along K, a third of the rows' scales climb from 2^-20 to beyond 2^20, and a third fall. Each row
+ * has a scale of 0 too. The factors bring all the rows to about one size, so that each counts. */
+static void sloping_scales(const mj_layout *layout, const moejit_plain *plain)
+{
+    const size_t groups = mj_plain_sizes_of(layout).groups;
+    for (size_t i = 0; i < layout->n * groups; i++) {
+        const size_t row = i / groups, group = i % groups;
+        const int slope = (int)(row % 3) - 1, exponent = slope * ((int)(48 * group / groups) - 20);
+        if (layout->scale_bits == 8)
+            ((uint8_t *)plain->scales)[i] = group == row % groups ? 0 : (uint8_t)(127 + exponent);
+        else
+            mj_store_number(plain->scales, MOEJIT_TYPE_BF16, i,
+                            group == row % groups ? 0 : ldexp(i % 2 ? 1.25 : -1.75, exponent));
+        plain->factors[row] = slope ? 0x1p-20f : 1;
+    }
+}
+
+static void nan_bf16_scale(const mj_layout *layout, const moejit_plain *plain)
+{
+    mj_store_number(plain->scales, MOEJIT_TYPE_BF16, mj_plain_sizes_of(layout).groups + 1, NAN);
+}
+
 static void subnormal_scales(const mj_layout *layout, const moejit_plain *plain)
 {
     for (size_t i = 0; i < mj_plain_sizes_of(layout).scales; i++)
@@ -149,6 +171,13 @@ INPUT(positive_input, pow(wave, 4))
 #define F16 .options = {.input_type = MOEJIT_TYPE_F16}
 #define F32 .options = {.input_type = MOEJIT_TYPE_F32}
 
+#define LONG 1, 1, 20, 40, 832
+#define FAST_FP8(...)                                                                              \
+    .options = {.input_type = MOEJIT_TYPE_E4M3,                                                    \
+                .input_scaling = {MOEJIT_RECIPE_ROW},                                              \
+                .fast_accumulation = 1,                                                            \
+                __VA_ARGS__}
+
 static const gemm_case extremes[] = {
     {"NaN codes", "e4m3-row", SHAPE, .edit_weights = nan_codes},
     {"NaN codes, f16", "e4m3-row", SHAPE, F16, .edit_weights = nan_codes},
@@ -157,6 +186,19 @@ static const gemm_case extremes[] = {
     {"E8M0 0", "mxfp4", SHAPE, .edit_weights = least_powers, .input_at = huge_input},
     {"E8M0 0, f32", "mxfp8", SHAPE, F32, .edit_weights = least_powers, .input_at = huge_input},
     {"E8M0 254", "mxfp4", SHAPE, .edit_weights = greatest_powers, .input_at = tiny_input},
+    {"a NaN bf16 scale", "int4-g64", SHAPE, .edit_weights = nan_bf16_scale},
+    {"sloping bf16 scales", "int4-g128-row", LONG, .edit_weights = sloping_scales},
+    {"sloping E8M0 scales", "e2m1-g32-e8m0-row", LONG, .edit_weights = sloping_scales},
+    {"sloping scales, four consumers", "int4-g128-row", LONG,
+     .options = {.config = "hopper,rows=48,consumers=4"}, .edit_weights = sloping_scales},
+    {"sloping scales, two stages", "e2m1-g32-e8m0-row", LONG,
+     .options = {.config = "hopper,rows=32,stages=2"}, .edit_weights = sloping_scales},
+    {"FP8, sloping bf16 scales", "int4-g128-row", LONG, FAST_FP8(), .edit_weights = sloping_scales},
+    {"FP8, sloping E8M0 scales", "e2m1-g32-e8m0-row", LONG, FAST_FP8(),
+     .edit_weights = sloping_scales},
+    {"FP8, split in a cluster", "mxfp4", LONG, FAST_FP8(.config = "hopper,rows=32,split=2")},
+    {"FP8, a NaN bf16 scale", "int4-g128", LONG, FAST_FP8(), .edit_weights = nan_bf16_scale},
+    {"FP8, a NaN E8M0 scale", "mxfp4", LONG, FAST_FP8(), .edit_weights = nan_scale},
     {"subnormal E4M3 scales", "nvfp4", SHAPE, .edit_weights = subnormal_scales},
     {"subnormal E4M3 scales, f16", "nvfp4", SHAPE, F16, .edit_weights = subnormal_scales},
     {"sums beyond f16", "nvfp4", 1, 1, 1, 16, 4096, F16, .edit_weights = sixes,

@@ -509,6 +509,8 @@ static const layer_case large[] = {
      .router_format = "bf16",
      .second_format = "bf16"},
     {"int4", "int4-g128", 8, 2, 1100, 512, 384},
+    {"FP8 on int4", "int4-g128", 8, 2, 1100, 512, 384, {.routed = {BOTH(QUANTIZED(E4M3, ROW))}}},
+    {"FP8 on MXFP4", "mxfp4", 8, 2, 100, 480, 480, {.routed = {BOTH(QUANTIZED(E4M3, ROW))}}},
     {"mxfp4",
      "mxfp4",
      8,

@@ -180,6 +180,10 @@ static const gemm_case large_cases[] = {
     {"2d-2d, long", "bf16", 6, 1, 1300, 264, 0, TALL, {K_OFFSETS(300), INPUT_BY_COLUMN}, .column_major = true},
     {"f32 rounded, prefill", "q4_k", 8, 2, 900, 520, 768, ROUTE_SKEWED, .options = {ROUNDED}},
     {"e4m3 by int4, prefill", "int4-g128-f16-zp", 8, 2, 900, 520, 640, ROUTE_SKEWED, .options = {INPUT(E4M3, ROW)}},
+    {"int4, 24 rows an expert", "int4-g128", 16, 2, 192, 1080, 832, ROUTE_SKEWED},
+    {"MXFP4, 48 rows an expert", "mxfp4", 16, 2, 384, 520, 832, .options = {DOWN}},
+    {"e4m3 by int4, fast prefill", "int4-g128-f16-zp", 8, 2, 900, 520, 640, ROUTE_SKEWED, .options = {INPUT(E4M3, ROW), .fast_accumulation = 1}},
+    {"e4m3 by MXFP4, fast prefill", "mxfp4", 8, 2, 900, 520, 672, ROUTE_SKEWED, .options = {INPUT(E4M3, ROW), .fast_accumulation = 1}},
     {"i8 by int8, prefill", "int8-row", 8, 2, 256, 520, 1000, .options = {INPUT(I8, ROW)}},
     {"scatter-add, prefill", "int4-g128", 8, 4, 3000, 200, 256, .options = {DOWN, .scatter_add = I32, .split_k = 2}, .destinations = 9000, .runs = 20},
 };

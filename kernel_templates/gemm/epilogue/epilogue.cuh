@@ -147,6 +147,12 @@ template <class P, int WIDTH> class Epilogue
     // The output row for row `row` of an octet; negative if there is none.
     DEV int destination(int octet, int row) const
     {
+        // A shuffle would wait in a queue behind the warp's stores. whole_word() keeps the compiler
+        // from holding each `8 * octet + row` in a register for all tiles.
+        if constexpr (P::OUTPUT_ORDER == RowOrder::position && !P::MAY_LACK_ROUTES)
+            return 8 * octet < int(whole_word(tile.rows - row))
+                       ? int(whole_word(tile.first + row)) + 8 * octet
+                       : -1;
         return rows[octet / 4].destination_in(lane_of(octet, row));
     }
 

@@ -25,15 +25,20 @@ template <class P> DEV float bias_of(const Params<P> &p, const Tile<P> &tile, in
                                 BYTES<P::BIAS> * smaller(at, P::N - 1));
 }
 
+// What multiplies a row before its bias and after it. Where it can, the router's weight joins the
+// row's scale before, so that one shuffle and one multiplication serve both.
 template <class P> struct RowFactors {
-    float scale, router_weight;
+    static constexpr bool HAS_AFTER =
+        P::ROUTER_WEIGHTS && !P::WEIGHT_FIRST && P::BIAS != Type::none;
+    static constexpr bool HAS_BEFORE = HAS_ROW_SCALES<P> || (P::ROUTER_WEIGHTS && !HAS_AFTER);
 
+    float before, after;
+
+    // Features often share their factor, and then also the product in the parentheses.
     DEV float apply(float sum, float factor, float bias) const
     {
-        float value = sum * factor * (scale * (P::WEIGHT_FIRST ? router_weight : 1));
-        if constexpr (P::BIAS != Type::none)
-            value += bias;
-        return value * (P::WEIGHT_FIRST ? 1 : router_weight);
+        const float value = sum * (factor * before);
+        return P::BIAS == Type::none ? value : (value + bias) * after;
     }
 };
 
@@ -41,7 +46,7 @@ template <class P> struct RowFactors {
 // row's accumulators.
 template <class P> struct OutputRow {
     int destination; // negative if there is none
-    RowFactors<P> factors;
+    float scale, router_weight;
 
     // Lanes past the tile's last row load that row again, because branches would keep the loads
     // from overlapping.
@@ -50,10 +55,10 @@ template <class P> struct OutputRow {
         const int position = tile.first + smaller(row, tile.rows - 1),
                   route = route_at(p, position);
         OutputRow out = {row < tile.rows ? output_row<P>(position, route) : -1};
-        out.factors.router_weight = P::ROUTER_WEIGHTS ? router_weight_of(p, larger(route, 0)) : 1;
-        if constexpr (HAS_ROW_SCALES<P>)
-            out.factors.scale =
-                P::InputScales::outer(p.input_scales, tile.expert, source_row(p, tile, position));
+        out.router_weight = P::ROUTER_WEIGHTS ? router_weight_of(p, larger(route, 0)) : 1;
+        out.scale = HAS_ROW_SCALES<P> ? P::InputScales::outer(p.input_scales, tile.expert,
+                                                              source_row(p, tile, position))
+                                      : 1;
         if (P::MARK_ROWS && strip == 0 && out.destination >= 0)
             p.written[out.destination] = 1;
         return out;
@@ -63,7 +68,9 @@ template <class P> struct OutputRow {
 
     DEV RowFactors<P> factors_in(int lane) const
     {
-        return {HAS_ROW_SCALES<P> ? __shfl_sync(ALL_LANES, factors.scale, lane) : 1,
-                P::ROUTER_WEIGHTS ? __shfl_sync(ALL_LANES, factors.router_weight, lane) : 1};
+        using Factors = RowFactors<P>;
+        const float before = Factors::HAS_AFTER ? scale : scale * router_weight;
+        return {Factors::HAS_BEFORE ? __shfl_sync(ALL_LANES, before, lane) : 1,
+                Factors::HAS_AFTER ? __shfl_sync(ALL_LANES, router_weight, lane) : 1};
     }
 };

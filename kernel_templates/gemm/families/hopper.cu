@@ -87,12 +87,14 @@ template <class Knobs, class P> DEV void run_hopper(const Maps<P> &maps)
 // The kernel. Only the code from here on reads the library's #defines.
 #include "gemm/spec.cuh"
 
-DEFINE_WGMMA(MJ_MMA_TYPE)
+DEFINE_WGMMA(MJ_WGMMA_TYPE)
 
 struct Knobs {
     static constexpr int THREADS = MJ_THREADS, CONSUMERS = MJ_CONSUMERS;
     static constexpr int ROWS = MJ_ROWS, ROW_STEP = MJ_STEP;
     static constexpr int STAGES = MJ_STAGES, STAGE_K_BLOCKS = MJ_DEPTH;
+    static constexpr WgmmaType WGMMA_TYPE = WgmmaType::MJ_WGMMA_TYPE;
+    template <class P> using Scaler = MJ_SCALER<P, STAGE_K_BLOCKS>; // see hopper/scaler.cuh
 
     // Weights that need no dequantizing are read from smem by wgmma itself. Only such weights can
     // be its B operand, as they are without SWAP_AB.

@@ -36,10 +36,22 @@ template <class P> struct PackedKBlock {
     static constexpr bool KEEP_BIAS = P::PROMOTE && HAS_OFFSET && BITS <= 6 &&
                                       P::INPUT == Type::bf16 && P::MMA_TYPE == Type::bf16;
 
-    // Odd features are dequantized to a quarter of their values, which saves two shifts out of
-    // three. PackedWeights::factor() multiplies them by 4 in the epilogue.
-    static constexpr bool QUARTERS =
+    // Whether small_pair() dequantizes, which saves two shifts out of three.
+    static constexpr bool SMALL_PAIRS =
         P::ELEMENT == Type::int4 && P::MMA_TYPE == Type::bf16 && !HAS_OFFSET;
+
+    // E4M3 scales reach 448, and folding_scaler.cuh needs them under 2, so they are divided by
+    // this.
+    static constexpr float SHRINK =
+        P::SCALE == Type::e4m3 && P::MMA_TYPE == Type::bf16 && !P::PROMOTE ? 256 : 1;
+
+    // The power of two by which those two leave a feature too small, for the epilogue to undo.
+    static DEV float shortfall(int feature)
+    {
+        if constexpr (SMALL_PAIRS)
+            return SHRINK * float(1 << Element<P>::shortfall(feature % 2));
+        return SHRINK;
+    }
 
     static DEV constexpr int record_halves()
     {
@@ -125,16 +137,16 @@ template <class P> struct PackedKBlock {
         return Dequantizer<Type::int4>::pair<Pair>(&nibbles, feature, 0);
     }
 
-    DEV u32 scale_pair(const Group &group, int span, int feature) const
+    // The scales of a lane's two features of a half-strip.
+    DEV u32 scale_pair(int span, int half_strip) const
     {
         if constexpr (P::SCALE == Pair::TYPE)
-            return __byte_perm(reinterpret_cast<const u32 *>(&scales)[2 * span + feature / 2], 0,
-                               feature % 2 ? 0x3232 : 0x1010);
+            return scales.at[2 * span + half_strip];
         else if constexpr (P::SCALE == Type::e8m0 && Pair::TYPE == Type::bf16)
-            return __byte_perm(e8m0_pair(reinterpret_cast<const u32 *>(&scales)[span], feature / 2),
-                               0, feature % 2 ? 0x3232 : 0x1010);
-        else
-            return Pair::pack(group.scale, group.scale);
+            return e8m0_pair(scales.at[span], half_strip);
+        const u32 pair =
+            Pair::pack(group(span, 2 * half_strip).scale, group(span, 2 * half_strip + 1).scale);
+        return SHRINK == 1 ? pair : multiply<Pair>(pair, Pair::pack(1 / SHRINK, 1 / SHRINK));
     }
 
     // Register `index` of a half-strip's fragments, before any scale applies.
@@ -144,9 +156,8 @@ template <class P> struct PackedKBlock {
             return Element<P>::template quad<P::MMA_TYPE>(codes[half_strip], index, zero);
         else if constexpr (KEEP_BIAS)
             return Element<P>::template biased_pair<Pair>(codes[half_strip], index);
-        else if constexpr (QUARTERS)
-            return index % 2 ? Element<P>::quarter_pair(codes[half_strip], index, zero)
-                             : Element<P>::template pair<Pair>(codes[half_strip], index, zero);
+        else if constexpr (SMALL_PAIRS)
+            return Element<P>::small_pair(codes[half_strip], index, zero);
         else
             return Element<P>::template pair<Pair>(codes[half_strip], index, zero);
     }
@@ -160,8 +171,8 @@ template <class P> struct PackedKBlock {
             const Group its = group(span, feature);
             if constexpr (!HAS_CODEBOOK<P>)
                 fragment[i] = unscaled(half_strip, 4 * step + i, its.zero);
-            if constexpr (!P::PROMOTE && P::SCALE != Type::none)
-                fragment[i] = Pair::fma(fragment[i], scale_pair(its, span, feature),
+            if constexpr (!P::PROMOTE && !P::IS_8BIT_MMA && P::SCALE != Type::none)
+                fragment[i] = Pair::fma(fragment[i], splat(scale_pair(span, half_strip), i % 2),
                                         HAS_OFFSET ? Pair::pack(its.offset, its.offset) : SIGNS);
         }
     }

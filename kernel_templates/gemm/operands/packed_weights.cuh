@@ -43,7 +43,7 @@ template <class P> struct PackedWeights {
             value *= Element<P>::template QUAD_FACTOR<P::MMA_TYPE>;
         else
             value *= PAIR_FACTOR_OF<Element<P>, typename P::Pair>;
-        return KBlock::QUARTERS && feature % 2 ? 4 * value : value;
+        return value * KBlock::shortfall(feature);
     }
 
     static DEV constexpr int stage_bytes(int k_blocks)

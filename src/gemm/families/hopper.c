@@ -24,6 +24,23 @@ static const char *declines(const mj_problem *problem)
     return mj_mma_declines(problem);
 }
 
+mj_scaler mj_hopper_scaler(const mj_problem *problem)
+{
+    const moejit_gemm_desc *d = &problem->shape.desc;
+    const moejit_format *f = &d->weights.format;
+    const bool is_e2m1 = f->element == MOEJIT_TYPE_E2M1;
+    if (mj_can_scale_fragments(problem)) {
+        const bool folds = problem->path.mma_type == MOEJIT_TYPE_BF16 && f->scale && !f->zero &&
+                           (is_e2m1 || f->element == MOEJIT_TYPE_INT4);
+        return folds ? MJ_FOLDING_SCALER : MJ_PLAIN_SCALER;
+    }
+    if (!d->fast_accumulation || !f->scale || problem->path.input.has_blocks)
+        return MJ_PROMOTION;
+    if (is_e2m1 && f->scale == MOEJIT_TYPE_E8M0)
+        return MJ_POWER_SCALER;
+    return mj_span(problem) == mj_k_block_size(problem) ? MJ_GROUP_SCALER : MJ_PROMOTION;
+}
+
 /* Three consumer warpgroups have registers for a 96-row partial accumulator only with SS wgmma, TMA
  * input and no block scales. */
 static bool is_lean(const mj_problem *problem, const mj_config *c)
@@ -32,9 +49,10 @@ static bool is_lean(const mj_problem *problem, const mj_config *c)
            !problem->path.input.has_blocks && !problem->path.weights.has_blocks;
 }
 
+/* Four consumers need all that the producers can spare, to hold 48 rows. */
 static uint32_t producer_registers(const mj_problem *problem, const mj_config *c)
 {
-    return is_lean(problem, c) ? 32 : mj_hopper_maps_input(problem) ? 40 : 56;
+    return is_lean(problem, c) || c->consumers == 4 ? 32 : mj_hopper_maps_input(problem) ? 40 : 56;
 }
 
 /* Whether the producer warpgroup gives its spare registers to the consumers, with setmaxnreg. */
@@ -61,14 +79,36 @@ int mj_hopper_spare_registers(const mj_problem *problem, const mj_config *c)
     return (int)consumer_registers(problem, c) - (int)(c->rows + others);
 }
 
+/* In a tile of 48 rows each warp mostly waits, and a third consumer fills some of those gaps. Its
+ * wider tiles may fit the features or the SMs worse, though. */
+static bool third_consumer_pays(const mj_problem *problem, mj_load load, const mj_config *c)
+{
+    static const double relative_time[] = {[2] = 2, [3] = 2.8};
+    double times[4];
+    for (uint32_t consumers = 2; consumers <= 3; consumers++) {
+        const uint64_t tiles =
+            (uint64_t)load.active_experts * mj_columns(problem, MJ_CONSUMER_STRIPS * consumers);
+        times[consumers] =
+            (double)mj_ceil_div(tiles, MJ_MULTIPROCESSORS) * relative_time[consumers];
+    }
+    const bool is_free =
+        !c->split && !c->blocks && !c->depth && !c->stages && !mj_scale_strips(&problem->shape);
+    return is_free && c->rows == 48 && mj_hopper_scaler(problem) == MJ_FOLDING_SCALER &&
+           times[3] < times[2];
+}
+
 static moejit_status choose_tile(const mj_problem *problem, mj_load load, mj_config *c)
 {
     MJ_TRY(mj_hopper_policy_of(c)->choose_rows(problem, load, c));
     if (mj_scale_strips(&problem->shape) > 4)
         mj_choose(&c->consumers, 2);
+    if (third_consumer_pays(problem, load, c))
+        mj_choose(&c->consumers, 3);
     mj_choose(&c->consumers,
               c->rows <= 32 || (problem->shape.packed && problem->shape.layout.bits >= 16) ? 1 : 2);
-    MJ_TRY(mj_check_knob("consumers", c->consumers, 1, 3));
+    /* The other ways to dequantize leave no registers for a fourth consumer. */
+    MJ_TRY(mj_check_knob("consumers", c->consumers, 1,
+                         mj_hopper_scaler(problem) == MJ_FOLDING_SCALER ? 4 : 3));
     MJ_TRY(mj_check_scale_strips(problem, MJ_CONSUMER_STRIPS * c->consumers));
     mj_choose(&c->blocks, c->rows <= 48 && c->consumers == 1 && c->split <= 1 ? 2 : 1);
     MJ_TRY(mj_check_knob("blocks", c->blocks, 1, 4));
@@ -86,6 +126,18 @@ static moejit_status choose_cluster(const mj_problem *problem, mj_config *c)
         !problem->shape.packed && c->split == 1 && !problem->shape.fusion.most_ctas;
     MJ_TRY(mj_check_knob("share", c->share, 1, may_multicast ? 2 : 1));
     return mj_check_knob("split", c->split, 1, mj_most_cluster_split(problem));
+}
+
+static void define_arithmetic(const mj_problem *problem, mj_spec *spec)
+{
+    static const char *const scalers[] = {"PlainScaler", "PlainScaler", "FoldingScaler",
+                                          "GroupScaler", "PowerScaler"};
+    const mj_scaler scaler = mj_hopper_scaler(problem);
+    const uint32_t type = problem->path.mma_type;
+    mj_define_text(spec, "SCALER", scalers[scaler]);
+    mj_define_text(spec, "WGMMA_TYPE",
+                   scaler == MJ_POWER_SCALER ? "e5m2_e4m3" : moejit_type_name(type));
+    mj_define_arithmetic(spec, type, scaler == MJ_PROMOTION);
 }
 
 static moejit_status configure(const mj_problem *problem, mj_load load, mj_config *c, mj_step *step)
@@ -109,7 +161,7 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
     mj_define(&step->spec, "HALVES_LAST_WAVE", mj_halves_last_wave(c));
     mj_define(&step->spec, "SWAP_AB", mj_hopper_policy_of(c)->swaps_ab);
     mj_define(&step->spec, "SPARE_REGISTERS", (uint64_t)mj_hopper_spare_registers(problem, c));
-    mj_define_arithmetic(&step->spec, problem->path.mma_type, !mj_can_scale_fragments(problem));
+    define_arithmetic(problem, &step->spec);
     return MOEJIT_OK;
 }
 

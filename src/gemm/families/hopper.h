@@ -13,6 +13,22 @@ static inline bool mj_hopper_is_ss(const mj_problem *problem)
            !path->weights.by_column;
 }
 
+/* How the loop applies the weights' scales: by promotion, or by a scaler of hopper/scaler.cuh. */
+typedef enum mj_scaler {
+    MJ_PROMOTION,
+    MJ_PLAIN_SCALER,
+    MJ_FOLDING_SCALER,
+    MJ_GROUP_SCALER,
+    MJ_POWER_SCALER
+} mj_scaler;
+
+mj_scaler mj_hopper_scaler(const mj_problem *problem);
+
+static inline bool mj_hopper_promotes(const mj_problem *problem)
+{
+    return mj_hopper_scaler(problem) == MJ_PROMOTION;
+}
+
 /* Whether the rows are adjacent in memory, so that TMA loads them. Otherwise they are gathered. */
 static inline bool mj_hopper_maps_input(const mj_problem *problem)
 {
@@ -40,7 +56,7 @@ static inline bool mj_halves_last_wave(const mj_config *c)
  * then help to hide the latency. */
 static inline bool mj_has_short_spans(const mj_problem *problem)
 {
-    return mj_is_8bit_mma(problem) && mj_span(problem) == 32;
+    return mj_is_8bit_mma(problem) && mj_span(problem) == 32 && mj_hopper_promotes(problem);
 }
 
 /* Whether every expert has the same number of rows. */

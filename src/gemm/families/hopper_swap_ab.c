@@ -9,7 +9,7 @@ enum { MOST_ROWS = 192 };
 /* wgmma on integers has fewer widths than on floats. */
 static uint32_t finest_step(const mj_problem *problem, uint32_t rows)
 {
-    return rows <= (problem->path.mma_type == MOEJIT_TYPE_I8 ? 32 : 64) ? 8 : 16;
+    return rows <= (problem->path.mma_type == MOEJIT_TYPE_I8 ? 32 : 80) ? 8 : 16;
 }
 
 /* Compile time grows with the number of widths. Experts that all have as many rows need few. */
@@ -17,18 +17,26 @@ static uint32_t default_step(const mj_problem *problem, uint32_t rows)
 {
     if (mj_has_even_experts(problem))
         return rows % 32 ? rows : rows / 2;
-    return mj_alignment_of(rows, rows <= 48 ? finest_step(problem, rows) : rows <= 96 ? 16 : 32);
+    /* With packed weights the MMAs set the pace from fewer rows on, so padding costs more. */
+    const bool is_fine = rows <= 48 || (rows == 80 && problem->shape.packed);
+    return mj_alignment_of(rows, is_fine ? finest_step(problem, rows) : rows <= 96 ? 16 : 32);
+}
+
+static uint32_t default_rows(const mj_problem *problem, double rows_per_expert)
+{
+    if (rows_per_expert <= 32)
+        return rows_per_expert <= 16 ? 32 : 48;
+    if (mj_hopper_promotes(problem))
+        return mj_is_8bit_mma(problem) ? 96 : 64;
+    if (rows_per_expert <= 64)
+        return problem->shape.packed ? 80 : 96;
+    /* The codes of a K block of 8-bit MMAs take twice the registers. */
+    return problem->shape.packed && mj_is_8bit_mma(problem) ? 144 : 160;
 }
 
 static moejit_status choose_rows(const mj_problem *problem, mj_load load, mj_config *c)
 {
-    const double rows = load.rows_per_expert;
-    const bool promotes = !mj_can_scale_fragments(problem);
-    mj_choose(&c->rows, rows <= 16                             ? 32
-                        : rows <= 32                           ? 48
-                        : promotes && !mj_is_8bit_mma(problem) ? 64
-                        : rows <= 64 || promotes               ? 96
-                                                               : 160);
+    mj_choose(&c->rows, default_rows(problem, load.rows_per_expert));
     MJ_TRY(mj_check_knob("rows", c->rows, finest_step(problem, c->rows), MOST_ROWS));
     mj_choose(&c->step, default_step(problem, c->rows));
     MJ_TRY(mj_check_knob("step", c->step, finest_step(problem, c->rows), c->rows));
@@ -50,7 +58,7 @@ static uint32_t other_registers(const mj_problem *problem)
 /* Promotion needs a partial accumulator for at least one half-strip. */
 static bool fits(const mj_problem *problem, const mj_config *c)
 {
-    const uint32_t partial_accum = mj_can_scale_fragments(problem) ? 0 : c->rows / 2;
+    const uint32_t partial_accum = mj_hopper_promotes(problem) ? c->rows / 2 : 0;
     return mj_hopper_spare_registers(problem, c) >= (int)partial_accum;
 }
 

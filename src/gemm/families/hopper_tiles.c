@@ -7,14 +7,14 @@
 #include <stdlib.h>
 
 /* For packed weights, a tile is tried above `from` and up to `to` rows per expert. Its compile time
- * grows with rows / step, which is its number of MMA widths. */
+ * grows with rows / step, which is its number of MMA widths. A step of 0 is the policy's own. */
 static const struct tile {
     double from, to;
     uint32_t rows, step, consumers, blocks;
 } tiles[] = {
-    {0, 8, 16, 8, 2, 2},      {4, 16, 32, 8, 3, 1},    {8, 32, 48, 8, 2, 1},
-    {8, 32, 48, 8, 3, 1},     {32, 128, 80, 16, 2, 1}, {32, 128, 80, 16, 3, 1},
-    {64, 1e9, 144, 16, 2, 1},
+    {0, 8, 16, 8, 2, 2},    {4, 16, 32, 8, 3, 1},   {8, 16, 32, 8, 4, 1},
+    {8, 32, 48, 8, 2, 1},   {8, 32, 48, 8, 3, 1},   {16, 32, 48, 8, 4, 1},
+    {32, 128, 80, 0, 2, 1}, {32, 128, 80, 0, 3, 1}, {64, 1e9, 144, 16, 2, 1},
 };
 
 static void propose_packed(const mj_problem *problem, mj_load load, mj_configs *configs)
@@ -24,7 +24,7 @@ static void propose_packed(const mj_problem *problem, mj_load load, mj_configs *
     if (problem->shape.layout.bits == 16 && load.rows_per_expert > 64)
         mj_propose(configs, (mj_config){.rows = 160, .consumers = 2});
     /* The partial accumulator of 8-bit MMAs leaves fewer registers for rows. */
-    if (mj_is_8bit_mma(problem) && load.rows_per_expert > 32)
+    if (mj_is_8bit_mma(problem) && mj_hopper_promotes(problem) && load.rows_per_expert > 32)
         mj_propose(configs, (mj_config){.rows = 80, .consumers = 2});
     for (const struct tile *t = tiles; t < tiles + MJ_COUNT(tiles); t++)
         if (load.rows_per_expert > t->from && load.rows_per_expert <= t->to)
@@ -38,7 +38,6 @@ static void propose_packed(const mj_problem *problem, mj_load load, mj_configs *
  * their configs. It describes an H100 with constants, so that the defaults do not depend on the
  * card. */
 enum {
-    MULTIPROCESSORS = 132,
     IN_LARGER_CLUSTERS = 112, /* SMs that clusters of over 2 CTAs can fill, at one CTA an SM */
     MULTICAST_CLOCKS = 1000,
     SPLIT_CLOCKS = 400,
@@ -70,7 +69,7 @@ static double tile_clocks(const mj_problem *problem, const mj_config *c, double 
 static double waves_of(const mj_config *c, double count)
 {
     const double exact =
-        count / (c->split > 2 && c->blocks == 1 ? IN_LARGER_CLUSTERS : MULTIPROCESSORS);
+        count / (c->split > 2 && c->blocks == 1 ? IN_LARGER_CLUSTERS : MJ_MULTIPROCESSORS);
     const double waves = ceil(exact);
     return mj_halves_last_wave(c) && exact > c->blocks && waves - exact >= 0.5 ? waves - 1.0 / 3
                                                                                : waves;

@@ -2,8 +2,8 @@
  * weights on its own, and split-K provides enough warps to fill the GPU. */
 #include "gemm/families/warp_stream.h"
 
-/* About as many SMs as a large GPU has, and warps with staged weights as it holds at once. */
-enum { MULTIPROCESSORS = 132, RESIDENT_WARPS = 1920 };
+/* About as many warps with staged weights as a large GPU holds at once. */
+enum { RESIDENT_WARPS = 1920 };
 
 static const char *declines(const mj_problem *problem)
 {
@@ -54,7 +54,7 @@ static void propose(const mj_problem *problem, mj_load load, mj_configs *configs
     /* A shared expert's slot often takes the tiles just past a whole wave of the largest CTAs. Two
      * smaller CTAs on each SM then save a wave. */
     if (problem->shape.fusion.folds_shared && split == 16 &&
-        problem->shape.layout.strips * load.active_experts > MULTIPROCESSORS)
+        problem->shape.layout.strips * load.active_experts > MJ_MULTIPROCESSORS)
         mj_propose(configs, (mj_config){.split = mj_stream_resident_warps(problem, 8, depth) / 2});
     mj_propose(configs, (mj_config){0});
     if (load.rows_per_expert >= 8 && problem->shape.packed)

@@ -51,10 +51,11 @@ template <class P, class C, int WIDTH> struct FlippedGroups {
         const SmemDescriptor rows = of.rows + (group % IN_SPAN / PARTS * ROW_BLOCK * 128 + bytes),
                              weights = of.weights + (group % PARTS * WGMMA_N * 128 + bytes);
         wgmma_fence();
-        Wgmma<P::MMA_TYPE, WGMMA_N, false>::issue(partial_accum[group % IN_FLIGHT], rows, weights);
+        Wgmma<C::WGMMA_TYPE, WGMMA_N, false>::issue(partial_accum[group % IN_FLIGHT], rows,
+                                                    weights);
         UNROLLED_FOR (int i = 1; i < P::SPAN_STEPS; i++)
-            Wgmma<P::MMA_TYPE, WGMMA_N, true>::issue(partial_accum[group % IN_FLIGHT],
-                                                     rows + 32 * i, weights + 32 * i);
+            Wgmma<C::WGMMA_TYPE, WGMMA_N, true>::issue(partial_accum[group % IN_FLIGHT],
+                                                       rows + 32 * i, weights + 32 * i);
         wgmma_commit_group();
     }
 

@@ -2,125 +2,9 @@
 // strip, and all the tile's rows. policy.cuh describes the interface.
 #pragma once
 
-#include "gemm/families/hopper/promotion.cuh"
-
-// One K block's operands. With SS wgmma, `k_block` has only the scales, and `weights` the codes.
-template <class P> struct SwapABOperands {
-    KBlock<P> k_block;
-    SmemDescriptor weights, rows;
-};
-
-// One wgmma group: COUNT K steps of one half-strip.
-template <class P, class C, int COUNT> struct HalfStripSteps {
-    u32 fragments[COUNT][4];
-    int half_strip, first;
-
-    DEV void dequantize(const KBlock<P> &k_block, int its_half_strip, int its_first)
-    {
-        half_strip = its_half_strip;
-        first = its_first;
-        UNROLLED_FOR (int i = 0; !C::WGMMA_SS && i < COUNT; i++)
-            k_block.dequantize(fragments[i], half_strip, first + i);
-        UNROLLED_FOR (int i = 0; !C::WGMMA_SS && i < 4 * COUNT; i++)
-            fence_operand(fragments[i / 4][i % 4]);
-    }
-
-    template <int WIDTH, bool ADD, class Accum>
-    DEV void issue(Accum *accum, const SwapABOperands<P> &of, int i) const
-    {
-        using Mma = Wgmma<P::MMA_TYPE, WIDTH, ADD>;
-        const int bytes = 32 * (first + i);
-        if constexpr (C::WGMMA_SS)
-            Mma::issue(accum, of.weights.every_other_octet() + (1024 * half_strip + bytes),
-                       of.rows + bytes);
-        else
-            Mma::issue(accum, fragments[i], of.rows + bytes);
-    }
-
-    template <int WIDTH, bool ADD, class Accum>
-    DEV void start(Accum *accum, const SwapABOperands<P> &of) const
-    {
-        wgmma_fence();
-        issue<WIDTH, ADD>(accum, of, 0);
-        UNROLLED_FOR (int i = 1; i < COUNT; i++)
-            issue<WIDTH, true>(accum, of, i);
-        wgmma_commit_group();
-    }
-};
-
-// The wgmma groups for multiply_and_promote(): one for each span of each half-strip. Spare
-// registers go first to the rows' scales of HELD octets, which are then ready when a group ends,
-// and next to more groups in flight.
-template <class P, class C, int WIDTH> struct SwapABGroups {
-    using Scaling = RowScales<P, C::ROWS, C::PRODUCERS>;
-
-    static constexpr int COUNT = 2 * P::SPANS, OCTETS = WIDTH / 8;
-    static constexpr int SPARE = C::SPARE_REGISTERS - WIDTH / 2;
-    static constexpr int HELD = Scaling::ANY ? smaller(OCTETS, SPARE / 4 * 2) : 0;
-    static constexpr int GROUP_REGISTERS = WIDTH / 2 + (C::WGMMA_SS ? 0 : 4 * P::SPAN_STEPS);
-    static constexpr int IN_FLIGHT = smaller(1 + (SPARE - 2 * HELD) / GROUP_REGISTERS, COUNT);
-    static constexpr bool DEQUANTIZES = true; // With SS wgmma, that only notes the K steps.
-    static constexpr bool ONE_SCALE = KBlock<P>::SHARING_FEATURES == 4;
-
-    const SwapABOperands<P> &of;
-    const char *row_scales;
-    typename P::MmaAccum partial_accum[IN_FLIGHT][WIDTH / 2];
-    HalfStripSteps<P, C, P::SPAN_STEPS> steps[COUNT];
-    RowTerms held[larger(HELD, 1)];
-
-    DEV SwapABGroups(const SwapABOperands<P> &operands, const char *scales)
-        : of(operands), row_scales(scales)
-    {
-    }
-
-    DEV void dequantize(int group)
-    {
-        if (group < COUNT)
-            steps[group].dequantize(of.k_block, group % 2, group / 2 * P::SPAN_STEPS);
-    }
-
-    DEV void start(int group)
-    {
-        if (group < COUNT)
-            steps[group].template start<WIDTH, false>(partial_accum[group % IN_FLIGHT], of);
-    }
-
-    // The bandwidth of smem limits this loop, so the held scales serve both half-strips of a span.
-    // If those also have ONE_SCALE of the weights, it is multiplied in just once, here.
-    DEV RowTerms read_terms(int span, int octet) const
-    {
-        const RowTerms terms = Scaling::read(row_scales, span, octet);
-        return ONE_SCALE ? with_shared_scale(terms, of.k_block, 0, span) : terms;
-    }
-
-    DEV RowTerms terms(int half_strip, int span, int octet) const
-    {
-        const RowTerms terms = octet < HELD ? held[octet] : read_terms(span, octet);
-        return ONE_SCALE ? terms : with_shared_scale(terms, of.k_block, half_strip, span);
-    }
-
-    DEV void load_scales(int group)
-    {
-        if (group % 2 != 0)
-            return;
-        UNROLLED_FOR (int octet = 0; octet < HELD; octet++)
-            held[octet] = read_terms(group / 2, octet);
-        UNROLLED_FOR (int i = 0; i < 2 * HELD; i++)
-            fence_operand(held[i / 2].scales[i % 2]);
-    }
-
-    DEV void promote(Accumulator<C::ROWS> &accum, int group)
-    {
-        const int half_strip = group % 2, span = group / 2;
-        UNROLLED_FOR (int octet = 0; octet < OCTETS; octet++)
-            promote_partial(accum.of(half_strip, octet),
-                            partial_accum[group % IN_FLIGHT] + 4 * octet, of.k_block, half_strip,
-                            span, terms(half_strip, span, octet));
-        // The FMAs must be done before a later wgmma overwrites the partial accumulator.
-        UNROLLED_FOR (int i = 0; i < WIDTH / 2; i++)
-            fence_operand(accum.half_strips[half_strip][i]);
-    }
-};
+#include "gemm/families/hopper/folding_scaler.cuh"
+#include "gemm/families/hopper/fp8_scalers.cuh"
+#include "gemm/families/hopper/swap_ab_groups.cuh"
 
 template <class P, class C> class SwapABMainloop
 {
@@ -148,51 +32,80 @@ template <class P, class C> class SwapABMainloop
     };
 
     WeightReader<P, C::TILE_STRIPS, C::STAGE_K_BLOCKS> reader;
+    typename C::template Scaler<P> scaler;
 
-    // With promotion, SwapABGroups dequantizes span by span instead.
-    static DEV HalfStrip dequantize_first_half(const Operands &of)
+    // Readies a half-strip of a K block, once that half-strip's earlier wgmmas have ended. They
+    // have filled WIDTH rows. With promotion, SwapABGroups dequantizes span by span instead.
+    template <int WIDTH> DEV HalfStrip prepare(Accum &accum, const Operands &of, int half_strip)
     {
-        HalfStrip steps = {};
-        if constexpr (!P::PROMOTE)
-            steps.dequantize(of.k_block, 0, 0);
+        HalfStrip steps = {{}, half_strip};
+        if constexpr (!P::PROMOTE && !C::WGMMA_SS) {
+            scaler.template dequantize<WIDTH>(accum, steps.fragments, of.k_block, half_strip);
+            steps.fence();
+        }
         return steps;
     }
 
-    DEV Opening open_stage(const Pipeline<P, C> &pipeline) const
+    DEV auto k_blocks_of(const Pipeline<P, C> &pipeline) const
+    {
+        return [&](int index) { return reader.read(pipeline.smem.weights[pipeline.stage], index); };
+    }
+
+    // A warp past the last strip reads garbage, for which no scaler need adapt.
+    DEV bool is_suited(const Pipeline<P, C> &pipeline) const
+    {
+        const bool has_strip =
+            P::STRIPS % C::TILE_STRIPS == 0 || reader.tile.strip + reader.slot < P::STRIPS;
+        return !scaler.ADAPTS ||
+               !__any_sync(ALL_LANES, has_strip & !scaler.suits(k_blocks_of(pipeline)));
+    }
+
+    // Waits for the stage that starts at K block `first`, and lets the scaler adapt to it.
+    DEV void await_stage(Accum &accum, const Pipeline<P, C> &pipeline, int first)
+    {
+        pipeline.full().wait(pipeline.phase);
+        if (!is_suited(pipeline))
+            scaler.adapt(accum, smaller(reader.tile.end() - first, C::STAGE_K_BLOCKS),
+                         k_blocks_of(pipeline));
+    }
+
+    // await(), which must wait for the stage, comes after the work that needs none of its data.
+    template <int WIDTH, class Await>
+    DEV Opening open_stage(Accum &accum, const Pipeline<P, C> &pipeline, Await await)
     {
         const char *weights = pipeline.smem.weights[pipeline.stage];
         const SmemDescriptor rows = SmemDescriptor::at(pipeline.smem.rows[pipeline.stage]);
         const SmemDescriptor smem_weights =
             C::WGMMA_SS ? SmemDescriptor::at(weights + C::weights_at(reader.slot / 4 * 4, 0))
                         : rows;
-        pipeline.full().wait(pipeline.phase);
+        await();
         const Operands of = {reader.template read<!C::WGMMA_SS>(weights, 0), smem_weights, rows};
-        return {of, dequantize_first_half(of)};
+        return {of, prepare<WIDTH>(accum, of, 0)};
     }
 
-    // Multiplies a K block whose scales are in its fragments. The second half-strip is dequantized
-    // while the first one's wgmmas run.
+    // Multiplies a K block without promotion. The second half-strip is prepared while the first
+    // one's wgmmas run.
     template <int WIDTH>
-    static DEV void multiply_scaled(Accum &accum, const Operands &of, const HalfStrip &first)
+    DEV void multiply_scaled(Accum &accum, const Operands &of, const HalfStrip &first)
     {
         HalfStrip steps[2] = {first};
         UNROLLED_FOR (int half_strip = 0; half_strip < 2; half_strip++) {
             if (half_strip > 0)
-                steps[half_strip].dequantize(of.k_block, half_strip, 0);
+                steps[half_strip] = prepare<WIDTH>(accum, of, half_strip);
             steps[half_strip].template start<WIDTH, true>(accum.of(half_strip, 0), of);
             if constexpr (!C::WGMMA_SS)
                 wgmma_wait_group<1>(); // The other half-strip's fragments may now be overwritten.
         }
     }
 
-    // Calls at_last() once the stage's last wgmmas are issued.
-    template <int WIDTH, class Work>
-    DEV void multiply_stage(Accum &accum, SharedStorage<P, C> &smem, int stage, int first,
-                            const Opening opening, Work at_last)
+    // Returns whether the stage was whole. Only a tile's last stage can lack K blocks.
+    template <int WIDTH>
+    DEV bool multiply_stage(Accum &accum, SharedStorage<P, C> &smem, int stage, int first,
+                            const Opening opening)
     {
         UNROLLED_FOR (int i = 0; i < C::STAGE_K_BLOCKS; i++) {
             if (!has_k_block<C::STAGE_K_BLOCKS>(reader.tile, first, i))
-                break;
+                return false;
             const Operands of = {i == 0
                                      ? opening.of.k_block
                                      : reader.template read<!C::WGMMA_SS>(smem.weights[stage], i),
@@ -207,29 +120,23 @@ template <class P, class C> class SwapABMainloop
             } else {
                 reader.load_ahead(first, i);
                 multiply_scaled<WIDTH>(accum, of,
-                                       i == 0 ? opening.first_half : dequantize_first_half(of));
+                                       i == 0 ? opening.first_half : prepare<WIDTH>(accum, of, 0));
             }
         }
-        at_last();
+        return true;
     }
 
-    template <int WIDTH>
-    DEV void multiply_stages(Accum &accum, Pipeline<P, C> &pipeline, Opening opening)
+    template <int WIDTH> DEV void multiply_stages(Accum &accum, Pipeline<P, C> &pipeline)
     {
         constexpr bool LAG = WIDE_LAGS && WIDTH >= 64;
         const Tile<P> &tile = reader.tile;
         int before = 0;
         ROLLED_FOR (int first = tile.begin(); first < tile.end(); first += C::STAGE_K_BLOCKS) {
             const int now = pipeline.stage;
-            if constexpr (!EARLY)
-                opening = open_stage(pipeline);
+            const Opening opening =
+                open_stage<WIDTH>(accum, pipeline, [&] { await_stage(accum, pipeline, first); });
             pipeline.advance();
-            const auto open_next = [&] {
-                if constexpr (EARLY)
-                    opening =
-                        first + C::STAGE_K_BLOCKS < tile.end() ? open_stage(pipeline) : Opening{};
-            };
-            multiply_stage<WIDTH>(accum, pipeline.smem, now, first, opening, open_next);
+            multiply_stage<WIDTH>(accum, pipeline.smem, now, first, opening);
             wgmma_wait_group<LAG ? 2 : 0>();
             if (!LAG || first > tile.begin())
                 pipeline.release(LAG ? before : now);
@@ -242,16 +149,65 @@ template <class P, class C> class SwapABMainloop
         fence_accum<WIDTH>(accum);
     }
 
+    // The same with EARLY, from the opened stage at K block `first` on. It stops before a stage
+    // that the scaler must adapt to, because ptxas serializes the wgmmas if a branch among them
+    // writes the accumulators. `first` is then that stage's.
+    template <int WIDTH>
+    DEV void overlap_stages(Accum &accum, Pipeline<P, C> &pipeline, int &first, Opening opening)
+    {
+        ROLLED_FOR (int goes_on = true; goes_on;) {
+            const int now = pipeline.stage;
+            pipeline.advance();
+            const bool is_whole = multiply_stage<WIDTH>(accum, pipeline.smem, now, first, opening);
+            first += C::STAGE_K_BLOCKS;
+            // If this path joined the other before its wait, ptxas would serialize them too.
+            if (!is_whole) {
+                wgmma_wait_group<0>();
+                pipeline.release(now);
+                break;
+            }
+            // The next stage is dequantized even if it does not suit the scaler, and then dropped.
+            // A branch on that answer would stall the warp in every stage.
+            const auto await = [&] {
+                pipeline.full().wait(pipeline.phase);
+                goes_on = is_suited(pipeline);
+            };
+            goes_on = false;
+            opening =
+                first < reader.tile.end() ? open_stage<WIDTH>(accum, pipeline, await) : Opening{};
+            wgmma_wait_group<0>();
+            pipeline.release(now);
+        }
+        fence_accum<WIDTH>(accum);
+    }
+
+    // In a tall tile, the smallest widths would save too little to repay their compile time.
+    template <class Body> DEV void with_tile_width(Body body) const
+    {
+        with_width<C::ROWS, C::ROW_STEP, (C::ROWS > smaller(96, 6 * C::ROW_STEP) ? 32 : 0)>(
+            reader.tile.rows, body);
+    }
+
   public:
     DEV SwapABMainloop(const Params<P> &p, const Tile<P> &tile, int warp) : reader(p, tile, warp) {}
 
     DEV void run(Accum &accum, Pipeline<P, C> &pipeline)
     {
         fence_accum<C::ROWS>(accum);
-        const Opening opening = EARLY ? open_stage(pipeline) : Opening{};
-        // In a tall tile, the smallest widths would save too little to repay their compile time.
-        with_width<C::ROWS, C::ROW_STEP, (C::ROWS > 96 ? 32 : 0)>(
-            reader.tile.rows,
-            [&](auto width) { multiply_stages<width.value>(accum, pipeline, opening); });
+        if constexpr (EARLY) {
+            // If the compiler saw that K is a single stage, ptxas would serialize its wgmmas.
+            int first = int(whole_word(reader.tile.begin()));
+            do {
+                const Opening opening =
+                    open_stage<0>(accum, pipeline, [&] { await_stage(accum, pipeline, first); });
+                with_tile_width([&](auto width) {
+                    overlap_stages<width.value>(accum, pipeline, first, opening);
+                });
+                __syncwarp();
+            } while (scaler.ADAPTS && first < reader.tile.end());
+        } else {
+            with_tile_width([&](auto width) { multiply_stages<width.value>(accum, pipeline); });
+        }
+        scaler.finish(accum);
     }
 };
