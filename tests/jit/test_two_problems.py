@@ -17,7 +17,7 @@ sys.path.insert(0, str(ROOT / "tools"))
 from hash_kernels import text_sections
 
 SPEC = '#include "gemm/spec.cuh"\n'
-WGMMA = "DEFINE_WGMMA(MJ_MMA_TYPE)"
+WGMMA = "DEFINE_WGMMA(MJ_WGMMA_TYPE)"
 INT4 = "--format int4-g128 --experts 8 --n 256 --k 512 --top-k 2"
 FP8 = "--format fp8-block --experts 4 --n 512 --k 256 --grouping offsets"
 
