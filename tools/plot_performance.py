@@ -1,88 +1,87 @@
 #!/usr/bin/env python3
-"""Draws docs/performance.svg from the two tables beside it, and prints the page's figures.
+"""Draws docs/performance.svg from docs/performance.csv, and prints the tables of the page.
 
-Needs: pip install matplotlib
+That file comes from `tools/compare_peers.py --op layer --csv`. Needs: pip install matplotlib
 """
 
 import csv
+from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
 
 import matplotlib.pyplot as plt
-from matplotlib.ticker import PercentFormatter
 
 DOCS = Path(__file__).parent.parent / "docs"
+RIVALS = {"humming": "Humming", "flashinfer": "FlashInfer"}
 
 
 class Cell(NamedTuple):
-    name: str
+    model: str
     tokens: int
-    ours: float
-    peer: float
-    floor: float
+    speed_up: float
 
 
-def read_cells() -> dict[str, list[Cell]]:
-    """By format. A layer's peer and floor are the sums of those of its two GEMMs."""
-    with open(DOCS / "peers.csv") as file:
-        peers = {tuple(row[:4]): row[4:] for row in csv.reader(file)}
-    tables: dict[str, list[Cell]] = {}
+def read_cells() -> dict[tuple[str, str], list[Cell]]:
+    """The cells that have a rival, by format and rival."""
     with open(DOCS / "performance.csv") as file:
-        for format, model, op, tokens, us, *_ in list(csv.reader(file))[1:]:
-            if "/" in format:  # other activations than the peers had
-                continue
-            ops = ("up", "down") if op == "layer" else (op,)
-            rows = [[float(t) for t in peers[format, model, own, tokens] if t] for own in ops]
-            peer, floor = sum(min(row[1:]) for row in rows), sum(row[0] for row in rows)
-            cell = Cell(f"{model} {op}", int(tokens), float(us), peer, floor)
-            tables.setdefault(f"{format} layer" if op == "layer" else format, []).append(cell)
+        times = {
+            (row["library"], row["format"], row["model"], int(row["tokens"])): float(row["us"])
+            for row in csv.DictReader(file)
+        }
+    tables = defaultdict(list)
+    for (library, format, model, tokens), us in times.items():
+        if library in RIVALS:
+            ours = times["moejit", format, model, tokens]
+            tables[format, RIVALS[library]].append(Cell(model, tokens, us / ours))
     return tables
 
 
-def by_tokens(cells: list[Cell]) -> dict[int, list[Cell]]:
-    return {
-        tokens: [c for c in cells if c.tokens == tokens]
-        for tokens in sorted({c.tokens for c in cells})
-    }
-
-
-def print_figures(name: str, cells: list[Cell]) -> None:
-    means = [geometric_mean(c.peer / c.ours for c in own) for own in by_tokens(cells).values()]
-    worst = min(cells, key=lambda c: c.peer / c.ours)
+def print_row(format: str, rival: str, cells: list[Cell]) -> None:
+    counts = sorted({cell.tokens for cell in cells})
+    means = [geometric_mean(c.speed_up for c in cells if c.tokens == own) for own in counts]
     columns = [
-        f"`{name}`",
+        f"`{format}`",
+        rival,
         *(f"{mean:.2f}" for mean in means),
-        f"**{geometric_mean(means):.2f}**",
-        f"{geometric_mean(c.floor / c.ours for c in cells):.0%}",
-        f"{sum(c.ours > c.peer for c in cells)} of {len(cells)}",
-        f"{worst.peer / worst.ours:.2f}: {worst.name}, {worst.tokens}",
+        f"**{geometric_mean(cell.speed_up for cell in cells):.2f}**",
+        f"{sum(cell.speed_up < 1 for cell in cells)} of {len(cells)}",
+        f"{min(cell.speed_up for cell in cells):.2f}",
     ]
     print("|", " | ".join(columns), "|")
 
 
-def main() -> None:
-    tables = read_cells()
+def draw(tables: dict[tuple[str, str], list[Cell]]) -> None:
     plt.rcParams.update({"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "moejit"})
-    figure, grid = plt.subplots(3, 5, figsize=(11, 6), sharey=True, layout="constrained")
+    figure, grid = plt.subplots(2, 4, figsize=(11, 5.5), sharey=True, layout="constrained")
+    models = list(dict.fromkeys(cell.model for cells in tables.values() for cell in cells))
+    lines = {}
+    for axes, ((format, rival), cells) in zip(grid.flat, tables.items(), strict=False):
+        axes.axhline(1, color="0.6", linestyle=":")
+        for color, model in enumerate(models):
+            own = [cell for cell in cells if cell.model == model]
+            points = [str(cell.tokens) for cell in own], [cell.speed_up for cell in own]
+            (lines[model],) = axes.plot(*points, "o-", color=f"C{color}", markersize=4)
+        axes.set(title=f"{format}, over {rival}", yscale="log")
+        axes.set_yticks([0.8, 1, 1.25, 1.5, 2, 3], ["0.8", "1", "1.25", "1.5", "2", "3"])
+        axes.minorticks_off()
+        axes.spines[["top", "right"]].set_visible(False)
     for axes in grid.flat[len(tables) :]:
         axes.set_axis_off()
-    for axes, (name, cells) in zip(grid.flat, tables.items(), strict=False):
-        print_figures(name, cells)
-        columns = by_tokens(cells)
-        axes.axhline(1, color="0.6", linestyle=":", label="the floor")
-        for label, field, color in (("fastest peer", "peer", "0.45"), ("moejit", "ours", "C0")):
-            shares = [
-                geometric_mean(c.floor / getattr(c, field) for c in own) for own in columns.values()
-            ]
-            axes.plot(list(map(str, columns)), shares, "o-", color=color, label=label, markersize=4)
-        axes.set(title=name, ylim=(0.2, 1.05))
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.spines[["top", "right"]].set_visible(False)
+    grid.flat[-1].legend(lines.values(), lines.keys(), loc="center", frameon=False)
     figure.supxlabel("Tokens")
-    figure.supylabel("Share of the floor's speed, on an H100")
-    grid.flat[-1].legend(*grid.flat[0].get_legend_handles_labels(), loc="center", frameon=False)
+    figure.supylabel("Speed-up of moejit's whole layer")
     figure.savefig(DOCS / "performance.svg", metadata={"Date": None})
+
+
+def main() -> None:
+    tables = read_cells()
+    for (format, rival), cells in tables.items():
+        print_row(format, rival, cells)
+    for (format, _), cells in tables.items():
+        for cell in (own for own in cells if own.speed_up < 1):
+            print(f"lost: {format}, {cell.model} at {cell.tokens}: {cell.speed_up:.3f}")
+    draw(tables)
 
 
 if __name__ == "__main__":
