@@ -64,11 +64,12 @@ template <Type T, bool SPREAD> struct Dequantizer {
         return pair_in_place<Pair, BITS>(words[index * BITS / 16] >> (from - at), at, zero);
     }
 
-    // The next five serve int4 as bf16, whose 7-bit mantissa is one bit too short for short_pair()
-    // to take a byte's upper field without shifting it down. But bf16's subnormals, and the numbers
-    // just above them, count in steps of 2^-133. So a bare field reads as 2^-133 times its code in
-    // the lower half of a byte, where a lane's even feature lies, and as 2^-129 times it in the
-    // upper. Multiplying by 2^127, the largest power that bf16 has, leaves a 64th or a quarter.
+    // The members below make bf16 from int4 without shifting a byte's upper field down, which
+    // short_pair() must do because bf16's mantissa has only 7 bits. They use a field's bare bits as
+    // a bf16. Its subnormals, and the numbers just above them, count in steps of 2^-133. So a field
+    // reads as 2^-133 times its code in the lower half of a byte, where a lane's even feature lies,
+    // and as 2^-129 times it in the upper. Multiplying by 2^127, the largest power that bf16 has,
+    // leaves a 64th or a quarter of the code, and the epilogue makes up that shortfall.
     static constexpr int BARE_POWER = 127;
 
     static DEV constexpr int shortfall(int odd) { return odd ? 2 : 6; } // as a power of two

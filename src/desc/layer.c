@@ -42,8 +42,8 @@ static uint32_t input_type(const mj_layer_shape *s, int mlp, int linear)
     return reads_caller(s, mlp, linear) ? s->desc.type : s->desc.compute_type;
 }
 
-/* Fast accumulation adds a tenth of the error that rounding the input to E4M3 does, and a GEMM of
- * 4-bit weights gains a third from it. */
+/* With 4-bit weights, fast accumulation makes the GEMM about a third faster. The error that it adds
+ * is about a tenth of that from rounding the input to E4M3, so a layer always turns it on. */
 static bool always_accumulates_fast(const moejit_linear *l)
 {
     return l->input_type == MOEJIT_TYPE_E4M3 && moejit_type_bits(l->weights.format.element) == 4 &&

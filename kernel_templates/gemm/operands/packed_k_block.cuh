@@ -45,7 +45,8 @@ template <class P> struct PackedKBlock {
     static constexpr float SHRINK =
         P::SCALE == Type::e4m3 && P::MMA_TYPE == Type::bf16 && !P::PROMOTE ? 256 : 1;
 
-    // The power of two by which those two leave a feature too small, for the epilogue to undo.
+    // SMALL_PAIRS and SHRINK leave a feature's sums too small by this factor, which the epilogue
+    // multiplies back in.
     static DEV float shortfall(int feature)
     {
         if constexpr (SMALL_PAIRS)

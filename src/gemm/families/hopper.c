@@ -49,7 +49,8 @@ static bool is_lean(const mj_problem *problem, const mj_config *c)
            !problem->path.input.has_blocks && !problem->path.weights.has_blocks;
 }
 
-/* Four consumers need all that the producers can spare, to hold 48 rows. */
+/* Four consumer warpgroups have registers for a tile of 48 rows only if each producer thread keeps
+ * just 32. */
 static uint32_t producer_registers(const mj_problem *problem, const mj_config *c)
 {
     return is_lean(problem, c) || c->consumers == 4 ? 32 : mj_hopper_maps_input(problem) ? 40 : 56;
@@ -79,8 +80,9 @@ int mj_hopper_spare_registers(const mj_problem *problem, const mj_config *c)
     return (int)consumer_registers(problem, c) - (int)(c->rows + others);
 }
 
-/* In a tile of 48 rows each warp mostly waits, and a third consumer fills some of those gaps. Its
- * wider tiles may fit the features or the SMs worse, though. */
+/* In a tile of 48 rows, each warp mostly waits for its wgmmas, and a third consumer warpgroup can
+ * issue in those gaps. It also makes a tile cover more features, which may fill the last wave
+ * badly, so this compares the waves of each choice, times the time of a tile. */
 static bool third_consumer_pays(const mj_problem *problem, mj_load load, const mj_config *c)
 {
     static const double relative_time[] = {[2] = 2, [3] = 2.8};

@@ -17,7 +17,7 @@ static uint32_t default_step(const mj_problem *problem, uint32_t rows)
 {
     if (mj_has_even_experts(problem))
         return rows % 32 ? rows : rows / 2;
-    /* With packed weights the MMAs set the pace from fewer rows on, so padding costs more. */
+    /* Packed weights are few bytes, so MMAs bound a tile of 80 rows, and padding slows it. */
     const bool is_fine = rows <= 48 || (rows == 80 && problem->shape.packed);
     return mj_alignment_of(rows, is_fine ? finest_step(problem, rows) : rows <= 96 ? 16 : 32);
 }

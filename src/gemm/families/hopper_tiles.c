@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 /* For packed weights, a tile is tried above `from` and up to `to` rows per expert. Its compile time
- * grows with rows / step, which is its number of MMA widths. A step of 0 is the policy's own. */
+ * grows with rows / step, which is its number of MMA widths. A step of 0 takes the default. */
 static const struct tile {
     double from, to;
     uint32_t rows, step, consumers, blocks;

@@ -149,9 +149,10 @@ template <class P, class C> class SwapABMainloop
         fence_accum<WIDTH>(accum);
     }
 
-    // The same with EARLY, from the opened stage at K block `first` on. It stops before a stage
-    // that the scaler must adapt to, because ptxas serializes the wgmmas if a branch among them
-    // writes the accumulators. `first` is then that stage's.
+    // The loop for EARLY, which starts on the next stage while this one's wgmmas run. It begins
+    // with the opened stage at K block `first`. It stops before a stage that the scaler must adapt
+    // to, because ptxas serializes the wgmmas if a branch among them writes the accumulators.
+    // `first` is then that stage's first K block.
     template <int WIDTH>
     DEV void overlap_stages(Accum &accum, Pipeline<P, C> &pipeline, int &first, Opening opening)
     {
