@@ -51,6 +51,7 @@ typedef enum moejit_layout {
     MOEJIT_LAYOUT_PACKED_V1 = 2,      /* from moejit_pack(), for 16- and 32-bit activations */
     MOEJIT_LAYOUT_COLUMN_MAJOR = 3,   /* [k, n], read in place */
     MOEJIT_LAYOUT_PACKED_8BIT_V1 = 4, /* from moejit_pack(), for 8-bit activations */
+    MOEJIT_LAYOUT_PACKED_8BIT_V2 = 5, /* likewise, but faster for e2m1, whose bytes alone differ */
 } moejit_layout;
 
 /* One expert's weights W, for y = x * transpose(W). The format of weights that are read in place is

@@ -6,14 +6,20 @@
 //     pair<Pair>(words, index, zero)  the lane's pair `index`, of 16, as two bf16 or two f16
 //
 // Integers that fit the mantissa also have biased_pair(), which leaves the subtraction to the
-// caller. A dequantizer that serves 8-bit MMAs, from MOEJIT_LAYOUT_PACKED_8BIT_V1, also has:
+// caller. A dequantizer that serves 8-bit MMAs, from their packed layouts, also has:
 //
 //     quad<MMA>(words, index, zero)   four adjacent columns of one feature, as bytes of type MMA;
 //                                     index % 2 says which of the lane's two features it is
 //     QUAD_FACTOR<MMA>                the power of two by which those bytes are too small, and by
 //                                     which the epilogue therefore multiplies the accumulator
 //
-// Those of int4 and E2M1 also let folding_scaler.cuh make a bf16 pair with one FMA:
+// Those of int4 and E2M1 can also make f16 from that layout, for cards that have no FP8 MMA:
+//
+//     f16_of_quads(words, index, zero)  a pair of one feature, as for pair(): columns 0 and 2 of a
+//                                       quad, or with index / 2 odd, columns 1 and 3
+//     F16_FACTOR                        the power of two by which that pair is too small
+//
+// And they let folding_scaler.cuh make a bf16 pair with one FMA:
 //
 //     bare_pair(words, index)         the codes' bits alone, which 2^BARE_POWER must multiply
 //     bare_addend(multipliers, odd)   what to add to that product, for one of a lane's two features
@@ -25,10 +31,10 @@
 // specializes it.
 #pragma once
 
+#include "formats/layout.h"
 #include "formats/numbers.cuh"
 
-// SPREAD is the layout's `is_spread`, which only E2M1 ever sets.
-template <Type T, bool SPREAD = false> struct Dequantizer;
+template <Type T, mj_code_bits = MJ_BITS_WHOLE> struct Dequantizer;
 
 template <class Element, class Pair, class = void> constexpr float PAIR_FACTOR_OF = 1;
 template <class Element, class Pair>

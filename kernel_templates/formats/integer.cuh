@@ -2,7 +2,6 @@
 #pragma once
 
 #include "formats/dequantizer.cuh"
-#include "formats/layout.h"
 
 // Returns the codes at bit `at` of a word's halves, minus their zero point. They must lie within
 // the mantissa. Left there they are 2^at times too large, which the FMA corrects while it
@@ -20,7 +19,7 @@ template <class Pair, int BITS> DEV u32 pair_in_place(u32 word, int at, u32 zero
 // ORing a code into that float gives 2^MANTISSA plus the code. One subtraction then removes both
 // the power and the zero point, exactly. The caller scales afterwards, since scaling first would
 // round.
-template <Type T, bool SPREAD> struct Dequantizer {
+template <Type T, mj_code_bits> struct Dequantizer {
     static_assert(TypeTraits<T>::KIND == MJ_KIND_CODE,
                   "an element that is not an integer code needs a specialization of Dequantizer");
     static constexpr int BITS = BITS_OF<T>;
@@ -111,6 +110,13 @@ template <Type T, bool SPREAD> struct Dequantizer {
         }
     }
 
+    static constexpr float F16_FACTOR = 1;
+
+    static DEV u32 f16_of_quads(const u32 *words, int index, u32 zero)
+    {
+        return pair<F16>(words, index, zero);
+    }
+
     template <Type MMA> static constexpr float QUAD_FACTOR = MMA == Type::e4m3 ? 0x1p9f : 1;
 
     // E4M3's first 16 codes count in steps of 2^-9, so the sign and magnitude of a 4-bit code minus
@@ -124,6 +130,14 @@ template <Type T, bool SPREAD> struct Dequantizer {
                                vabsdiff4(codes, zero * EACH_BYTE));
         else
             return (codes + (0x80 - zero) * EACH_BYTE) ^ BYTE_SIGNS;
+    }
+
+    // The E4M3 quad of 4-bit codes whose zero point is 8. A code's top bit then is the inverse of
+    // its sign, which saves a subtraction.
+    static DEV u32 symmetric_quad(const u32 *words, int index)
+    {
+        return lop3_and_not_or(BYTE_SIGNS, words[index / 2] << (index % 2 ? 0 : 4),
+                               vabsdiff4(quad_codes<BITS>(words, index), 8 * EACH_BYTE));
     }
 };
 

@@ -25,6 +25,7 @@
  *
  * MOEJIT_LAYOUT_PACKED_8BIT_V1 differs from MOEJIT_LAYOUT_PACKED_V1 in three ways: the order within
  * each 16 columns, E2M1 codes that are not spread, and two K blocks in every unit.
+ * MOEJIT_LAYOUT_PACKED_8BIT_V2 is the same, except that its E2M1 codes are parted by feature.
  */
 #pragma once
 
@@ -37,6 +38,10 @@ enum {
     MJ_LANE_PAIRS = 16, /* in a half-strip */
 };
 
+/* Where the bits of E2M1 codes lie in a word: see mj_place_code() and mj_part_features(). The codes
+ * of all other elements are whole. */
+typedef enum mj_code_bits { MJ_BITS_WHOLE, MJ_BITS_SPREAD, MJ_BITS_PARTED } mj_code_bits;
+
 typedef struct mj_codebook {
     uint32_t vector; /* the weights that one index gives; 0 if the element has no codebook */
     uint32_t index_bits, is_signed;
@@ -44,7 +49,8 @@ typedef struct mj_codebook {
 
 typedef struct mj_layout {
     uint32_t n, k, strips, units;
-    uint32_t bits, order, is_8bit, is_spread;
+    uint32_t bits, order, is_8bit;
+    uint32_t code_bits; /* an mj_code_bits */
     mj_codebook codebook;
     uint32_t code_bytes; /* of a K block */
     uint32_t group, span, unit_k;
@@ -108,6 +114,25 @@ MJ_PORTABLE uint32_t mj_place_code(bool is_spread, uint32_t bits, uint32_t code,
     if (field < 3)
         return ((code & 8) << 12 | (code & 7) << 6) >> 3 * field;
     return (code & 1) << 14 | (code & 8) << 10 | (code & 6) << 9;
+}
+
+MJ_PORTABLE uint32_t mj_swap_bits(uint32_t word, uint32_t mask, uint32_t distance)
+{
+    const uint32_t differing = (word ^ word >> distance) & mask;
+    return word ^ differing ^ differing << distance;
+}
+
+/* A word's nibbles alternate between two features. This moves the first one's four magnitudes to
+ * the low half of the word, and the second one's to the high half, so that one `prmt` can look each
+ * four up in a table. The signs stay where they are. */
+MJ_PORTABLE uint32_t mj_part_features(uint32_t word)
+{
+    return mj_swap_bits(mj_swap_bits(word, 0x00700070, 4), 0x00007700, 8);
+}
+
+MJ_PORTABLE uint32_t mj_join_features(uint32_t word)
+{
+    return mj_swap_bits(mj_swap_bits(word, 0x00007700, 8), 0x00700070, 4);
 }
 
 /* The room that a scale or a zero point of this width takes. */

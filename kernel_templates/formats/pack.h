@@ -131,7 +131,8 @@ MJ_PORTABLE uint32_t mj_own_code(const uint32_t *own, bool is_8bit, uint32_t pai
 MJ_PORTABLE void mj_pack_plane(const mj_pack_worker *w, uint8_t *plane, uint32_t half_strip,
                                uint32_t lane, uint32_t shift, uint32_t bits)
 {
-    const bool is_8bit = w->job->layout.is_8bit, is_spread = w->job->layout.is_spread;
+    const bool is_8bit = w->job->layout.is_8bit,
+               is_spread = w->job->layout.code_bits == MJ_BITS_SPREAD;
     const uint32_t mask = (1u << bits) - 1;
     const uint32_t *own = mj_own_codes(w, half_strip, lane);
     uint32_t word = 0, field = 0, value = 0;
@@ -141,6 +142,7 @@ MJ_PORTABLE void mj_pack_plane(const mj_pack_worker *w, uint8_t *plane, uint32_t
         value |= mj_place_code(is_spread, bits, first >> shift & mask, field) |
                  mj_place_code(is_spread, bits, second >> shift & mask, field) << 16;
         if (++field * bits == 16) {
+            value = w->job->layout.code_bits == MJ_BITS_PARTED ? mj_part_features(value) : value;
             memcpy(plane + mj_word_at(bits, lane, word++), &value, 4);
             field = value = 0;
         }

@@ -137,13 +137,13 @@ DEV int prepared_start(Range columns, int expert)
     return (columns.first / MJ_K_UNIT + expert) * MJ_K_UNIT;
 }
 
-// The route at a position, or -1 if the list holds an invalid number there.
+// The route at a position, or -1 if a list from the caller holds an invalid number there.
 template <class P> DEV int route_at(const Params<P> &p, int position)
 {
     if constexpr (!P::HAS_ROUTES)
         return position;
     const int route = p.routes[position];
-    return u32(route) < u32(p.rows) ? route : -1;
+    return P::SORTED_BY_LAYER || u32(route) < u32(p.rows) ? route : -1;
 }
 
 // The row of the caller's input, and of its scales, for a position.

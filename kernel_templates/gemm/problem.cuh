@@ -57,6 +57,9 @@ template <class Spec> struct Problem : Spec {
         Spec::GROUPING == Grouping::sorted || Spec::GROUPING == Grouping::lists || PADDED_BLOCKS;
     // A list that the caller made may have positions with no route. The sort's has none.
     static constexpr bool MAY_LACK_ROUTES = HAS_ROUTES && Spec::GROUPING != Grouping::sorted;
+    // A layer's sort also puts the router's weights in order, so that loading a row's weight need
+    // not wait for its route.
+    static constexpr bool SORTED_BY_LAYER = Spec::IN_LAYER && Spec::GROUPING == Grouping::sorted;
     // A few routes are not worth sorting. Each is then a tile, and its position is its number.
     static constexpr bool UNSORTED = Spec::GROUPING == Grouping::ids;
     static constexpr bool ALL_ROWS_REAL =

@@ -160,12 +160,14 @@ template <class P, int TILE_ROWS, int ROW_STEP, int TILE_STRIPS> struct Schedule
         return cut_k(p, whole.tile(index / P::K_PARTS), index % P::K_PARTS);
     }
 
+    DEV u32 count() const { return whole.count() * P::K_PARTS; }
+
     // For `workers` CTAs or clusters that take tiles in turn. If the last wave would leave at least
     // half of them idle, returns its first tile. Otherwise returns a number that no tile has.
     DEV u32 first_to_halve(u32 workers) const
     {
-        const u32 count = whole.count() * P::K_PARTS, left = count % workers;
-        return 2 * left <= workers ? count - left : ~0u;
+        const u32 left = count() % workers;
+        return 2 * left <= workers ? count() - left : ~0u;
     }
 };
 

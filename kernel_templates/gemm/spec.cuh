@@ -16,6 +16,8 @@ struct Spec {
     static constexpr int K_GRAIN = MJ_K_GRAIN;       // offsets cut K only at its multiples
     static constexpr bool CAPPED = MJ_CAPPED;        // the grid may have fewer CTAs than tiles
 
+    static constexpr bool IN_LAYER = MJ_IN_LAYER;
+
     static constexpr bool MIXED = MJ_MIXED; // it has only some of the experts: see mj_places
 
     static constexpr bool FOLDS_SHARED = MJ_FOLDS_SHARED; // see slots.cuh
@@ -47,7 +49,8 @@ struct Spec {
 
 #ifdef MJ_ELEMENT // The passes have neither weights nor an epilogue.
     static constexpr Type ELEMENT = Type::MJ_ELEMENT;
-    static constexpr bool PACKED = MJ_PACKED, LAYOUT_8BIT = MJ_LAYOUT_8BIT, SPREAD = MJ_SPREAD;
+    static constexpr bool PACKED = MJ_PACKED, LAYOUT_8BIT = MJ_LAYOUT_8BIT;
+    static constexpr mj_code_bits CODE_BITS = mj_code_bits(MJ_CODE_BITS);
 
 #if MJ_PACKED // These are the format's types, and the fields of mj_layout.
     static constexpr Type SCALE = Type::MJ_SCALE, ZERO_TYPE = Type::MJ_ZERO_TYPE;

@@ -39,16 +39,19 @@ DEV void finish_sum(const mj_terms &terms, u32 token, int feature, float (&sums)
         *reinterpret_cast<decltype(narrow<SUM>(sums)) *>(to) = narrow<SUM>(sums);
 }
 
-// Writes COUNT features of a token's sum, from terms of type T. row_of(route) gives the route's row
+// Up to this many slots, the loop over a token's slots is unrolled whole.
+constexpr int UNROLLED_SLOTS = 10;
+
+// Writes COUNT features of a token's sum, from terms of type T. row_of(slot) gives the route's row
 // of the routed terms, and is negative for a route with no expert.
 template <Type T, Type SUM, Type LOGITS, int TOP_K, int COUNT, class RowOf>
 DEV void combine(const mj_terms &terms, u32 token, int feature, RowOf row_of)
 {
     float sums[larger(COUNT, 2)] = {};
-#pragma unroll 8
-    for (u32 route = token * TOP_K; route < (token + 1) * TOP_K; route++) {
+#pragma unroll UNROLLED_SLOTS
+    for (int slot = 0; slot < TOP_K; slot++) {
         Words<COUNT == 1 ? 1 : 4> term = {};
-        if (const int row = row_of(route); row >= 0)
+        if (const int row = row_of(slot); row >= 0)
             term = load_term<T, COUNT>(terms.routed, row, feature);
         UNROLLED_FOR (int i = 0; i < COUNT; i++)
             sums[i] += widen<T>(term.at, i);

@@ -58,14 +58,23 @@ typedef struct mj_shared_linear {
     const char *bias;
 } mj_shared_linear;
 
+/* The experts that up finishes before down may start, as each of the two sees them. They are 0
+ * unless down overlaps up: see gemm/handover.cuh. */
+typedef struct mj_handover {
+    int32_t given, taken;
+} mj_handover;
+
 /* What connects a layer's GEMM to the launches around it. */
 typedef struct mj_gemm_links {
     /* 1 if the previous kernel wrote neither the routing nor the weights. Under PDL the GEMM may
      * then read them before it waits for that kernel. */
     uint32_t early;
-    /* For the down GEMM's fused combine: how many routes have written each strip of each token. The
-     * up GEMM zeroes these counters, and the down GEMM leaves them zero again. */
+    uint32_t guesses; /* 1 if the sort still runs when the GEMM starts: see gemm/guess.cuh */
+    /* With sorted routes, this is the GEMM's one counter of tiles, which the sort zeroes. Otherwise
+     * they count, for the fused combine, the routes that have written each strip of each token, and
+     * the up GEMM zeroes them. A GEMM that counts leaves them zero again. */
     uint32_t counter_count, *counters;
+    mj_handover handover;
     mj_places places;
     mj_terms terms;
     mj_strided gate;        /* the output of a separate gate GEMM */

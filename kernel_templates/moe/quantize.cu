@@ -15,7 +15,11 @@ using Output = Strided<MJ_OUTPUT_MATRIX>;
 using Rounding = Quantizer<Output::TYPE, Type::MJ_SCALE>;
 
 constexpr Job JOB = Job::MJ_JOB;
-constexpr int K = MJ_K, COLUMNS = MJ_COLUMNS, BLOCK_K = MJ_BLOCK_K, WARPS = MJ_THREADS / 32;
+constexpr int K = MJ_K, COLUMNS = MJ_COLUMNS, BLOCK_K = MJ_BLOCK_K;
+
+// Unless the job is `blocks`, so many threads share a row. A CTA for each short row would be bound
+// by the rate at which CTAs start.
+constexpr int ROW_THREADS = MJ_ROW_THREADS, CTA_ROWS = MJ_THREADS / ROW_THREADS;
 
 // A thread's columns of one row, as floats. Columns past K read as zero.
 struct Columns {
@@ -43,9 +47,11 @@ struct Columns {
 
     DEV void store(const Params &p, u32 row, int k, Rounding rounding) const
     {
+        if (k >= K)
+            return;
         const Words<COLUMNS / 4> codes = Rounding::codes(values, rounding.inverse());
         char *to = p.output.data + row * p.output.stride + k;
-        if (Output::ALIGNMENT >= COLUMNS && k + COLUMNS <= K) {
+        if (Output::ALIGNMENT >= COLUMNS && (K % COLUMNS == 0 || k + COLUMNS <= K)) {
             *reinterpret_cast<Words<COLUMNS / 4> *>(to) = codes;
             return;
         }
@@ -70,52 +76,82 @@ DEV void quantize_blocks(const Params &p, u32 cta)
         rounding.store_scale(p.scales + row * p.row_stride + block * p.block_stride);
 }
 
-DEV u32 largest_of_cta(u32 largest)
+// Gives each thread the maximum over its aligned run of COUNT threads.
+template <int COUNT> DEV u32 largest_of_threads(u32 largest)
 {
-    auto &of_warps = dynamic_smem<u32[WARPS]>();
-    largest = largest_of_lanes<32>(largest);
-    if (lane_id() == 0)
-        of_warps[threadIdx.x / 32] = largest;
-    __syncthreads(); // every warp has written its maximum
-    return largest_of_lanes<32>(of_warps[lane_id() % WARPS]);
+    largest = largest_of_lanes<smaller(COUNT, 32)>(largest);
+    if constexpr (COUNT > 32) {
+        constexpr int WARPS = COUNT / 32;
+        auto &of_warps = dynamic_smem<u32[MJ_THREADS / 32]>();
+        if (lane_id() == 0)
+            of_warps[threadIdx.x / 32] = largest;
+        __syncthreads(); // Every warp has written its maximum.
+        return largest_of_lanes<WARPS>(of_warps[threadIdx.x / COUNT * WARPS + lane_id() % WARPS]);
+    }
+    return largest;
 }
 
-// The largest magnitude in rows `first`, `first + p.ctas` and so on. For the job `tensor`, it is
-// the largest of the maxima that the previous launch wrote.
-DEV u32 find_largest(const Params &p, u32 first)
+// Calls visit(k) for each of this thread's runs of columns. Unrolling lets their loads overlap.
+template <class Visit> DEV void for_own_columns(Visit visit)
+{
+#pragma unroll 4
+    for (int first = 0; first < K; first += COLUMNS * ROW_THREADS)
+        visit(first + int(threadIdx.x % ROW_THREADS) * COLUMNS);
+}
+
+DEV u32 largest_of_own_columns(const Params &p, u32 row, u32 largest = 0)
+{
+    for_own_columns([&](int k) { largest = Columns(p, row, k).largest(largest); });
+    return largest;
+}
+
+DEV void find_maxima(const Params &p, u32 cta)
 {
     u32 largest = 0;
-    for (u32 i = threadIdx.x; JOB == Job::tensor && i < p.maxima_count; i += MJ_THREADS)
-        largest = larger(largest, p.maxima[i]);
-    for (u32 row = first; JOB != Job::tensor && row < p.rows; row += p.ctas)
-        for (int k = COLUMNS * int(threadIdx.x); k < K; k += COLUMNS * MJ_THREADS)
-            largest = Columns(p, row, k).largest(largest);
-    return largest_of_cta(largest);
+    for (u32 row = cta * CTA_ROWS + threadIdx.x / ROW_THREADS; row < p.rows;
+         row += p.ctas * CTA_ROWS)
+        largest = largest_of_own_columns(p, row, largest);
+    largest = largest_of_threads<MJ_THREADS>(largest);
+    if (threadIdx.x == 0)
+        p.maxima[cta] = largest;
 }
 
-DEV void quantize_row(const Params &p, u32 row)
+DEV Rounding rounding_of(const Params &p, u32 row)
 {
-    const u32 largest = JOB == Job::given ? 0 : find_largest(p, row);
-    if constexpr (JOB == Job::maxima) {
-        if (threadIdx.x == 0)
-            p.maxima[row] = largest;
+    static_assert(MJ_MOST_MAXIMA <= MJ_THREADS);
+    if constexpr (JOB == Job::given)
+        return {load_number<Type::f32>(p.scales)};
+    else if constexpr (JOB == Job::tensor)
+        return Rounding::covering(largest_of_threads<MJ_THREADS>(
+            threadIdx.x < p.maxima_count ? p.maxima[threadIdx.x] : 0));
+    else
+        return Rounding::covering(largest_of_threads<ROW_THREADS>(largest_of_own_columns(p, row)));
+}
+
+DEV void quantize_rows(const Params &p, u32 cta)
+{
+    const u32 row = cta * CTA_ROWS + threadIdx.x / ROW_THREADS;
+    const Rounding rounding = rounding_of(p, smaller(row, p.rows - 1));
+    if (row >= p.rows)
         return;
-    }
-    const Rounding rounding = JOB == Job::given ? Rounding{load_number<Type::f32>(p.scales)}
-                                                : Rounding::covering(largest);
-    if (threadIdx.x == 0 && (JOB == Job::rows || (JOB == Job::tensor && row == 0)))
+    if (threadIdx.x % ROW_THREADS == 0 && (JOB == Job::rows || (JOB == Job::tensor && row == 0)))
         rounding.store_scale(p.scales + 4ul * row);
-    for (int k = COLUMNS * int(threadIdx.x); k < K; k += COLUMNS * MJ_THREADS)
-        Columns(p, row, k).store(p, row, k, rounding);
+    for_own_columns([&](int k) { Columns(p, row, k).store(p, row, k, rounding); });
 }
 
 extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_constant__ Params p)
 {
-    pdl_wait_and_launch();
+    if (!p.beside)
+        pdl_wait();
+    pdl_launch();
     for_each_cta<true>(p.ctas, [&](u32 cta) {
         if constexpr (JOB == Job::blocks)
             quantize_blocks(p, cta);
+        else if constexpr (JOB == Job::maxima)
+            find_maxima(p, cta);
         else
-            quantize_row(p, cta);
+            quantize_rows(p, cta);
     });
+    if (blockIdx.x + 1 == gridDim.x)
+        pdl_wait(); // The next kernel waits only for this one, which so must outlast the sort.
 }

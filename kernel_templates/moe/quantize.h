@@ -15,6 +15,7 @@ typedef struct mj_quantize_params {
      * rows are in the order of `routes`, or in the routes' own order if that is NULL. */
     uint32_t top_k;
     const int32_t *routes;
+    uint32_t beside; /* 1 if it may run beside the previous kernel, which is a layer's sort */
 } mj_quantize_params;
 
 typedef struct mj_swizzle_params {

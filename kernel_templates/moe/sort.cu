@@ -1,132 +1,202 @@
-// A stable counting sort of routes by expert. Each warp owns consecutive routes, so their order
-// needs no atomics. One CTA sorts a short list alone. For a long list, a first launch counts each
-// CTA's routes. The sort's bins are the experts, and one more for the invalid ids.
+// A stable counting sort of routes by expert. Its bins are the experts, and one more for the
+// invalid ids.
+//
+// The routes are cut into segments, and each segment among a few CTAs, because one SM is slow to
+// write scattered routes. Every CTA counts its whole segment, which costs less than learning the
+// counts from the others would. Only a list of several segments needs a first launch, to count
+// each.
 #include "moe/ids.cuh"
 #include "moe/sorted.h"
 #include "ptx/memory.cuh"
 #include "ptx/pdl.cuh"
 
-constexpr int EXPERTS = MJ_EXPERTS, BINS = EXPERTS + 1; // invalid ids go to the last bin
+constexpr int EXPERTS = MJ_EXPERTS, BINS = EXPERTS + 1;
 constexpr int WARPS = MJ_THREADS / 32;
 
-struct SharedStorage {
-    int next[WARPS][BINS]; // first each warp's count, then where its next route goes
-    int first[BINS + 1], first_octet[BINS + 1];
+// Counts are kept apart by who places the routes: earlier CTAs, each of this CTA's warps, and later
+// CTAs. A warp's counts then become the offsets of its next routes within their bins.
+constexpr int EARLIER = 0, LATER = WARPS + 1;
+using Counts = int[WARPS + 2][BINS + 1];
+
+// Once they are added up, the other CTAs' counts make room for each bin's start.
+constexpr int FIRST_POSITION = EARLIER, FIRST_OCTET = LATER;
+
+struct Routes {
+    u32 begin, end;
 };
 
-// Calls `visit(route, bin, rank, peers)` on this warp's routes, 32 at a time. `peers` lanes have
-// the same bin, and `rank` of those are lower lanes. Lanes past the end have bin -1.
-template <class Visit> DEV void for_own_routes(const mj_sort_params &p, Visit visit)
+// The routes that one warp places, which are consecutive, so that their order needs no atomics.
+DEV u32 warp_share(const mj_sort_params &p)
 {
-    const u32 share = ceil_div(p.rows, gridDim.x * MJ_THREADS) * 32;
-    const u32 begin = (blockIdx.x * WARPS + threadIdx.x / 32) * share;
-    const u32 end = smaller(begin + share, u32(p.rows));
-    for (u32 base = begin; base < end; base += 32) {
-        const u32 route = base + lane_id();
-        const int bin = route < end ? expert_of<EXPERTS, MJ_TOP_K>(p.ids, route) : -1;
-        const u32 peers = __match_any_sync(ALL_LANES, bin);
-        visit(int(route), bin, __popc(peers & ((1u << lane_id()) - 1)), __popc(peers));
-        __syncwarp(); // the next iteration reads what this one wrote
+    return ceil_div(p.rows, p.segments * p.segment_ctas * MJ_THREADS) * 32;
+}
+
+// Piece `index` of the routes, where each piece has the shares of so many warps.
+DEV Routes piece(const mj_sort_params &p, u32 index, u32 warps)
+{
+    const u32 each = warps * warp_share(p);
+    return {index * each, smaller((index + 1) * each, u32(p.rows))};
+}
+
+// row_of(route) chooses the row of the counts. A thread loads many ids before it uses the first, so
+// that it waits for memory only once.
+template <class RowOf>
+DEV void count_segment(Counts &counts, const mj_sort_params &p, u32 segment, RowOf row_of)
+{
+    constexpr int AHEAD = 16;
+    const Routes all = piece(p, segment, p.segment_ctas * WARPS);
+    ROLLED_FOR (u32 first = all.begin + threadIdx.x; first < all.end; first += AHEAD * MJ_THREADS) {
+        u64 ids[AHEAD];
+        UNROLLED_FOR (int i = 0; i < AHEAD; i++) {
+            if (first + i * MJ_THREADS >= all.end)
+                break;
+            ids[i] = id_of<MJ_TOP_K>(p.ids, first + i * MJ_THREADS);
+        }
+        UNROLLED_FOR (int i = 0; i < AHEAD; i++) {
+            if (first + i * MJ_THREADS >= all.end)
+                break;
+            atomicAdd(&counts[row_of(first + i * MJ_THREADS)][expert_with<EXPERTS>(p.ids, ids[i])],
+                      1);
+        }
     }
 }
 
-DEV void count_routes(SharedStorage &smem, const mj_sort_params &p)
+DEV void count_all(Counts &counts, const mj_sort_params &p)
 {
-    int *counts = smem.next[threadIdx.x / 32];
-    for (int bin = lane_id(); bin < BINS; bin += 32)
-        counts[bin] = 0;
-    __syncwarp();
-    for_own_routes(p, [&](int, int bin, int rank, int peers) {
-        if (bin >= 0 && rank == 0)
-            counts[bin] += peers;
+    const u32 segment = blockIdx.x / p.segment_ctas;
+    const Routes own = piece(p, blockIdx.x, WARPS);
+    count_segment(counts, p, segment, [&](u32 route) {
+        return route < own.begin  ? EARLIER
+               : route >= own.end ? LATER
+                                  : 1 + int((route - own.begin) / warp_share(p));
     });
+#pragma unroll 4
+    for (u32 i = threadIdx.x; p.segments > 1 && i < p.segments * BINS; i += MJ_THREADS)
+        atomicAdd(&counts[i / BINS < segment ? EARLIER : LATER][i % BINS],
+                  i / BINS == segment ? 0 : p.segment_counts[i]);
 }
 
-// Turns the warps' counts of a bin into offsets from `before`, and returns where they end.
-DEV int offset_warps(SharedStorage &smem, int bin, int before)
-{
-    UNROLLED_FOR (int warp = 0; warp < WARPS; warp++) {
-        const int count = smem.next[warp][bin];
-        smem.next[warp][bin] = before;
-        before += count;
-    }
-    return before;
-}
-
-// Leaves each bin's total in `first`, and each warp's offset within the bin in `next`.
-DEV void total_bins(SharedStorage &smem, const mj_sort_params &p)
+// Turns the warps' counts into offsets, and leaves each bin's total in FIRST_POSITION.
+DEV void total_bins(Counts &counts)
 {
     for (int bin = int(threadIdx.x); bin < BINS; bin += MJ_THREADS) {
-        int before = 0, after = 0;
-#pragma unroll 8
-        for (u32 cta = 0; cta < gridDim.x; cta++)
-            if (cta != blockIdx.x)
-                (cta < blockIdx.x ? before : after) += p.cta_counts[cta * BINS + bin];
-        smem.first[bin] = offset_warps(smem, bin, before) + after;
+        int before = 0;
+        UNROLLED_FOR (int row = 0; row <= LATER; row++) {
+            const int count = counts[row][bin];
+            counts[row][bin] = before;
+            before += count;
+        }
+        counts[FIRST_POSITION][bin] = before;
     }
 }
 
-// One warp turns the totals into each bin's first position and first octet, by prefix sums.
-DEV void scan_bins(SharedStorage &smem)
+// One warp turns the totals into each bin's first position and first octet. A lane takes a run of
+// bins, so that the warp needs just one prefix sum of each kind.
+DEV void scan_bins(Counts &counts)
 {
+    constexpr int RUN = ceil_div(BINS + 1, 32);
+    const int first = lane_id() * RUN;
     int rows = 0, octets = 0;
-    for (int base = 0; base <= BINS; base += 32) {
-        const int bin = base + lane_id(), own = bin < BINS ? smem.first[bin] : 0;
-        const int rows_end = rows + warp_prefix_sum(own),
-                  octets_end = octets + warp_prefix_sum(ceil_div(own, 8));
-        if (bin <= BINS) {
-            smem.first[bin] = rows_end - own;
-            smem.first_octet[bin] = octets_end - ceil_div(own, 8);
-        }
-        rows = __shfl_sync(ALL_LANES, rows_end, 31);
-        octets = __shfl_sync(ALL_LANES, octets_end, 31);
+#pragma unroll 16
+    for (int i = 0; i < RUN; i++) {
+        const int total = counts[FIRST_POSITION][smaller(first + i, BINS)];
+        rows += total;
+        octets += ceil_div(total, 8);
     }
+    int position = warp_prefix_sum(rows) - rows, octet = warp_prefix_sum(octets) - octets;
+    __syncwarp(); // Every lane has read the total past the last bin, which is 0.
+#pragma unroll 16
+    for (int i = 0; i < RUN; i++) {
+        if (first + i <= BINS) {
+            const int total = counts[FIRST_POSITION][first + i];
+            counts[FIRST_POSITION][first + i] = position;
+            counts[FIRST_OCTET][first + i] = octet;
+            position += total;
+            octet += ceil_div(total, 8);
+        }
+    }
+}
+
+// The lanes that have the same bin, from 0 to BINS. `match.any` would take a turn for each distinct
+// bin, where this takes one for each bit.
+DEV u32 peers_of(int bin)
+{
+    u32 peers = ALL_LANES;
+    UNROLLED_FOR (int bit = 1; bit <= BINS; bit *= 2) {
+        const u32 set = __ballot_sync(ALL_LANES, bin & bit);
+        peers &= bin & bit ? set : ~set;
+    }
+    return peers;
 }
 
 // Writes each route at its position. Every eighth route of a bin also writes the octet that it
 // begins.
-DEV void place_routes(SharedStorage &smem, const mj_sort_params &p)
+DEV void place_routes(Counts &counts, const mj_sort_params &p, Routes own)
 {
-    int *next = smem.next[threadIdx.x / 32];
-    for_own_routes(p, [&](int route, int bin, int rank, int peers) {
-        const int index = bin >= 0 ? next[bin] + rank : 0;
-        __syncwarp(); // all peers have read the offset
-        if (bin < 0)
-            return;
+    int *next = counts[1 + threadIdx.x / 32];
+    ROLLED_FOR (u32 base = own.begin; base < own.end; base += 32) {
+        const u32 route = base + lane_id();
+        const int bin = route < own.end ? expert_of<EXPERTS, MJ_TOP_K>(p.ids, route) : BINS;
+        const float weight = p.weights && route < own.end ? p.weights[route] : 0;
+        const u32 peers = peers_of(bin);
+        const int rank = __popc(peers & ((1u << lane_id()) - 1)), index = next[bin] + rank;
+        __syncwarp(); // All peers have read the offset.
         if (rank == 0)
-            next[bin] += peers;
-        const int first = smem.first[bin], rows = smem.first[bin + 1] - first;
-        p.routes[first + index] = route;
+            next[bin] += __popc(peers);
+        __syncwarp(); // The next iteration reads the new offset.
+        if (bin == BINS)
+            continue;
+        const int first = counts[FIRST_POSITION][bin],
+                  rows = counts[FIRST_POSITION][bin + 1] - first;
+        p.routes[first + index] = int(route);
+        if (p.weights)
+            p.sorted_weights[first + index] = weight;
         if (p.positions)
             p.positions[route] = bin < EXPERTS ? first + index : -1;
         if (index % 8 == 0)
-            p.octets[smem.first_octet[bin] + index / 8] = {bin, first + index,
-                                                           smaller(8, rows - index), rows};
-    });
+            p.octets[counts[FIRST_OCTET][bin] + index / 8] = {bin, first + index,
+                                                              smaller(8, rows - index), rows};
+    }
+}
+
+DEV void sort(Counts &counts, const mj_sort_params &p)
+{
+    const Routes own = piece(p, blockIdx.x * WARPS + threadIdx.x / 32, 1);
+    if (p.weights && own.begin + lane_id() < own.end)
+        prefetch_l1(reinterpret_cast<const char *>(p.weights + own.begin + lane_id()));
+    count_all(counts, p);
+    __syncthreads(); // Every warp has counted.
+    total_bins(counts);
+    __syncthreads(); // The totals are complete.
+    if (threadIdx.x < 32)
+        scan_bins(counts);
+    __syncthreads(); // The starts are complete.
+    place_routes(counts, p, own);
+
+    const int thread = int(blockIdx.x * MJ_THREADS + threadIdx.x),
+              threads = int(gridDim.x * MJ_THREADS);
+    ROLLED_FOR (int bin = thread; bin < BINS; bin += threads)
+        p.starts[bin] = counts[FIRST_POSITION][bin];
+    ROLLED_FOR (int i = counts[FIRST_OCTET][BINS] + thread; i < p.octet_count; i += threads)
+        p.octets[i] = {};
+    if (p.tile_counters && thread < MJ_TILE_COUNTERS)
+        p.tile_counters[thread] = 0;
 }
 
 extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const mj_sort_params p)
 {
-    SharedStorage &smem = dynamic_smem<SharedStorage>();
+    Counts &counts = dynamic_smem<Counts>();
+    for (int bin = int(threadIdx.x); bin <= BINS; bin += MJ_THREADS)
+        UNROLLED_FOR (int row = 0; row <= LATER; row++)
+            counts[row][bin] = 0;
+    __syncthreads(); // The counts are all 0.
     pdl_wait_and_launch();
-    count_routes(smem, p);
-    __syncthreads(); // every warp has counted
     if constexpr (MJ_COUNT_ONLY) {
+        count_segment(counts, p, blockIdx.x, [](u32) { return EARLIER; });
+        __syncthreads(); // Every warp has counted.
         for (int bin = int(threadIdx.x); bin < BINS; bin += MJ_THREADS)
-            p.cta_counts[blockIdx.x * BINS + bin] = offset_warps(smem, bin, 0);
+            p.segment_counts[blockIdx.x * BINS + bin] = counts[EARLIER][bin];
     } else {
-        total_bins(smem, p);
-        __syncthreads(); // the totals are complete
-        if (threadIdx.x < 32)
-            scan_bins(smem);
-        __syncthreads(); // the starts are complete
-        place_routes(smem, p);
-
-        const int thread = int(blockIdx.x * MJ_THREADS + threadIdx.x),
-                  threads = int(gridDim.x * MJ_THREADS);
-        for (int bin = thread; bin < BINS; bin += threads)
-            p.starts[bin] = smem.first[bin];
-        for (int i = smem.first_octet[BINS] + thread; i < p.octet_count; i += threads)
-            p.octets[i] = {};
+        sort(counts, p);
     }
 }

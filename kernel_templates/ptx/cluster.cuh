@@ -3,6 +3,13 @@
 
 #include "ptx/memory.cuh"
 
+DEV u32 multiprocessors()
+{
+    u32 count;
+    asm("mov.u32 %0, %%nsmid;" : "=r"(count));
+    return count;
+}
+
 // The address, in the cluster's CTA `rank`, of the smem object that this CTA has at `own`.
 DEV u32 mapa(const void *own, u32 rank)
 {

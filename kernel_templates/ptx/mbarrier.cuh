@@ -67,18 +67,28 @@ struct Mbarrier {
     }
 };
 
-DEV void cp_async_bulk(char *to, const char *from, int bytes, Mbarrier &landed)
-{
-    asm volatile(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-            "r"(cvta_to_shared(to)),
-        "l"(from), "r"(bytes), "r"(cvta_to_shared(&landed))
-        : "memory");
-}
+// The L2 policy of a bulk copy. Lines that are evicted first leave the rest of L2 as it was. The
+// default is `evict_unchanged`; `evict_normal` is not, and slows a stream of loads by a tenth.
+struct CachePolicy {
+    u64 bits;
 
-DEV void cp_async_bulk_prefetch(const char *from, int bytes)
+    // A whole warp makes it. Without the shuffle, ptxas would choose again for every copy.
+    DEV explicit CachePolicy(bool evict_first)
+    {
+        if (evict_first)
+            asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(bits));
+        else
+            asm("createpolicy.fractional.L2::evict_unchanged.b64 %0;" : "=l"(bits));
+        bits = __shfl_sync(ALL_LANES, bits, 0);
+    }
+};
+
+DEV void cp_async_bulk(char *to, const char *from, int bytes, Mbarrier &landed, CachePolicy policy)
 {
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+                 "[%0], [%1], %2, [%3], %4;" ::"r"(cvta_to_shared(to)),
+                 "l"(from), "r"(bytes), "r"(cvta_to_shared(&landed)), "l"(policy.bits)
+                 : "memory");
 }
 
 // Writes `w` to the address of `own` in the cluster's CTA `rank`, and counts the bytes on that

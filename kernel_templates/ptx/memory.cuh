@@ -70,6 +70,14 @@ DEV void prefetch_l1(const char *address)
     asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
+// Starts loading a run of 16-byte pieces into L2. Cards before sm_90 do nothing.
+DEV void cp_async_bulk_prefetch(const char *from, int bytes)
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+#endif
+}
+
 // Starts copying 16 bytes to smem. Unless `valid`, it reads nothing and writes zeros. AHEAD makes
 // L2 fetch 256 bytes at a time, which helps where rows are read in short runs. Cards before sm_80
 // have no cp.async, and copy at once.
@@ -151,7 +159,7 @@ DEV void stmatrix_trans(char *row, const Words<4> &w)
 // A named barrier for COUNT threads, in which the CTA's other threads take no part. The Hopper
 // loop's producers and consumers reach it from different branches. PTX allows that only for
 // `barrier.sync`, and not for its aligned form, `bar.sync`.
-template <int COUNT> DEV void bar_sync()
+template <int COUNT, int NAME = 1> DEV void bar_sync()
 {
-    asm volatile("barrier.sync 1, %0;" ::"n"(COUNT) : "memory");
+    asm volatile("barrier.sync %0, %1;" ::"n"(NAME), "n"(COUNT) : "memory");
 }

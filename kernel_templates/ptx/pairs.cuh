@@ -12,6 +12,14 @@ DEV u32 lop3_and_or(u32 mask, u32 value, u32 bits)
     return out;
 }
 
+// (mask & ~value) | bits, in one instruction.
+DEV u32 lop3_and_not_or(u32 mask, u32 value, u32 bits)
+{
+    u32 out;
+    asm("lop3.b32 %0, %1, %2, %3, 0xae;" : "=r"(out) : "r"(value), "r"(mask), "r"(bits));
+    return out;
+}
+
 // (mask & value) ^ bits, in one instruction.
 DEV u32 lop3_and_xor(u32 mask, u32 value, u32 bits)
 {

@@ -118,17 +118,17 @@ static const char *mismatch(const moejit_gemm_desc *d)
     if (d->weights.layout == MOEJIT_LAYOUT_PACKED_V1)
         return mj_is_wide_float(input)
                    ? NULL
-                   : "8-bit input needs weights in MOEJIT_LAYOUT_PACKED_8BIT_V1, and e2m1 input "
-                     "weights in place";
-    if (d->weights.layout == MOEJIT_LAYOUT_PACKED_8BIT_V1) {
+                   : "8-bit input needs weights in MOEJIT_LAYOUT_PACKED_8BIT_V1 or V2, and e2m1 "
+                     "input weights in place";
+    if (mj_is_packed_8bit(d->weights.layout)) {
         if (d->input_scaling.recipe == MOEJIT_RECIPE_1X16)
             return "an 8-bit MMA spans 32 of K, so the input can't have a scale for each 16";
         const bool fits = input == MOEJIT_TYPE_E4M3
                               ? element != MOEJIT_TYPE_INT8
                               : input == MOEJIT_TYPE_I8 && mj_is_integer_code(element);
         return fits ? NULL
-                    : "MOEJIT_LAYOUT_PACKED_8BIT_V1 takes e4m3 input by int4, e2m1 or e4m3, and i8 "
-                      "input by int4 or int8";
+                    : "MOEJIT_LAYOUT_PACKED_8BIT_V1 or V2 takes e4m3 input by int4, e2m1 or e4m3, "
+                      "and i8 input by int4 or int8";
     }
     if (input == MOEJIT_TYPE_I8)
         return "i8 input needs integer weights, in MOEJIT_LAYOUT_PACKED_8BIT_V1";

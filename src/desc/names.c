@@ -15,7 +15,7 @@
     }
 
 // clang-format off
-NAMER(mj_name_layout, "default", "row-major", "packed-v1", "column-major", "packed-8bit-v1")
+NAMER(mj_name_layout, "default", "row-major", "packed-v1", "column-major", "packed-8bit-v1", "packed-8bit-v2")
 NAMER(mj_name_rows, "default", "token", "route", "position")
 NAMER(mj_name_scoring, "none", "softmax", "sigmoid", "sqrt-softplus")
 NAMER(mj_name_function, "silu", "gelu", "gelu-tanh", "relu", "relu-squared", "clamped-swiglu",

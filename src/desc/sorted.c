@@ -42,9 +42,10 @@ mj_sort_params mj_sort_params_of(mj_ids ids, uint32_t experts, int32_t rows, cha
                             .starts = (void *)sorted,
                             .routes = (void *)(sorted + layout.routes_at),
                             .octets = (void *)(sorted + layout.octets_at),
-                            .cta_counts = (void *)(sorted + layout.cta_counts_at),
+                            .segment_counts = (void *)(sorted + layout.segment_counts_at),
                             .rows = rows,
-                            .octet_count = (int32_t)layout.octets};
+                            .octet_count = (int32_t)layout.octets,
+                            .segments = layout.segments};
 }
 
 moejit_status mj_sort_params_init(const moejit_sort_desc *d, const moejit_sort_args *a,

@@ -7,7 +7,7 @@
 
 #include <moejit/sort.h>
 
-enum { MJ_SORT_CTA_ROWS = 2048, MJ_SORT_MAX_CTAS = 128 };
+enum { MJ_SORT_SEGMENT_ROWS = 8192, MJ_SORT_MOST_SEGMENTS = 64 };
 
 /* The most tiles that `rows` rows can make, however they are divided among `groups` experts. */
 static inline uint64_t mj_most_tiles(uint64_t rows, uint64_t groups, uint64_t tile_rows)
@@ -17,8 +17,8 @@ static inline uint64_t mj_most_tiles(uint64_t rows, uint64_t groups, uint64_t ti
 }
 
 typedef struct mj_sorted_layout {
-    uint64_t routes_at, octets_at, cta_counts_at, bytes;
-    uint32_t octets, ctas;
+    uint64_t routes_at, octets_at, segment_counts_at, bytes;
+    uint32_t octets, segments;
 } mj_sorted_layout;
 
 static inline mj_sorted_layout mj_sorted_layout_of(uint32_t experts, uint64_t rows)
@@ -28,10 +28,11 @@ static inline mj_sorted_layout mj_sorted_layout_of(uint32_t experts, uint64_t ro
         .routes_at = 4 * groups,
         .octets_at = mj_round_up(4 * (groups + rows), sizeof(mj_octet)),
         .octets = (uint32_t)mj_most_tiles(rows, groups, 8),
-        .ctas = (uint32_t)mj_min(mj_ceil_div(rows, MJ_SORT_CTA_ROWS), MJ_SORT_MAX_CTAS),
+        .segments =
+            (uint32_t)mj_min(mj_ceil_div(rows, MJ_SORT_SEGMENT_ROWS), MJ_SORT_MOST_SEGMENTS),
     };
-    l.cta_counts_at = l.octets_at + sizeof(mj_octet) * l.octets;
-    l.bytes = l.cta_counts_at + (l.ctas > 1 ? mj_round_up(4 * groups * l.ctas, 16) : 0);
+    l.segment_counts_at = l.octets_at + sizeof(mj_octet) * l.octets;
+    l.bytes = l.segment_counts_at + (l.segments > 1 ? mj_round_up(4 * groups * l.segments, 16) : 0);
     return l;
 }
 

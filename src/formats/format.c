@@ -129,6 +129,15 @@ static moejit_status measure_in_place(const moejit_matrix *matrix, mj_layout *la
     return MOEJIT_OK;
 }
 
+static mj_code_bits code_bits_of(const moejit_matrix *matrix)
+{
+    if (matrix->format.element != MOEJIT_TYPE_E2M1)
+        return MJ_BITS_WHOLE;
+    return matrix->layout == MOEJIT_LAYOUT_PACKED_V1        ? MJ_BITS_SPREAD
+           : matrix->layout == MOEJIT_LAYOUT_PACKED_8BIT_V2 ? MJ_BITS_PARTED
+                                                            : MJ_BITS_WHOLE;
+}
+
 moejit_status mj_matrix_layout(const moejit_matrix *matrix, mj_layout *layout)
 {
     MJ_REQUIRE(matrix);
@@ -151,15 +160,15 @@ moejit_status mj_matrix_layout(const moejit_matrix *matrix, mj_layout *layout)
                           .bits = moejit_type_bits(f->element),
                           .order = mj_order_of(f->element),
                           .codebook = mj_codebook_of(f->element),
-                          .is_8bit = matrix->layout == MOEJIT_LAYOUT_PACKED_8BIT_V1,
-                          .is_spread = f->element == MOEJIT_TYPE_E2M1 &&
-                                       matrix->layout == MOEJIT_LAYOUT_PACKED_V1,
+                          .is_8bit = mj_is_packed_8bit(matrix->layout),
+                          .code_bits = code_bits_of(matrix),
                           .group = f->group ? f->group : matrix->k};
     pack_geometry(f, layout);
     switch (matrix->layout) {
     case MOEJIT_LAYOUT_ROW_MAJOR:
     case MOEJIT_LAYOUT_COLUMN_MAJOR: return measure_in_place(matrix, layout);
-    case MOEJIT_LAYOUT_PACKED_8BIT_V1: return check_8bit_layout(f);
+    case MOEJIT_LAYOUT_PACKED_8BIT_V1:
+    case MOEJIT_LAYOUT_PACKED_8BIT_V2: return check_8bit_layout(f);
     case MOEJIT_LAYOUT_PACKED_V1: return MOEJIT_OK;
     default:
         return mj_fail(MOEJIT_ERR_UNSUPPORTED, "layout %u is unknown: it must be a moejit_layout",

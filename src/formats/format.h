@@ -22,9 +22,22 @@ static inline uint32_t mj_zero_type(const moejit_format *format)
     return format->zero == MOEJIT_ZERO_INT ? MOEJIT_TYPE_U8 : format->scale;
 }
 
+static inline bool mj_is_packed_8bit(uint32_t layout)
+{
+    return layout == MOEJIT_LAYOUT_PACKED_8BIT_V1 || layout == MOEJIT_LAYOUT_PACKED_8BIT_V2;
+}
+
+/* The layout to which moejit's tools pack a format for 8-bit activations. It is the earliest that
+ * has the fastest bytes, because stored winners are found by the layout's id. */
+static inline uint32_t mj_8bit_layout_for(const moejit_format *format)
+{
+    return format->element == MOEJIT_TYPE_E2M1 ? MOEJIT_LAYOUT_PACKED_8BIT_V2
+                                               : MOEJIT_LAYOUT_PACKED_8BIT_V1;
+}
+
 static inline bool mj_is_packed(uint32_t layout)
 {
-    return layout == MOEJIT_LAYOUT_PACKED_V1 || layout == MOEJIT_LAYOUT_PACKED_8BIT_V1;
+    return layout == MOEJIT_LAYOUT_PACKED_V1 || mj_is_packed_8bit(layout);
 }
 
 moejit_status mj_format_check(const moejit_format *format);

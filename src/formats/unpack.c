@@ -23,10 +23,11 @@ static uint32_t column_at(const unpacking *u, uint32_t position)
 static uint32_t read_plane(const mj_layout *layout, const uint8_t *plane, uint32_t bits,
                            uint32_t lane, uint32_t pair, uint32_t odd)
 {
+    const uint32_t word = mj_load_bytes(plane + mj_word_at(bits, lane, pair * bits / 16), 4);
     const uint32_t half =
-        mj_load_bytes(plane + mj_word_at(bits, lane, pair * bits / 16) + 2ul * odd, 2);
+        (layout->code_bits == MJ_BITS_PARTED ? mj_join_features(word) : word) >> 16 * odd;
     const uint32_t first = pair * bits % 16;
-    if (!layout->is_spread)
+    if (layout->code_bits != MJ_BITS_SPREAD)
         return half >> first & ((1u << bits) - 1);
     uint32_t code = 0;
     for (uint32_t bit = 1; bit < 16; bit *= 2)

@@ -7,6 +7,8 @@
 #include "plan/candidate.h"
 #include "util/numbers.h"
 
+#include <math.h>
+
 /* A GEMM to be run on one target. */
 typedef struct mj_problem {
     mj_gemm_shape shape;
@@ -200,6 +202,14 @@ static inline uint32_t mj_rows_k_block_bytes(const mj_problem *problem, uint32_t
 static inline uint32_t mj_columns(const mj_problem *problem, uint32_t tile_strips)
 {
     return (uint32_t)mj_ceil_div(problem->shape.layout.strips, tile_strips);
+}
+
+/* The waves of CTAs that a bucket's tiles make, if an SM holds `sm_ctas` of them. */
+static inline double mj_waves(mj_load load, const mj_grid *grid, uint32_t sm_ctas)
+{
+    return load.active_experts * ceil(load.rows_per_expert / grid->tile_rows) * grid->columns *
+           (double)(mj_or(grid->k_parts, 1) * mj_or(grid->tile_ctas, 1)) /
+           (sm_ctas * MJ_MULTIPROCESSORS);
 }
 
 /* Sets a knob that was left at 0. */

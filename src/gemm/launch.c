@@ -154,6 +154,17 @@ static moejit_status encode_maps(const run *r, const mj_step *step, const mj_gem
                       &p->output);
 }
 
+/* If most experts have one row of tiles, their weights are read once. Evicting them first keeps the
+ * rows, which several tiles read, in L2. But L2 fetches weights in place 256 bytes at a time, and
+ * would evict whatever part of that a later stage needs. */
+static bool streams_weights(const mj_gemm_shape *shape, const mj_step *step,
+                            const mj_gemm_params *p)
+{
+    const bool is_aligned = ((uintptr_t)p->weights.data | p->weights.stride) % 256 == 0;
+    return step->grid.may_stream && (shape->packed || is_aligned) &&
+           (uint64_t)p->rows <= (uint64_t)shape->desc.experts * step->grid.tile_rows;
+}
+
 static moejit_status launch_main(const run *r, const mj_step *step, const mj_gemm_path *path,
                                  mj_mapped_params *p)
 {
@@ -169,7 +180,12 @@ static moejit_status launch_main(const run *r, const mj_step *step, const mj_gem
             mj_max((uint64_t)step->grid.resident * r->queue->device->multiprocessors / each, 1));
     if (step->weights.lines || step->input.lines)
         MJ_TRY(encode_maps(r, step, path, p));
-    return launch(r, step, tiles * each, &p->gemm);
+    p->gemm.streams_weights = streams_weights(r->shape, step, &p->gemm);
+    mj_handover *handover = &p->gemm.links.handover;
+    *handover = (mj_handover){step->grid.hands_over ? handover->given : 0, r->queue->handed_over};
+    MJ_TRY(launch(r, step, tiles * each, &p->gemm));
+    r->queue->handed_over = handover->given;
+    return MOEJIT_OK;
 }
 
 static moejit_status scatter(const run *r, const mj_step *step, const mj_gemm_params *main)

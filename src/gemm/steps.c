@@ -23,6 +23,7 @@ static void define_problem(const mj_gemm_shape *shape, const view *v, mj_spec *s
     mj_define(spec, "EXPERTS", d->experts);
     mj_define(spec, "TOP_K",
               d->input_rows == MOEJIT_ROWS_TOKEN || shape->fusion.unsorted ? d->top_k : 1);
+    mj_define(spec, "IN_LAYER", shape->fusion.layer_type != 0);
     mj_define(spec, "MIXED", shape->fusion.mixed);
     mj_define(spec, "FOLDS_SHARED", shape->fusion.folds_shared);
     mj_define(spec, "CAPPED", shape->fusion.most_ctas != 0);
@@ -108,7 +109,7 @@ void mj_specialize_main(const mj_problem *problem, const mj_config *config, mj_s
     mj_define_text(spec, "ELEMENT", moejit_type_name(path->weights.type));
     mj_define(spec, "PACKED", shape->packed);
     mj_define(spec, "LAYOUT_8BIT", shape->layout.is_8bit);
-    mj_define(spec, "SPREAD", shape->layout.is_spread);
+    mj_define(spec, "CODE_BITS", shape->layout.code_bits);
     if (shape->packed) {
         define_packed(shape, spec);
     } else {

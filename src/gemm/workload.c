@@ -105,13 +105,14 @@ static void lay_out_links(mj_workload *w, char *base, uint64_t *used)
     l->unquantized = carve_rows(base, used, unquantized_rows(w), weights->k * size);
     l->scales.stride = mj_output_scales_stride(s);
     l->scales.data = carve(base, used, s->output.recipe ? mj_or(w->rows * l->scales.stride, 4) : 0);
+    l->counter_count = s->fusion.fuses_combine ? mj_counter_count(weights->n, w->tokens)
+                                               : s->fusion.layer_type != 0;
+    l->counters = carve(base, used, l->counter_count * sizeof *l->counters);
     if (!s->fusion.fuses_combine)
         return;
     l->terms.routed = (mj_strided){w->args.output, w->args.output_stride};
     l->terms.output =
         carve_rows(base, used, w->tokens, (uint64_t)weights->n * mj_type_bytes(s->fusion.sum_type));
-    l->counter_count = mj_counter_count(weights->n, w->tokens);
-    l->counters = carve(base, used, l->counter_count * sizeof *l->counters);
 }
 
 static uint64_t lay_out(mj_workload *w, char *base)

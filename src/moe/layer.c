@@ -13,7 +13,9 @@ static moejit_status run_chunk(const mj_chunk *chunk, mj_queue *queue)
         if (tokens < l->part.first || tokens > l->part.last)
             continue;
         calls[count].launch = l;
-        calls[count].has_routing = count && !calls[count - 1].launch->kind->writes_routing;
+        calls[count].has_routing = count && !calls[count - 1].is_routing_open;
+        calls[count].follows_sort = count && calls[count - 1].launch->kind == &mj_sort_launch;
+        calls[count].is_routing_open = l->kind->writes_routing;
         MJ_TRY(l->kind->bind(chunk, &calls[count++]));
     }
     for (size_t i = 0; i < count; i++)

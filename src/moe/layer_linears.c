@@ -7,14 +7,9 @@
 #include <stddef.h>
 #include <string.h>
 
-enum {
-    /* The rows per expert above which up quantizes its own output by blocks. Its tiles must then
-     * span a whole scale block, and with fewer rows there are too few such tiles. */
-    FUSED_FROM_ROWS = 32,
-    /* The features that up must have, for each copy of a token beyond the first, to repay the
-     * copies that sorts_input() asks for. */
-    SORTED_FROM_FEATURES = 1536,
-};
+/* The features that up must have, for each copy of a token beyond the first, to repay the copies
+ * that sorts_input() asks for. */
+enum { SORTED_FROM_FEATURES = 1536 };
 
 /* Whether the quantizer writes a row for each route, in sorted order, so that the linear gathers
  * nothing. Gathering slows a GEMM with weights in place by about a tenth, which in a wide GEMM
@@ -171,6 +166,17 @@ static uint32_t unsorted_tokens(const mj_layer_shape *s, int mlp)
         mj_min(mj_or(d->global_experts, d->experts) / 4, MJ_MOST_UNSORTED_ROUTES) / d->top_k);
 }
 
+/* Above this many tokens, up quantizes its own output by blocks. Its tiles must then span a whole
+ * scale block, which rules out the skinny family, and split-K. That costs nothing from 4 rows an
+ * expert if there are enough such tiles to fill a GPU, and otherwise only from 32. */
+static uint32_t unfused_tokens(const mj_layer_shape *s, int mlp)
+{
+    const moejit_layer_desc *d = &s->desc;
+    const uint64_t experts = mlp == MJ_ROUTED ? d->experts : 1,
+                   rows = experts * s->widths[mlp] / 128 >= 128 ? 4 : 32;
+    return mj_power_of_two_in(rows * (mj_is_routed(s, mlp) ? mj_ceil_div(experts, d->top_k) : 1));
+}
+
 /* The unsorted variants and the one that quantizes by blocks are only faster ways to run the MLP,
  * so each is left out if an explicit config can't run it. */
 moejit_status mj_choose_variants(mj_layer_plan *plan, int mlp)
@@ -193,10 +199,7 @@ moejit_status mj_choose_variants(mj_layer_plan *plan, int mlp)
     if (!is_e4m3 || !mj_recipes[down->input_recipe].type || s->desc.batch_invariant)
         return add_variant(plan, mlp, (mj_variant){UINT32_MAX, .quantizes = has_given_scale});
 
-    const uint64_t tokens_per_row =
-        mj_is_routed(s, mlp) ? mj_ceil_div(s->desc.experts, s->desc.top_k) : 1;
-    MJ_TRY(
-        add_variant(plan, mlp, (mj_variant){mj_power_of_two_in(FUSED_FROM_ROWS * tokens_per_row)}));
+    MJ_TRY(add_variant(plan, mlp, (mj_variant){unfused_tokens(s, mlp)}));
     status = add_variant(plan, mlp, (mj_variant){UINT32_MAX, .quantizes = true});
     return status == MOEJIT_ERR_UNSUPPORTED ? add_variant(plan, mlp, (mj_variant){UINT32_MAX})
                                             : status;
@@ -280,6 +283,8 @@ static moejit_status bind_quantizer(const mj_chunk *chunk, mj_call *call)
     if (sorts_input(s, l->mlp, l->linear)) {
         call->quantize.routes = mj_chunk_sorted_routes(chunk);
         call->quantize.top_k = s->desc.top_k;
+    } else if (call->follows_sort) {
+        call->quantize.beside = call->is_routing_open = true;
     }
     return MOEJIT_OK;
 }
@@ -327,6 +332,16 @@ static void reserve_linear(const mj_layer_plan *plan, const mj_layer_launch *l, 
     mj_reserve(space, l->mlp, MJ_GEMM_WORKSPACE, moejit_plan_workspace_bytes(l->part.plan, tokens));
 }
 
+/* The experts that up may hand over to down, if down is the next kernel. A capped grid can't, since
+ * its CTAs take tiles of any expert until they end. */
+static int32_t experts_to_hand_over(const mj_layer_shape *s, const mj_layer_launch *l)
+{
+    const bool has_quantizer = s->desc.routed.down.input_type && !l->variant.quantizes;
+    const bool may = l->linear == MJ_UP && !has_quantizer && !mj_is_mixed(s, MJ_ROUTED, MJ_UP) &&
+                     !s->desc.max_multiprocessors;
+    return may ? (int32_t)s->desc.experts / 2 : 0;
+}
+
 /* What a layer's GEMM needs beyond the arguments of one that stands alone. */
 static mj_gemm_links links_of(const mj_chunk *chunk, const mj_call *call, operand output)
 {
@@ -344,6 +359,10 @@ static mj_gemm_links links_of(const mj_chunk *chunk, const mj_call *call, operan
     if (l->variant.unsorted && mj_combines(s)) {
         links.counters = mj_address_in(chunk, MJ_COUNTERS);
         links.counter_count = mj_counter_count(mj_mlp_size(s, MJ_ROUTED), chunk->args.tokens);
+    } else if (!l->variant.unsorted && mj_is_routed(s, l->mlp)) {
+        links.counters = (uint32_t *)mj_address_in(chunk, MJ_COUNTERS) + (l->linear == MJ_DOWN);
+        links.guesses = !call->has_routing;
+        links.handover.given = experts_to_hand_over(s, l);
     }
     return links;
 }
@@ -381,7 +400,8 @@ static moejit_status bind_linear(const mj_chunk *chunk, mj_call *call)
     args->output_stride = output.rows.stride;
     args->workspace = mj_rows_in(chunk, l->mlp, MJ_GEMM_WORKSPACE).data;
     if (shape->desc.router_weights)
-        args->router_weights = mj_chunk_router_weights(chunk);
+        args->router_weights = l->variant.unsorted ? mj_chunk_router_weights(chunk)
+                                                   : mj_address_in(chunk, MJ_SORTED_WEIGHTS);
     if (shape->desc.grouping == MOEJIT_GROUPING_SORTED)
         args->sorted = mj_address_in(chunk, MJ_SORTED_LIST);
     if (l->variant.unsorted)

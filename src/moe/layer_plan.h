@@ -30,6 +30,8 @@ typedef struct mj_call {
     /* Whether the routing is complete before this launch starts, even under PDL. That holds when
      * another launch of the chunk has waited for the last one that writes the routing. */
     bool has_routing;
+    bool follows_sort;
+    bool is_routing_open; /* whether the next launch can start before the routing is complete */
     union {
         mj_route_params route;
         mj_sort_params sort;

@@ -96,6 +96,8 @@ static void reserve_sort(const mj_layer_plan *plan, const mj_layer_launch *l, ui
     const moejit_layer_desc *d = &plan->shape.desc;
     const uint64_t routes = (uint64_t)tokens * d->top_k;
     mj_reserve(space, l->mlp, MJ_SORTED_LIST, mj_sorted_layout_of(d->experts, routes).bytes);
+    mj_reserve(space, l->mlp, MJ_SORTED_WEIGHTS, routes * sizeof(float));
+    mj_reserve(space, l->mlp, MJ_COUNTERS, MJ_TILE_COUNTERS * sizeof(uint32_t));
     if (mj_combines(&plan->shape))
         mj_reserve(space, l->mlp, MJ_POSITIONS, routes * sizeof(int32_t));
 }
@@ -107,6 +109,9 @@ static mj_sort_params sort_params(const mj_chunk *chunk)
                                               (int32_t)(chunk->args.tokens * s->desc.top_k),
                                               mj_address_in(chunk, MJ_SORTED_LIST));
     params.positions = mj_combines(s) ? mj_address_in(chunk, MJ_POSITIONS) : NULL;
+    params.tile_counters = mj_address_in(chunk, MJ_COUNTERS);
+    params.weights = mj_chunk_router_weights(chunk);
+    params.sorted_weights = mj_address_in(chunk, MJ_SORTED_WEIGHTS);
     return params;
 }
 

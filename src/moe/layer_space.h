@@ -14,9 +14,10 @@ typedef enum mj_layer_buffer {
     MJ_CHOSEN_IDS, /* the router's results */
     MJ_CHOSEN_WEIGHTS,
     MJ_SORTED_LIST,
-    MJ_POSITIONS,     /* each route's place in sorted order */
-    MJ_COUNTERS,      /* for the fused combine: see mj_gemm_links */
-    MJ_ROUTED_OUTPUT, /* a row for each route */
+    MJ_SORTED_WEIGHTS, /* the router's */
+    MJ_POSITIONS,      /* each route's place in sorted order */
+    MJ_COUNTERS,       /* of tiles, or for the fused combine: see mj_gemm_links */
+    MJ_ROUTED_OUTPUT,  /* a row for each route */
     MJ_SHARED_OUTPUT,
     MJ_ROUTED_INPUT, /* a row for each token, as in the next */
     MJ_ROUTED_SUM,

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-enum { MOST_THREADS = 256, THREAD_COLUMNS = 16 };
+enum { THREADS = 256, THREAD_COLUMNS = 16 };
 
 typedef struct quantize_plan {
     moejit_plan base;
@@ -22,25 +22,28 @@ static bool needs_maxima(const moejit_quantize_desc *d)
     return d->recipe == MOEJIT_RECIPE_TENSOR && !d->given_scale;
 }
 
+/* Without block scales, each thread takes up to two runs of a row's columns, if the row allows. */
+static uint32_t row_threads(const moejit_quantize_desc *d)
+{
+    return mj_power_of_two_in(mj_min(mj_max((d->k - 1) / THREAD_COLUMNS, 1), THREADS));
+}
+
 static void add_step(const moejit_plan *plan, const char *job, mj_candidate *candidate)
 {
     const mj_quantize_shape *shape = mj_quantize_shape_of(plan);
     const moejit_quantize_desc *d = &shape->desc;
-    const uint64_t for_a_row = mj_round_up(mj_ceil_div(d->k, THREAD_COLUMNS), 32);
     candidate->main = candidate->step_count++;
     mj_step *step = &candidate->steps[candidate->main];
 
     step->spec =
-        (mj_spec){.file = "moe/quantize.cu",
-                  .threads = shape->output.has_blocks ? MOST_THREADS
-                                                      : (uint32_t)mj_min(for_a_row, MOST_THREADS),
-                  .shared_bytes = MOST_THREADS / 32 * 4};
+        (mj_spec){.file = "moe/quantize.cu", .threads = THREADS, .shared_bytes = THREADS / 32 * 4};
     snprintf(step->spec.name, sizeof step->spec.name, "moejit_quantize_%s_%s_%s_%s_k%u", job,
              moejit_type_name(d->input_type), moejit_type_name(d->output_type),
              mj_recipes[d->recipe].name, d->k);
     mj_define_text(&step->spec, "JOB", job);
     mj_define(&step->spec, "K", d->k);
     mj_define(&step->spec, "COLUMNS", THREAD_COLUMNS);
+    mj_define(&step->spec, "ROW_THREADS", row_threads(d));
     mj_define(&step->spec, "BLOCK_K", mj_or(mj_scale_block_k(&shape->output), THREAD_COLUMNS));
     mj_define_text(&step->spec, "SCALE", moejit_type_name(mj_scales_type(&shape->output)));
     mj_define_matrix(&step->spec, "INPUT_MATRIX", &shape->input);
@@ -95,8 +98,8 @@ moejit_status mj_quantize_enqueue(moejit_plan *plan, mj_quantize_params params, 
     if (candidate->main)
         MJ_TRY(mj_enqueue(queue, candidate->steps, params.ctas, &params));
     const uint64_t ctas = block_k ? mj_ceil_div(params.rows * mj_round_up(shape->desc.k, block_k),
-                                                (uint64_t)MOST_THREADS * THREAD_COLUMNS)
-                                  : params.rows;
+                                                (uint64_t)THREADS * THREAD_COLUMNS)
+                                  : mj_ceil_div(params.rows, THREADS / row_threads(&shape->desc));
     params.ctas = (uint32_t)ctas;
     return mj_enqueue(queue, &candidate->steps[candidate->main], ctas, &params);
 }

@@ -21,6 +21,10 @@ typedef struct mj_grid {
      * that no CTA takes a second tile. Split-K clusters need that, as their barriers work only
      * once, and so do kernels that have no registers to spare for a loop. */
     bool spans_list;
+    /* Whether the kernel, as a layer's up GEMM, hands its first experts over to down. That pays
+     * only if it has finished them well before its last wave. */
+    bool hands_over;
+    bool may_stream; /* whether each load of weights takes all that L2 fetches for it */
 } mj_grid;
 
 /* The box that one TMA copy moves: `lines` lines of `along` contiguous elements. If `lines` is 0,

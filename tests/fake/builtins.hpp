@@ -38,6 +38,13 @@ struct FakeIndex {
 #define __float_as_uint(value) __builtin_bit_cast(unsigned, float(value))
 #define __uint_as_float(bits) __builtin_bit_cast(float, unsigned(bits))
 
+inline unsigned atomicInc(unsigned *counter, unsigned last)
+{
+    const unsigned before = *counter;
+    *counter = before >= last ? 0 : before + 1;
+    return before;
+}
+
 // Every lane's value, once the whole warp has given its own.
 template <class T> struct Lanes {
     static_assert(sizeof(T) <= FAKE_LANE_BYTES);

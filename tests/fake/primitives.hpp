@@ -9,6 +9,11 @@ inline u32 lop3_and_or(u32 mask, u32 value, u32 bits)
     return (value & mask) | bits;
 }
 
+inline u32 lop3_and_not_or(u32 mask, u32 value, u32 bits)
+{
+    return (~value & mask) | bits;
+}
+
 inline u32 lop3_and_xor(u32 mask, u32 value, u32 bits)
 {
     return (value & mask) ^ bits;
@@ -169,9 +174,9 @@ inline void stmatrix_trans(char *row, const Words<4> &own)
         reinterpret_cast<Words<4> *>(row)->at[t] = transposed_word(lane_id() % 8, t, at);
 }
 
-template <int COUNT> void bar_sync()
+template <int COUNT, int NAME = 1> void bar_sync()
 {
-    fake_sync_first(COUNT);
+    fake_sync_named(NAME, COUNT);
 }
 
 inline u32 redux_max(u32 value)
@@ -237,11 +242,33 @@ struct Mbarrier {
     }
 };
 
-inline void cp_async_bulk(char *to, const char *from, int bytes, Mbarrier &landed)
+struct CachePolicy {
+    explicit CachePolicy(bool) { __syncwarp(); }
+};
+
+inline bool elect_one()
+{
+    __syncwarp();
+    return lane_id() == 0;
+}
+
+inline u32 multiprocessors()
+{
+    return 2;
+}
+
+inline void cp_async_bulk(char *to, const char *from, int bytes, Mbarrier &landed, CachePolicy)
 {
     require_aligned(to, from, bytes);
     __builtin_memcpy(to, from, bytes);
     landed.update(0, -bytes);
+}
+
+// It changes no data, but must still name bytes that exist.
+inline void cp_async_bulk_prefetch(const char *from, int bytes)
+{
+    require_aligned(from, from, bytes);
+    [[maybe_unused]] const char last = *static_cast<const volatile char *>(from + bytes - 1);
 }
 
 template <class T> void st_async(u32 rank, T &own, const T &value, Mbarrier &landed)
@@ -255,7 +282,8 @@ template <int RANK> struct TmaCoord {
 };
 
 template <int CTAS = 1, int RANK, class Map>
-void tma_load(char *to, const Map &map, TmaCoord<RANK> corner, Mbarrier &landed)
+void tma_load(char *to, const Map &map, TmaCoord<RANK> corner, Mbarrier &landed,
+              const CachePolicy * = nullptr)
 {
     for (u32 rank = 0; rank < CTAS; rank++) {
         char *there = CTAS > 1 ? static_cast<char *>(fake_in_block(to, rank)) : to;
@@ -276,6 +304,8 @@ constexpr int MANTISSA_OF = T == Type::bf16   ? 7
                             : T == Type::f16  ? 10
                             : T == Type::e4m3 ? 3
                                               : 0;
+
+constexpr bool HAS_FP8_MMA = false; // as on Hopper, which the fake stands in for
 
 template <Type T, class Accum> void mma_sync(Accum *accum, const u32 (&a)[4], u32 b0, u32 b1)
 {
@@ -339,10 +369,12 @@ template <WgmmaType T, int WIDTH, bool ADD> struct Wgmma {
 
 // The fake does all its work in program order, so fences, waits and prefetches do nothing.
 inline void fence_proxy_async() {}
+inline void fence_proxy_async_global() {}
+inline void pdl_wait() {}
+inline void pdl_launch() {}
 inline void pdl_wait_and_launch() {}
 inline void cluster_wait() {}
 inline void prefetch_l1(const char *) {}
-inline void cp_async_bulk_prefetch(const char *, int) {}
 inline void tma_store_commit_group() {}
 template <int PENDING> void tma_store_wait_group() {}
 template <class Map> void prefetch_tensormap(const Map &) {}

@@ -61,7 +61,7 @@ static struct {
     fake_grid grid;
     unsigned first_block, running; /* `running` counts the cluster's threads */
     char *shared[MAX_CLUSTER];
-    barrier blocks[MAX_CLUSTER], firsts[MAX_CLUSTER], all;
+    barrier blocks[MAX_CLUSTER], named[MAX_CLUSTER][2], all;
 } cluster;
 
 static _Noreturn void die(const char *why)
@@ -165,9 +165,9 @@ void fake_sync_threads(void)
     wait_at(own_block());
 }
 
-void fake_sync_first(unsigned threads)
+void fake_sync_named(unsigned name, unsigned threads)
 {
-    barrier *b = &cluster.firsts[fake_here.block - cluster.first_block];
+    barrier *b = &cluster.named[fake_here.block - cluster.first_block][name - 1];
     b->live = threads;
     wait_at(b);
 }

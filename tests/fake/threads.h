@@ -22,7 +22,7 @@ enum { FAKE_LANE_BYTES = 32 };
 const char *fake_exchange(const void *own, size_t bytes);
 
 void fake_sync_threads(void);
-void fake_sync_first(unsigned threads);
+void fake_sync_named(unsigned name, unsigned threads);
 void fake_sync_cluster(void);
 
 /* The address, in another CTA of the cluster, of the smem that this CTA has at `own`. */

@@ -59,7 +59,9 @@ static void unpacking_loses_nothing(void **state)
         matrix.format.group =
             16 * (moejit_type_bits(matrix.format.scale) == 4 ? 1 + matrix.format.group % 2
                                                              : matrix.format.group);
-        matrix.layout = round % 4 ? matrix.layout : MOEJIT_LAYOUT_PACKED_8BIT_V1;
+        matrix.layout = round % 4   ? matrix.layout
+                        : round % 8 ? MOEJIT_LAYOUT_PACKED_8BIT_V1
+                                    : MOEJIT_LAYOUT_PACKED_8BIT_V2;
         if (!moejit_matrix_bytes(&matrix))
             continue;
         round++;
@@ -119,6 +121,8 @@ static void layouts_are_frozen(void **state)
                   "6eb970bc39fd90a8");
     assert_frozen(MOEJIT_LAYOUT_PACKED_8BIT_V1,
                   "int4-g128 int4-g32-f16-zp int8-row mxfp4 e4m3-g128-f32", "5543f178a3fba351");
+    assert_frozen(MOEJIT_LAYOUT_PACKED_8BIT_V2,
+                  "int4-g128 int4-g32-f16-zp int8-row mxfp4 e4m3-g128-f32", "843ba7043a19c581");
 }
 
 static void bad_plain_arrays_are_refused(void **state)

@@ -1,4 +1,5 @@
 /* How a layer fits into a host: graphs, streams, dependent launch and batch invariance. */
+#include "plan/plan.h"
 #include "support/layer_case.h"
 #include "support/shorthand.h"
 #include "tune/timing.h"
@@ -114,6 +115,72 @@ static void two_streams_share_a_plan(void **state)
     c.hidden = on_fake ? c.hidden : 4096; /* so that CTAs queue for the SMs */
     share_a_plan(c, 0);
     share_a_plan(c, 2);
+}
+
+#define ROWS .weights.layout = MOEJIT_LAYOUT_ROW_MAJOR
+#define BY_BLOCKS                                                                                  \
+    ROWS, .weight_scaling = {MOEJIT_RECIPE_128X128}, .input_type = E4M3,                           \
+        .input_recipe = MOEJIT_RECIPE_1X128
+
+/* Each has enough waves of tiles that down starts on its first experts while up still runs. */
+static const layer_case overlapping[] = {
+    {"hopper", "int4-g64", 140, 4, 500, 512, 128, .invalid_ids = true,
+     .config = "hopper,rows=16,consumers=1,blocks=1,depth=2,stages=3"},
+    {"hopper, with tiles that fit the pipeline", "int4-g64", 140, 4, 500, 128, 128,
+     .config = "hopper,rows=32,consumers=1,blocks=1"},
+    {"hopper, in clusters",
+     "bf16",
+     140,
+     4,
+     500,
+     512,
+     128,
+     {.routed = {.up = {ROWS}, .down = {ROWS}}},
+     .config = "hopper,rows=16,consumers=2,share=2,stages=3"},
+    {"skinny", "int4-g64", 140, 4, 100, 512, 128, .invalid_ids = true,
+     .config = "skinny,split=4,blocks=2"},
+    {"FP8 that up quantizes",
+     "e4m3",
+     280,
+     4,
+     500,
+     512,
+     128,
+     {.routed = {.up = {BY_BLOCKS}, .down = {BY_BLOCKS}}},
+     .config = "hopper,rows=16,consumers=2,depth=1,stages=3"},
+};
+
+static bool hands_over(moejit_plan *layer, uint32_t tokens)
+{
+    for (const mj_plan_part *p = layer->parts; p < layer->parts + layer->part_count; p++) {
+        const mj_candidate *candidate;
+        if (strcmp(p->name, "routed.up") != 0 || tokens < p->first || tokens > p->last)
+            continue;
+        assert_ok(mj_plan_candidate(p->plan, tokens, NULL, &candidate));
+        return candidate->steps[candidate->main].grid.hands_over;
+    }
+    return false;
+}
+
+/* A row that down read too early would be the poison's NaN. */
+static void down_reads_only_rows_that_up_has_written(void **state)
+{
+    layer_data data;
+    if (on_fake || !gpu->jit.target.has_wgmma)
+        skip();
+    make_layer(*state, &data);
+    assert_true(hands_over(data.plan, data.c->tokens));
+    char *again = must_alloc(data.output_bytes);
+    for (int run = 0; run < 200; run++) {
+        poison_layer(&data, &data.device);
+        assert_ok(moejit_layer(data.plan, &data.device));
+        if (run == 0)
+            check_layer(&data, data.device.output);
+        from_device(again, data.device.output, data.output_bytes);
+        assert_memory_equal(again, data.output, data.output_bytes);
+    }
+    free(again);
+    free_layer(&data);
 }
 
 typedef struct late_copies {
@@ -232,6 +299,8 @@ int main(void)
         run_table(a_refused_run_enqueues_nothing, both, NULL, release_device_memory) +
         run_table(two_streams_share_a_plan, both, NULL, release_device_memory) +
         run_table(a_dependent_launch_waits_for_its_producer, both, NULL, release_device_memory) +
+        run_table(down_reads_only_rows_that_up_has_written, overlapping, NULL,
+                  release_device_memory) +
         run_table(a_token_has_the_same_bits_in_any_batch, invariant, NULL, release_device_memory);
     moejit_context_destroy(gpu);
     return failed != 0;

@@ -15,6 +15,8 @@ static const struct quantize_case {
     {"e4m3 by tensor", 300, 72, BF16, E4M3, BY(TENSOR)},
     {"e4m3 by a given scale", 5, 200, F16, E4M3, BY(TENSOR), .given = true},
     {"e4m3 by row", 7, 2600, BF16, E4M3, BY(ROW), 16, .not_finite = true},
+    {"e4m3 by short rows", 70, 256, BF16, E4M3, BY(ROW), .not_finite = true},
+    {"e4m3 by long rows", 5, 20000, F16, E4M3, BY(ROW)},
     {"e4m3 by 1x128", 9, 328, BF16, E4M3, BY(1X128), .by_column = true, .not_finite = true},
     {"e4m3 by 1x32", 9, 203, F32, E4M3, BY(1X32), 4, .not_finite = true},
     {"i8 by tensor", 5, 33, F32, I8, BY(TENSOR)},

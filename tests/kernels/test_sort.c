@@ -9,13 +9,14 @@ static const struct sort_case {
 } cases[] = {
     {"one route", 1, 1, 1},
     {"decode", 256, 8, 1},
-    {"the last of the few", 8, 2, 128},
-    {"the first of the many", 8, 2, 129, MOEJIT_TYPE_U32},
+    {"one whole CTA", 8, 2, 256},
+    {"a second CTA", 8, 2, 257, MOEJIT_TYPE_U32},
+    {"a second segment", 31, 2, 4097},
     {"i64, strided", 60, 3, 41, MOEJIT_TYPE_I64, 24},
-    {"several blocks", 33, 4, 1100, MOEJIT_TYPE_I32, 4},
+    {"several CTAs", 33, 4, 1100, MOEJIT_TYPE_I32, 4},
     {"all to one expert", 16, 1, 2100, .one_expert = true},
     {"the most experts", MOEJIT_MAX_EXPERTS, 300, 8},
-    {"the most blocks", 256, 8, 56000, .large = true},
+    {"the most segments", 256, 8, 70000, .large = true},
 };
 
 static void fill_ids(const struct sort_case *c, char *ids, size_t size, size_t stride)

@@ -2,13 +2,14 @@
 
 import contextlib
 import sys
+from unittest import mock
 
 import pytest
 import torch
 from safetensors.torch import load, load_file, save
 
 import moejit
-from moejit.torch import Linear
+from moejit.torch import Linear, Source, pack
 
 from common import DEVICE, LAYER_BOUNDS, ROOT, error
 
@@ -40,6 +41,30 @@ def test_a_state_survives_safetensors(name):
     loaded.load_state_dict(load(save(saved.state_dict())))
     x = torch.randn(2, 3, 128)
     assert torch.equal(run(loaded, x), run(saved, x))
+
+
+def mxfp4(layout):
+    """The same weights in either layout. 224 columns leave the last unit partly empty."""
+    generator = torch.Generator().manual_seed(0)
+    codes = torch.randint(256, (2, 40, 112), dtype=torch.uint8, generator=generator)
+    scales = torch.randint(120, 128, (2, 40, 7), dtype=torch.uint8, generator=generator)
+    with mock.patch("moejit.torch.packing.Layout", mock.Mock(PACKED_8BIT_V2=layout)):
+        return pack(Source(moejit.Origin.MXFP4, 40, 224, codes, scales), **NARROW)
+
+
+@pytest.mark.parametrize("records_format", [True, False])
+def test_mxfp4_in_the_earlier_8bit_layout_is_migrated(records_format):
+    earlier, wanted = mxfp4(moejit.Layout.PACKED_8BIT_V1), mxfp4(moejit.Layout.PACKED_8BIT_V2)
+    assert not torch.equal(earlier.weight, wanted.weight)
+    state, module = earlier.state_dict(), mxfp4(moejit.Layout.PACKED_8BIT_V2)
+    before = earlier.weight.clone()
+    module.weight.zero_()
+    if not records_format:
+        del state["_extra_state"]
+    with contextlib.nullcontext() if records_format else pytest.warns(match="does not record"):
+        module.load_state_dict(state)
+    assert torch.equal(module.weight, wanted.weight)
+    assert torch.equal(earlier.weight, before)
 
 
 MISMATCHES = {

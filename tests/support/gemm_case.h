@@ -25,6 +25,7 @@ typedef struct gemm_case {
         sizes[8]; /* ROUTE_BY_SIZES: rows of the first experts; offsets leave the rest unwritten */
     moejit_gemm_desc options; /* types, grouping, row orders, router weights, alignments, config */
     bool row_major, column_major; /* of the weights; by default they are packed */
+    bool earlier_layout;          /* for 8-bit input: PACKED_8BIT_V1 in place of V2 */
     bool scales_by_column;
     uint32_t
         padding; /* bytes of NaN after each line of a matrix, and a line of them after the last */

@@ -13,8 +13,9 @@ moejit_gemm_desc desc_of_case(const gemm_case *c)
     desc.weights = matrix_of(c->format, c->n, c->k);
     desc.weights.layout = c->row_major                             ? MOEJIT_LAYOUT_ROW_MAJOR
                           : c->column_major                        ? MOEJIT_LAYOUT_COLUMN_MAJOR
-                          : moejit_type_bits(desc.input_type) == 8 ? MOEJIT_LAYOUT_PACKED_8BIT_V1
-                                                                   : MOEJIT_LAYOUT_PACKED_V1;
+                          : moejit_type_bits(desc.input_type) != 8 ? MOEJIT_LAYOUT_PACKED_V1
+                          : c->earlier_layout                      ? MOEJIT_LAYOUT_PACKED_8BIT_V1
+                                                                   : MOEJIT_LAYOUT_PACKED_8BIT_V2;
     return desc;
 }
 

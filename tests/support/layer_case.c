@@ -10,7 +10,7 @@ static void describe_linear(const layer_case *c, const char *format, uint32_t n,
     const uint32_t layout = l->weights.layout;
     l->weights = matrix_of(format, n, k);
     l->weights.layout = layout && !mj_is_packed(layout) ? layout
-                        : l->input_type                 ? MOEJIT_LAYOUT_PACKED_8BIT_V1
+                        : l->input_type                 ? MOEJIT_LAYOUT_PACKED_8BIT_V2
                                                         : MOEJIT_LAYOUT_PACKED_V1;
     l->config = l->config ? l->config : c->config;
 }

@@ -51,7 +51,7 @@ static void quantize_inputs(const char *how, moejit_layer_desc *desc)
             continue;
         l->input_type = input_type;
         l->input_recipe = cli_named("quantize", recipe + 1, mj_name_recipe);
-        l->weights.layout = MOEJIT_LAYOUT_PACKED_8BIT_V1;
+        l->weights.layout = mj_8bit_layout_for(&l->weights.format);
     }
 }
 

@@ -70,10 +70,12 @@ static void choose_layout(const cli_shape *s, moejit_gemm_desc *desc)
 {
     const bool is_8bit = desc->input_type && moejit_type_bits(desc->input_type) == 8;
     const bool bare = s->weight_recipe || mj_is_wide_float(desc->weights.format.element);
-    const uint32_t layouts[] = {is_8bit ? MOEJIT_LAYOUT_PACKED_8BIT_V1 : MOEJIT_LAYOUT_PACKED_V1,
-                                MOEJIT_LAYOUT_ROW_MAJOR, MOEJIT_LAYOUT_COLUMN_MAJOR};
+    const uint32_t layouts[] = {
+        is_8bit ? mj_8bit_layout_for(&desc->weights.format) : MOEJIT_LAYOUT_PACKED_V1,
+        MOEJIT_LAYOUT_ROW_MAJOR, MOEJIT_LAYOUT_COLUMN_MAJOR, MOEJIT_LAYOUT_PACKED_8BIT_V1};
     desc->weights.layout =
-        layouts[s->layout ? cli_choice("layout", s->layout, "packed|row-major|column-major")
+        layouts[s->layout ? cli_choice("layout", s->layout,
+                                       "packed|row-major|column-major|packed-8bit-v1")
                           : bare];
     if (s->weight_recipe)
         desc->weight_scaling.recipe = cli_named("weight-recipe", s->weight_recipe, mj_name_recipe);

@@ -25,7 +25,7 @@ typedef struct cli_shape {
     {"fast-accumulation", NULL, "sum e4m3 in the tensor cores' own precision", .on = &(s).fast_accumulation}, \
     {"split-k", "S", "parts of K, which a second launch adds up", .number = &(s).split_k}, \
     {"bias", "T", "add a bias of this type", .text = &(s).bias}, \
-    {"layout", "L", "weights: packed, row-major (the default for bare floats) or column-major", .text = &(s).layout}, \
+    {"layout", "L", "weights: packed, row-major (the default for bare floats), column-major or packed-8bit-v1", .text = &(s).layout}, \
     {"input-layout", "L", "activations: row-major (default) or column-major", .text = &(s).input_layout}, \
     {"grouping", "G", "", .text = &(s).grouping, .names = mj_name_grouping}, \
     {"block-rows", "B", "for --grouping blocks", .number = &(s).block_rows}, \

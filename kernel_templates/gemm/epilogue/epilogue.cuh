@@ -65,7 +65,7 @@ template <class P, int WIDTH> class Epilogue
     // Computes a lane's outputs for one row. They are activated and adjacent, and with block scales
     // zero past the row's end. Returns the column of the first.
     DEV int outputs(float (&out)[P::LANE_OUTPUTS], Accumulator<WIDTH> &accum, int octet, int second,
-                    int row) const
+                    Destination row) const
     {
         float values[4];
         apply_outer_terms(values, accum, octet, second);
@@ -73,7 +73,7 @@ template <class P, int WIDTH> class Epilogue
         if constexpr (P::GATING != Gating::halves)
             first += (P::PACKED ? lane_id() / 4 * 4 : make_adjacent(values)) * P::LANE_OUTPUTS / 4;
         UNROLLED_FOR (int i = 0; i < P::LANE_OUTPUTS; i++)
-            out[i] = output_of(p, values, i, row, first);
+            out[i] = output_of(p, values, i, row.or_negative(), first);
         if constexpr (P::GATING == Gating::halves)
             first += make_pair_adjacent<8, 4>(out);
         UNROLLED_FOR (int i = 0; SCALE_WARPS<P> > 0 && i < P::LANE_OUTPUTS; i++)
@@ -98,7 +98,7 @@ template <class P, int WIDTH> class Epilogue
     DEV void store_with_block_scales(Accumulator<WIDTH> &accum, const Maxima &maxima) const
     {
         int first = 0;
-        for_each_row([&](int octet, int second, int row) {
+        for_each_row([&](int octet, int second, Destination row) {
             float out[P::LANE_OUTPUTS];
             u32 largest = 0;
             first = outputs(out, accum, octet, second, row);
@@ -111,13 +111,13 @@ template <class P, int WIDTH> class Epilogue
         UNROLLED_FOR (int i = 0; i < HELD; i++)
             inverses[i] = maxima.settle(p, strip, 32 * i + lane_id(), rows[i].destination);
         maxima.sync(); // Every warp has read them, so the next tile may overwrite them.
-        for_each_row([&](int octet, int second, int row) {
+        for_each_row([&](int octet, int second, Destination row) {
             const float inverse = __shfl_sync(ALL_LANES, inverses[octet / 4],
                                               lane_of(octet, lane_id() % 4 * 2 + second));
             float out[P::LANE_OUTPUTS];
             UNROLLED_FOR (int i = 0; i < P::LANE_OUTPUTS; i++)
                 out[i] = accum.at(i, octet, second);
-            store_run<P::LANE_OUTPUTS>(p, tile, strip < P::STRIPS ? row : -1, first,
+            store_run<P::LANE_OUTPUTS>(p, tile, {row.row, row.exists && strip < P::STRIPS}, first,
                                        OutputRounding<P>::codes(out, inverse));
         });
     }
@@ -144,16 +144,15 @@ template <class P, int WIDTH> class Epilogue
             factor *= input_factor;
     }
 
-    // The output row for row `row` of an octet; negative if there is none.
-    DEV int destination(int octet, int row) const
+    // The output row for row `row` of an octet.
+    DEV Destination destination(int octet, int row) const
     {
         // A shuffle would wait in a queue behind the warp's stores. whole_word() keeps the compiler
         // from holding each `8 * octet + row` in a register for all tiles.
         if constexpr (P::OUTPUT_ORDER == RowOrder::position && !P::MAY_LACK_ROUTES)
-            return 8 * octet < int(whole_word(tile.rows - row))
-                       ? int(whole_word(tile.first + row)) + 8 * octet
-                       : -1;
-        return rows[octet / 4].destination_in(lane_of(octet, row));
+            return {int(whole_word(tile.first + row)) + 8 * octet,
+                    8 * octet < int(whole_word(tile.rows - row))};
+        return {rows[octet / 4].destination_in(lane_of(octet, row))};
     }
 
     // Finishes the lane's four features of its first or second row in an octet.
@@ -175,7 +174,7 @@ template <class P, int WIDTH> class Epilogue
         if constexpr (SCALE_WARPS<P> > 0)
             return store_with_block_scales(accum, maxima);
         const float inverse = given_inverse(p);
-        for_each_row([&](int octet, int second, int row) {
+        for_each_row([&](int octet, int second, Destination row) {
             float out[P::LANE_OUTPUTS];
             const int first = outputs(out, accum, octet, second, row);
             store_run<P::LANE_OUTPUTS>(p, tile, row, first, encode<P>(out, inverse));
@@ -194,7 +193,7 @@ DEV void clear_tile(const Params<P> &p, const Tile<P> &tile)
         return;
     if constexpr (P::CLEARS)
         for_each_four<TILE_STRIPS, THREADS>(p, tile, [&](int row, int feature) {
-            store_run<4>(p, tile, row, feature, Words<BYTES<P::OUTPUT>>{});
+            store_run<4>(p, tile, {row}, feature, Words<BYTES<P::OUTPUT>>{});
         });
     for (int i = int(threadIdx.x / 32);
          P::FUSES_COMBINE && i < smaller(TILE_STRIPS, P::STRIPS - tile.strip); i += THREADS / 32)

@@ -40,6 +40,8 @@ template <class P> DEV void fused_combine(const Params<P> &p, const Tile<P> &til
     __syncwarp();
     if (const int feature = strip * STRIP + lane_id(); feature < P::N)
         combine<P::LAYER_TYPE, P::SUM_TYPE, P::LOGITS, P::TOP_K, 1>(
-            p.links.terms, token, feature,
-            [&](u32 route) { return expert_at(p, route) < P::EXPERTS ? int(route) : -1; });
+            p.links.terms, token, feature, [&](int slot) {
+                const u32 route = token * P::TOP_K + slot;
+                return expert_at(p, route) < P::EXPERTS ? int(route) : -1;
+            });
 }

@@ -55,7 +55,9 @@ template <class P> struct OutputRow {
         const int position = tile.first + smaller(row, tile.rows - 1),
                   route = route_at(p, position);
         OutputRow out = {row < tile.rows ? output_row<P>(position, route) : -1};
-        out.router_weight = P::ROUTER_WEIGHTS ? router_weight_of(p, larger(route, 0)) : 1;
+        out.router_weight = !P::ROUTER_WEIGHTS   ? 1
+                            : P::SORTED_BY_LAYER ? p.router_weights[position]
+                                                 : router_weight_of(p, larger(route, 0));
         out.scale = HAS_ROW_SCALES<P> ? P::InputScales::outer(p.input_scales, tile.expert,
                                                               source_row(p, tile, position))
                                       : 1;

@@ -16,7 +16,8 @@ template <class P> DEV int partial_output_of(const Tile<P> &tile)
 // count runs on through all the experts' matrices.
 template <class P> DEV int output_row(int position, int route)
 {
-    return P::OUTPUT_ORDER == RowOrder::position && route >= 0 ? position : route;
+    return P::OUTPUT_ORDER == RowOrder::position && (P::SORTED_BY_LAYER || route >= 0) ? position
+                                                                                       : route;
 }
 
 template <class P>
@@ -30,21 +31,29 @@ DEV char *output_at(const Params<P> &p, const Tile<P> &tile, int row, int featur
     return const_cast<char *>(from_feature.address(tile.row_in_matrix(p, row), 0));
 }
 
-// Stores COUNT numbers of a row from `feature` on, but none past the row's end, and none at all if
-// `row` is negative.
+// A row of the output, or no row at all, in which case its number may be anything.
+struct Destination {
+    int row;
+    bool exists = row >= 0;
+
+    DEV int or_negative() const { return exists ? row : -1; }
+};
+
+// Stores COUNT numbers of a row from `feature` on, but none past the row's end.
 template <int COUNT, class P, class Run>
-DEV void store_run(const Params<P> &p, const Tile<P> &tile, int row, int feature, const Run &words)
+DEV void store_run(const Params<P> &p, const Tile<P> &tile, Destination to, int feature,
+                   const Run &words)
 {
     constexpr int SIZE = BYTES<P::OUTPUT>;
     if constexpr (P::OUTPUTS % COUNT == 0 && P::OutputMatrix::template LOADS_WHOLE<COUNT>) {
-        st_global_if<COUNT * SIZE>(row >= 0 &&
+        st_global_if<COUNT * SIZE>(to.exists &&
                                        (P::OUTPUTS % P::STRIP_OUTPUTS == 0 || feature < P::OUTPUTS),
-                                   output_at(p, tile, row, feature), words.at);
+                                   output_at(p, tile, to.row, feature), words.at);
     } else {
         UNROLLED_FOR (int i = 0; i < COUNT; i++) {
             const u32 number = words.at[i * SIZE / 4] >> i * SIZE % 4 * 8;
-            st_global_if<SIZE>(row >= 0 && feature + i < P::OUTPUTS,
-                               output_at(p, tile, row, feature + i), &number);
+            st_global_if<SIZE>(to.exists && feature + i < P::OUTPUTS,
+                               output_at(p, tile, to.row, feature + i), &number);
         }
     }
 }

@@ -109,6 +109,7 @@ template <class P, class Config> struct Ampere {
         Accumulator<ROWS> accum;
         with_width<ROWS, ROW_STEP>(
             tile.rows, [&](auto width) { multiply_tile<width.value>(accum, pipeline); });
+        finish_k_blocks<P>(accum);
         if constexpr (SCALE_WARPS<P> > 0)
             __syncthreads(); // No warp still reads the stage that the maxima overwrite.
         epilogue.store(accum, RowMaxima<P, ROWS, WARPS>{pipeline.stages[0].rows, warp});

@@ -3,6 +3,7 @@
 // A consumer owns four strips. hopper/policy.cuh chooses its main loop and its epilogue.
 #include "gemm/families/hopper/policy.cuh"
 #include "gemm/families/hopper/producer.cuh"
+#include "gemm/guess.cuh"
 
 // Waits for the next tile, which arrives with its first stage. wgmma may only run under branches
 // that the compiler knows to be uniform, and the shuffles tell it so.
@@ -33,6 +34,8 @@ template <class P, class C> DEV void consume(Pipeline<P, C> pipeline, const Maps
             epilogue.store(accum);
         __syncwarp(); // This lets ptxas keep the stage and the phase in uniform registers.
     }
+    if constexpr (IS_SORTED_UP<P>)
+        pipeline.release(pipeline.stage); // This tells the producers that all rows are stored.
     store_buffers.drain();
     if constexpr (C::MULTICAST > 1)
         cluster_sync(); // A CTA must not exit while another may still arrive on its mbarriers.
@@ -70,11 +73,12 @@ template <class Knobs, class P> DEV void run_hopper(const Maps<P> &maps)
         // If the previous kernel did not write the routing, the first tile is found before the
         // wait.
         if (!maps.gemm.links.early)
-            pdl_wait_and_launch();
+            pdl_wait();
         produce(Pipeline<P, C>{smem}, maps, warp - C::TILE_STRIPS);
     } else {
+        // The consumers need no PDL wait, as the producers do it before they send a tile.
         init_barriers(smem, warp);
-        pdl_wait_and_launch();
+        prefetch_guessed_weights<C::TILE_STRIPS, C::CTAS_PER_SM>(maps.gemm, warp);
         sync_after_barrier_init<C>();
         if constexpr (C::CLUSTER > 1)
             cluster_wait();
@@ -90,7 +94,8 @@ template <class Knobs, class P> DEV void run_hopper(const Maps<P> &maps)
 DEFINE_WGMMA(MJ_WGMMA_TYPE)
 
 struct Knobs {
-    static constexpr int THREADS = MJ_THREADS, CONSUMERS = MJ_CONSUMERS;
+    static constexpr int THREADS = MJ_THREADS, CONSUMERS = MJ_CONSUMERS,
+                         CTAS_PER_SM = MJ_CTAS_PER_SM;
     static constexpr int ROWS = MJ_ROWS, ROW_STEP = MJ_STEP;
     static constexpr int STAGES = MJ_STAGES, STAGE_K_BLOCKS = MJ_DEPTH;
     static constexpr WgmmaType WGMMA_TYPE = WgmmaType::MJ_WGMMA_TYPE;

@@ -11,7 +11,29 @@
 // never fewer than the two K steps that one ldmatrix of rows covers.
 template <class P> constexpr int HELD_STEPS = P::PROMOTE ? larger(P::SPAN_STEPS, 2) : 2;
 
-template <class P> using DequantizedSteps = u32[HELD_STEPS<P>][2][4];
+// Where f16 MMAs stand in for an FP8 one, 4-bit codes become f16 directly. Making FP8 of them first
+// would take twice as long.
+template <class P>
+constexpr bool SKIPS_FP8 = P::MMA_TYPE == Type::e4m3 && !HAS_FP8_MMA && Weights<P>::BITS == 4;
+
+// The A operands of one K step of a half-strip.
+template <class P> struct WeightFragments {
+    u32 mmas[SKIPS_FP8<P> ? 2 : 1][4];
+
+    DEV void dequantize(const KBlock<P> &k_block, int half_strip, int step)
+    {
+        if constexpr (SKIPS_FP8<P>) {
+            UNROLLED_FOR (int i = 0; i < 8; i++)
+                mmas[i / 4][i % 4] = Element<P>::f16_of_quads(
+                    k_block.codes[half_strip], 8 * step + i,
+                    k_block.group(step / P::SPAN_STEPS, 2 * half_strip + i % 2).zero);
+        } else {
+            k_block.dequantize(mmas[0], half_strip, step);
+        }
+    }
+};
+
+template <class P> using DequantizedSteps = WeightFragments<P>[HELD_STEPS<P>][2];
 
 // One K block of the input, as StagedRows and RowScales lay it out in smem.
 template <class P, int TILE_ROWS> struct StagedInput {
@@ -37,6 +59,23 @@ DEV void multiply_step(Accum *accum, const u32 (&weights)[4], const RowFragments
                               rows.terms[term][step % 2 * 2 + 1]);
 }
 
+// The pairs of f16_of_quads() have a quad's even columns and then its odd ones, so the rows' bytes
+// are put in that order too.
+template <class P, class Accum, int TERMS>
+DEV void multiply_step(Accum *accum, const WeightFragments<P> &weights,
+                       const RowFragments<TERMS> &rows, int step)
+{
+    if constexpr (SKIPS_FP8<P>) {
+        UNROLLED_FOR (int i = 0; i < 2; i++) {
+            const u32 quad = __byte_perm(rows.terms[0][step % 2 * 2 + i], 0, 0x3120);
+            mma_sync<Type::f16>(accum, weights.mmas[i], cvt_f16x2_e4m3x2(quad, 0),
+                                cvt_f16x2_e4m3x2(quad, 1));
+        }
+    } else {
+        multiply_step<P>(accum, weights.mmas[0], rows, step);
+    }
+}
+
 // Multiplies the held K steps by one octet. The call for octet 0 also dequantizes them. For a
 // format with offsets, one more MMA against a matrix of ones sums each row's activations.
 template <class P, int WIDTH>
@@ -55,7 +94,7 @@ DEV void multiply_held_steps(Accumulator<WIDTH> &accum, DequantizedSteps<P> &wei
             rows = input.fragments(octet, step / 2);
         UNROLLED_FOR (int half_strip = 0; half_strip < 2; half_strip++) {
             if (octet == 0)
-                k_block.dequantize(weights[step - first][half_strip], half_strip, step);
+                weights[step - first][half_strip].dequantize(k_block, half_strip, step);
             if constexpr (P::PROMOTE)
                 multiply_step<P>(span.half_strips[half_strip], weights[step - first][half_strip],
                                  rows, step);
@@ -120,5 +159,16 @@ DEV void multiply_k_block(Accumulator<WIDTH> &accum, const KBlock<P> &k_block,
     if constexpr (has_offsets_by_mma<P>()) {
         UNROLLED_FOR (int octet = 0; octet < OCTETS; octet++)
             add_offsets(accum, k_block, input, octet);
+    }
+}
+
+// Call this after the last K block. The epilogue expects the sums of FP8 weights, which differ from
+// those of f16 ones by a power of two.
+template <class P, int WIDTH> DEV void finish_k_blocks(Accumulator<WIDTH> &accum)
+{
+    if constexpr (SKIPS_FP8<P>) {
+        UNROLLED_FOR (int i = 0; i < WIDTH; i++)
+            accum.half_strips[i % 2][i / 2] *=
+                Element<P>::F16_FACTOR / Element<P>::template QUAD_FACTOR<Type::e4m3>;
     }
 }

@@ -4,7 +4,8 @@
 #include "gemm/epilogue/cluster_sum.cuh"
 #include "gemm/epilogue/epilogue.cuh"
 #include "gemm/families/warp_stream.cuh"
-#include "ptx/pdl.cuh"
+#include "gemm/guess.cuh"
+#include "gemm/handover.cuh"
 
 template <class P, class Config> struct Skinny {
     static constexpr int THREADS = Config::THREADS, WARPS = Config::WARPS, ROWS = Config::ROWS;
@@ -61,7 +62,8 @@ template <class P, class Config> struct Skinny {
         }
         Stream stream = {smem[warp], tile, {p, tile, strip}, start};
         stream.start_weights();
-        pdl_wait_and_launch();
+        const TileHandover<P> handover = {given, tile};
+        handover.begin();
 
         const typename Stream::Input input(p, tile);
         stream.start_input(input);
@@ -79,14 +81,16 @@ template <class P, class Config> struct Skinny {
                 has_total && Parts::add(accum, inboxes.strips[warp / SPLIT_K], inboxes.landed, 0);
         if (has_total)
             epilogue.store(accum, RowMaxima<P, ROWS, TILE_STRIPS>{});
+        handover.end();
     }
 
     // If the previous kernel wrote neither the routing nor the weights, a CTA starts loading
     // weights while that kernel still writes the input. run_cta() then does the PDL wait.
     static DEV void run(const Params<P> &p)
     {
+        prefetch_guessed_weights<TILE_STRIPS, Config::CTAS_PER_SM>(p, int(threadIdx.x / 32));
         if (!p.links.early)
-            pdl_wait_and_launch();
+            pdl_wait();
         zero_counters<THREADS>(p);
         for_each_tile<(CLUSTER > 1)>(p, [&](u32 cta) { run_cta(p, cta); });
     }
@@ -98,6 +102,7 @@ template <class P, class Config> struct Skinny {
 struct Config {
     static constexpr int THREADS = MJ_THREADS, WARPS = MJ_WARPS, ROWS = MJ_ROWS;
     static constexpr int SPLIT_K = MJ_SPLIT_K, CLUSTER = MJ_CLUSTER, DEPTH = MJ_DEPTH;
+    static constexpr int CTAS_PER_SM = MJ_CTAS_PER_SM;
 };
 
 extern "C" __global__ void __launch_bounds__(MJ_THREADS, MJ_CTAS_PER_SM)

@@ -165,5 +165,6 @@ template <class P, int ROWS, int SPLIT_K, int DEPTH> struct WarpStream {
         for_each_k_block(input, [&](const KBlock<P> &k_block, StagedInput<P, ROWS> staged) {
             multiply_k_block<ROWS / 8>(accum, k_block, staged);
         });
+        finish_k_blocks<P>(accum);
     }
 };

@@ -9,7 +9,7 @@
 #include "formats/unquantized.cuh"
 #include "gemm/problem.cuh"
 
-template <class P> using Element = Dequantizer<P::ELEMENT, P::SPREAD>;
+template <class P> using Element = Dequantizer<P::ELEMENT, P::CODE_BITS>;
 
 template <class P> constexpr bool HAS_CODEBOOK = TypeTraits<P::ELEMENT>::KIND == MJ_KIND_CODEBOOK;
 

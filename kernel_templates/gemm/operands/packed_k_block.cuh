@@ -153,7 +153,10 @@ template <class P> struct PackedKBlock {
     // Register `index` of a half-strip's fragments, before any scale applies.
     DEV u32 unscaled(int half_strip, int index, u32 zero) const
     {
-        if constexpr (P::IS_8BIT_MMA)
+        if constexpr (P::ELEMENT == Type::int4 && P::MMA_TYPE == Type::e4m3 &&
+                      P::ZERO == Zero::none)
+            return Element<P>::symmetric_quad(codes[half_strip], index);
+        else if constexpr (P::IS_8BIT_MMA)
             return Element<P>::template quad<P::MMA_TYPE>(codes[half_strip], index, zero);
         else if constexpr (KEEP_BIAS)
             return Element<P>::template biased_pair<Pair>(codes[half_strip], index);

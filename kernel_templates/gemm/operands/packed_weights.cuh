@@ -23,11 +23,13 @@ template <class P> struct PackedWeights {
     static constexpr int UNITS = ceil_div(P::K_BLOCKS, UNIT_K_BLOCKS),
                          HALF_STRIP_BYTES = 128 * BITS;
 
+    static constexpr u64 STRIP_BYTES = u64(UNITS) * UNIT_BYTES;
+
     const char *units;
 
     DEV PackedWeights(const Params<P> &p, const Tile<P> &tile, int strip)
         : units(opaque_global(p.weights.data + u32(tile.stored()) * p.weights.expert_stride +
-                              u32(strip) * (u64(UNITS) * UNIT_BYTES)))
+                              u32(strip) * STRIP_BYTES))
     {
     }
 
@@ -67,6 +69,12 @@ template <class P> struct PackedWeights {
         return has_k_block<COUNT>(tile, first, COUNT - UNIT_K_BLOCKS)
                    ? stage_bytes(COUNT)
                    : ceil_div(tile.end() - first, UNIT_K_BLOCKS) * UNIT_BYTES;
+    }
+
+    DEV void prefetch(int k_blocks) const
+    {
+        if (lane_id() == 0)
+            cp_async_bulk_prefetch(units, ceil_div(k_blocks, UNIT_K_BLOCKS) * UNIT_BYTES);
     }
 
     template <bool GLOBAL, int WORDS> static DEV void read_plane(u32 *to, const char *plane)

@@ -154,6 +154,13 @@ template <class P> struct StridedWeights {
         }
     }
 
+    DEV void prefetch(int k_blocks) const
+    {
+        if constexpr (!WeightMatrix::BY_COLUMN && WeightMatrix::ALIGNMENT == 16 && P::K >= PIECE)
+            cp_async_bulk_prefetch(matrix.address(row_of(strip, lane_id()), 0),
+                                   smaller(k_blocks * LINE_BYTES, P::K / PIECE * 16));
+    }
+
     template <int SLOTS, int COUNT>
     DEV void copy(char *stage, int slot, const Tile<P> &tile, int first) const
     {

@@ -9,6 +9,7 @@
 //     stage_bytes(k_blocks)         the smem that so many K blocks of a strip take
 //     staged_at<SLOTS, COUNT>(...)  where one lies, in a stage of SLOTS strips by COUNT K blocks
 //     copy<SLOTS, COUNT>(...)       starts one warp's cp.async of its strip into such a stage
+//     prefetch(k_blocks)            starts one warp's prefetch of its first K blocks into L2
 //     read(staged, index)           loads a KBlock from smem
 //     SCALE_WORDS                   a lane's registers for scales that do not pass through smem
 //     KBlock                        a lane's share of one K block, in registers, which has:

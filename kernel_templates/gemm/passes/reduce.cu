@@ -19,7 +19,7 @@ DEV void run_cta(const Params<P> &p, u32 cta)
             UNROLLED_FOR (int i = 0; i < 4; i++)
                 sums[i] += __uint_as_float(four.at[i]);
         }
-        store_run<4>(p, tile, row, feature, narrow<P::OUTPUT>(sums));
+        store_run<4>(p, tile, {row}, feature, narrow<P::OUTPUT>(sums));
     });
 }
 

@@ -49,15 +49,13 @@ static bool is_lean(const mj_problem *problem, const mj_config *c)
            !problem->path.input.has_blocks && !problem->path.weights.has_blocks;
 }
 
-/* Four consumer warpgroups have registers for a tile of 48 rows only if each producer thread keeps
- * just 32. */
 static uint32_t producer_registers(const mj_problem *problem, const mj_config *c)
 {
-    return is_lean(problem, c) || c->consumers == 4 ? 32 : mj_hopper_maps_input(problem) ? 40 : 56;
+    return is_lean(problem, c) ? 32 : mj_hopper_maps_input(problem) ? 40 : 56;
 }
 
 /* Whether the producer warpgroup gives its spare registers to the consumers, with setmaxnreg. */
-static bool hands_over(const mj_config *c)
+static bool moves_registers(const mj_config *c)
 {
     return c->blocks == 1 && c->consumers > 1;
 }
@@ -68,7 +66,7 @@ static uint32_t consumer_registers(const mj_problem *problem, const mj_config *c
 {
     const uint32_t warpgroups = c->consumers + 1,
                    even = (uint32_t)mj_min(255, 512 / (warpgroups * c->blocks)) / 8 * 8;
-    if (!hands_over(c))
+    if (!moves_registers(c))
         return even;
     return (even * warpgroups - producer_registers(problem, c)) / c->consumers / 8 * 8;
 }
@@ -108,9 +106,7 @@ static moejit_status choose_tile(const mj_problem *problem, mj_load load, mj_con
         mj_choose(&c->consumers, 3);
     mj_choose(&c->consumers,
               c->rows <= 32 || (problem->shape.packed && problem->shape.layout.bits >= 16) ? 1 : 2);
-    /* The other ways to dequantize leave no registers for a fourth consumer. */
-    MJ_TRY(mj_check_knob("consumers", c->consumers, 1,
-                         mj_hopper_scaler(problem) == MJ_FOLDING_SCALER ? 4 : 3));
+    MJ_TRY(mj_check_knob("consumers", c->consumers, 1, 3));
     MJ_TRY(mj_check_scale_strips(problem, MJ_CONSUMER_STRIPS * c->consumers));
     mj_choose(&c->blocks, c->rows <= 48 && c->consumers == 1 && c->split <= 1 ? 2 : 1);
     MJ_TRY(mj_check_knob("blocks", c->blocks, 1, 4));
@@ -156,9 +152,11 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
                            .k_parts = c->split,
                            .tile_ctas = c->share,
                            .spans_list = c->split > 1};
+    step->grid.may_stream = problem->shape.packed || (c->depth % 2 == 0 && c->share == 1);
+    step->grid.hands_over = c->split == 1 && mj_waves(load, &step->grid, c->blocks) > 2;
     mj_define(&step->spec, "PRODUCER_REGISTERS", producer_registers(problem, c));
     mj_define(&step->spec, "CONSUMER_REGISTERS",
-              hands_over(c) ? consumer_registers(problem, c) : 0);
+              moves_registers(c) ? consumer_registers(problem, c) : 0);
     mj_define(&step->spec, "WGMMA_SS", mj_hopper_is_ss(problem));
     mj_define(&step->spec, "HALVES_LAST_WAVE", mj_halves_last_wave(c));
     mj_define(&step->spec, "SWAP_AB", mj_hopper_policy_of(c)->swaps_ab);

@@ -15,9 +15,10 @@ static void choose_input_boxes(const mj_problem *problem, const mj_config *c, mj
         step->weights = (mj_box){k_block * moejit_type_bits(path->weights.type) / 8, features};
     else if (!problem->shape.packed)
         step->weights = (mj_box){k_block, features, MJ_CU_TENSOR_MAP_SWIZZLE_128B};
+    /* One thread starts every box, and with more than two for a K block it falls behind. */
     if (mj_hopper_maps_input(problem))
-        step->input = (mj_box){k_block, c->rows > 64 ? mj_alignment_of(c->rows, 32) : c->step,
-                               MJ_CU_TENSOR_MAP_SWIZZLE_128B};
+        step->input =
+            (mj_box){k_block, c->rows % 16 ? c->rows : c->rows / 2, MJ_CU_TENSOR_MAP_SWIZZLE_128B};
     mj_define(&step->spec, "WEIGHT_BOX", path->weights.by_column ? MJ_STRIP : step->weights.lines);
     mj_define(&step->spec, "INPUT_BOX", step->input.lines);
 }

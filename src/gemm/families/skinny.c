@@ -46,6 +46,25 @@ static void propose_clusters(const mj_problem *problem, mj_load load, mj_configs
     }
 }
 
+/* With few tiles, a kernel is so short that a second wave of CTAs, or a warp's last round of loads
+ * if it is mostly empty, is a large part of its time. This proposes the finest even split whose
+ * CTAs are all resident at once. */
+static void propose_one_wave(const mj_problem *problem, mj_load load, uint32_t cluster,
+                             uint32_t depth, mj_configs *configs)
+{
+    const uint64_t ctas = (uint64_t)problem->shape.layout.strips * load.active_experts * cluster,
+                   iterations = mj_ceil_div(mj_k_blocks(problem), (uint64_t)cluster * depth),
+                   most = mj_min(16, mj_stream_resident_warps(problem, 8, depth) /
+                                         mj_ceil_div(ctas, MJ_MULTIPROCESSORS));
+    if (load.rows_per_expert > 4 || most < 2 || cluster > mj_most_cluster_split(problem) ||
+        (cluster > 1 && (ctas > 2ul * MJ_MULTIPROCESSORS || iterations < 4)))
+        return;
+    mj_propose(configs, (mj_config){.split = (uint32_t)mj_ceil_div(iterations,
+                                                                   mj_ceil_div(iterations, most)),
+                                    .cluster = cluster,
+                                    .depth = depth});
+}
+
 static void propose(const mj_problem *problem, mj_load load, mj_configs *configs)
 {
     const uint32_t depth = mj_stream_usual_depth(problem),
@@ -57,6 +76,9 @@ static void propose(const mj_problem *problem, mj_load load, mj_configs *configs
         problem->shape.layout.strips * load.active_experts > MJ_MULTIPROCESSORS)
         mj_propose(configs, (mj_config){.split = mj_stream_resident_warps(problem, 8, depth) / 2});
     mj_propose(configs, (mj_config){0});
+    for (uint32_t cluster = 1; cluster <= 4; cluster *= 4)
+        for (uint32_t its_depth = 1; its_depth <= 2; its_depth++)
+            propose_one_wave(problem, load, cluster, its_depth, configs);
     if (load.rows_per_expert >= 8 && problem->shape.packed)
         mj_propose(configs, (mj_config){.rows = 16, .split = (uint32_t)mj_ceil_div(split, 2)});
     if (split > 1)
@@ -102,6 +124,7 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
                            .columns = mj_columns(problem, strips),
                            .k_parts = c->cluster,
                            .spans_list = c->cluster > 1};
+    step->grid.hands_over = mj_waves(load, &step->grid, c->blocks) > 3;
     mj_stream_define_arithmetic(problem, &step->spec);
     return MOEJIT_OK;
 }

@@ -19,8 +19,10 @@ template <class P, class C> struct SharedStorage {
     // A tile's first stage carries the tile, so that the consumers need not run the scheduler.
     Tile<P> tiles[C::STAGES];
     Mbarrier gathered[C::STAGES], full[C::STAGES], empty[C::STAGES];
+    u32 claimed; // see tile_order.cuh
 
-    static_assert(sizeof(Tile<P>) + 3 * sizeof(Mbarrier) <= MJ_HOPPER_STAGE_CONTROL_BYTES);
+    static_assert(sizeof(Tile<P>) + 3 * sizeof(Mbarrier) + sizeof claimed <=
+                  MJ_HOPPER_STAGE_CONTROL_BYTES);
 
     DEV char *store_buffer(int warp, int index)
     {
@@ -58,6 +60,14 @@ template <class P, class C> struct Pipeline {
         }
     }
 
+    DEV void step_back()
+    {
+        if (stage-- == 0) {
+            stage = C::STAGES - 1;
+            phase ^= 1;
+        }
+    }
+
     // A consumer warp hands a stage back. With multicast, every CTA of the cluster writes to that
     // stage, so the warp arrives in each of them.
     DEV void release(int which) const
@@ -78,6 +88,9 @@ template <class C> DEV void sync_after_barrier_init()
         cluster_arrive_relaxed();
     bar_sync<C::THREADS>();
 }
+
+// The named barrier of the producer warpgroup. The other threads use the default one.
+constexpr int PRODUCER_BARRIER = 2;
 
 // A tile with this row count tells the consumer warps to exit.
 constexpr int EXIT_ROWS = -1;

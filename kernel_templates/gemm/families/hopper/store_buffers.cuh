@@ -27,9 +27,8 @@ template <class P, class C> struct TmaStoreBuffers {
 
     // Stores a box that starts at row `row` of the tile and at output column `first`, which must
     // exist. destination(octet, row) gives the output row for each row of the box.
-    template <class Destination>
-    DEV void send(const char *box, const Tile<P> &tile, int row, int first,
-                  Destination destination) const
+    template <class RowOf>
+    DEV void send(const char *box, const Tile<P> &tile, int row, int first, RowOf destination) const
     {
         const bool whole = C::OUTPUT_MAPPED && row + C::OUTPUT_BOX <= tile.rows;
         if (whole)
@@ -37,7 +36,7 @@ template <class P, class C> struct TmaStoreBuffers {
         __syncwarp(); // Every lane has written its part of the box.
         if (!whole)
             scatter(box, tile, first, destination);
-        else if (lane_id() == 0)
+        else if (elect_one())
             tma_store(
                 maps.output,
                 {first, int(tile.row_in_matrix(maps.gemm, tile.first + row)), int(tile.matrix())},
@@ -45,8 +44,8 @@ template <class P, class C> struct TmaStoreBuffers {
         tma_store_commit_group();
     }
 
-    template <class Destination>
-    DEV void scatter(const char *box, const Tile<P> &tile, int first, Destination destination) const
+    template <class RowOf>
+    DEV void scatter(const char *box, const Tile<P> &tile, int first, RowOf destination) const
     {
         const int piece = lane_id() % PIECES, own = lane_id() / PIECES,
                   output = first + PIECE * piece;

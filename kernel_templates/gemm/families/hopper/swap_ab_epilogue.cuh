@@ -43,9 +43,10 @@ template <class P, class C> class SwapABEpilogue
                 break;
             char *box = store_buffers.open();
             fill(box, accum, row / 8);
-            store_buffers.send(
-                box, epilogue.tile, row, epilogue.strip * STRIP,
-                [&](int octet, int own) { return epilogue.destination(row / 8 + octet, own); });
+            store_buffers.send(box, epilogue.tile, row, epilogue.strip * STRIP,
+                               [&](int octet, int own) {
+                                   return epilogue.destination(row / 8 + octet, own).or_negative();
+                               });
         }
     }
 };

@@ -12,6 +12,7 @@ from .. import structs as c
 from .._library import lib
 from ..enums import FORMAT_NAME_SIZE, Layout, Recipe
 from ._linear_op import call_linear, experts_in, parse
+from ._migration import to_8bit_v2
 from ._module import ExactModule
 from ._tensors import TYPES
 
@@ -112,11 +113,29 @@ class Linear(ExactModule):
 
     def get_extra_state(self) -> Tensor:
         """The format as JSON, in a tensor of bytes, since safetensors holds nothing else."""
-        text = json.dumps(self._stored_format()).encode()
-        return torch.tensor(list(text), dtype=torch.uint8, device="cpu")
+        return _as_bytes(self._stored_format())
 
     def set_extra_state(self, state: Tensor) -> None:
         """There is nothing to set: loading has checked that the format is this module's."""
+
+    def _earlier_format(self) -> dict[str, Any]:
+        """The format that release 0.1.0 gave a module like this one."""
+        stored = self._stored_format()
+        if self.matrix.layout == Layout.PACKED_8BIT_V2:
+            stored["matrix"]["layout"] = int(Layout.PACKED_8BIT_V1)
+        return stored
+
+    def _migrate(self, state: dict[str, Any], prefix: str) -> dict[str, Any]:
+        """The state in this module's layout, if it has the same weights in the earlier one."""
+        saved, weight = state[prefix + "_extra_state"], state.get(prefix + "weight")
+        if self.matrix.layout != Layout.PACKED_8BIT_V2 or saved.is_meta:
+            return state
+        if saved.dtype != torch.uint8 or _from_bytes(saved) != self._earlier_format():
+            return state
+        state = state | {prefix + "_extra_state": self.get_extra_state()}
+        if isinstance(weight, Tensor) and weight.shape == self.weight.shape:
+            state[prefix + "weight"] = to_8bit_v2(weight, self.matrix)
+        return state
 
     def _check_state(self, state: dict[str, Any], prefix: str, assigns: bool) -> None:
         """Raises ValueError unless the state's tensors mean here what they meant when saved."""
@@ -132,7 +151,7 @@ class Linear(ExactModule):
             return
         if saved.dtype != torch.uint8:
             raise ValueError(f"its _extra_state was cast to {saved.dtype}; it must stay bytes")
-        stored = json.loads(bytes(saved.tolist()))
+        stored = _from_bytes(saved)
         if stored["version"] != _STATE_VERSION:
             raise ValueError(f"its format has version {stored['version']}; upgrade moejit")
         if stored != wanted:
@@ -149,7 +168,7 @@ class Linear(ExactModule):
         error_msgs: list[str],
     ) -> None:
         if prefix + "_extra_state" not in state_dict:  # Release 0.1.0 saved no format.
-            state_dict = state_dict | {prefix + "_extra_state": self.get_extra_state()}
+            state_dict = state_dict | {prefix + "_extra_state": _as_bytes(self._earlier_format())}
             if prefix + "weight" in state_dict and parse(self.settings)[0].weights.layout:
                 warnings.warn(
                     "this state does not record the format of its packed weights, so moejit can't "
@@ -158,6 +177,7 @@ class Linear(ExactModule):
                 )
         try:
             assigns = local_metadata.get("assign_to_params_buffers", False)
+            state_dict = self._migrate(state_dict, prefix)
             self._check_state(state_dict, prefix, assigns)
         except ValueError as error:
             error_msgs.append(f"the state of {prefix[:-1] or 'the Linear'} is refused: {error}")
@@ -175,6 +195,14 @@ class Linear(ExactModule):
         if not matrix.layout:
             return f"{list(self.weight.shape)}, {self.weight.dtype}"
         return f"{[len(self.weight), matrix.n, matrix.k]}, {_format_name(matrix)}"
+
+
+def _as_bytes(stored: dict[str, Any]) -> Tensor:
+    return torch.tensor(list(json.dumps(stored).encode()), dtype=torch.uint8, device="cpu")
+
+
+def _from_bytes(saved: Tensor) -> Any:
+    return json.loads(bytes(saved.tolist()))
 
 
 def _check_second(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .. import structs as c
 from .._library import Error, lib
-from ..enums import Layout, Origin
+from ..enums import Layout, Origin, Type
 from ._runtime import enter
 from ._tensors import Binder, type_of
 from .linear import Linear
@@ -76,9 +76,9 @@ def pack(*parts: Source, interleave: bool | None = None, **options: Any) -> Line
             if expert == 0:
                 lib.moejit_describe(sources, len(parts), matrix)
                 matrix.interleaved = len(parts) == 2 if interleave is None else interleave
-                matrix.layout = (
-                    Layout.PACKED_8BIT_V1 if options.get("input_dtype") else matrix.layout
-                )
+                if options.get("input_dtype"):
+                    is_e2m1 = matrix.format.element == Type.E2M1
+                    matrix.layout = Layout.PACKED_8BIT_V2 if is_e2m1 else Layout.PACKED_8BIT_V1
                 packed = new_packed(experts, matrix, device)
             args = c.PackArgs(
                 part_count=len(parts),
