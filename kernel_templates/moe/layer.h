@@ -34,6 +34,7 @@ typedef struct mj_combine_params {
     const int32_t *positions; /* each route's row of `terms.routed`; negative if it has none */
     mj_terms terms;
     uint32_t tokens, ctas;
+    uint32_t discards; /* 1 if the routed terms are to be discarded from L2 once they are read */
 } mj_combine_params;
 
 typedef struct mj_norm_params {
@@ -69,7 +70,8 @@ typedef struct mj_gemm_links {
     /* 1 if the previous kernel wrote neither the routing nor the weights. Under PDL the GEMM may
      * then read them before it waits for that kernel. */
     uint32_t early;
-    uint32_t guesses; /* 1 if the sort still runs when the GEMM starts: see gemm/guess.cuh */
+    uint32_t guesses;      /* 1 if the sort still runs when the GEMM starts: see gemm/guess.cuh */
+    uint32_t terms_fit_l2; /* 1 if the routed terms can stay in L2 until they are combined */
     /* With sorted routes, this is the GEMM's one counter of tiles, which the sort zeroes. Otherwise
      * they count, for the fused combine, the routes that have written each strip of each token, and
      * the up GEMM zeroes them. A GEMM that counts leaves them zero again. */

@@ -21,6 +21,22 @@ constexpr int K = MJ_K, COLUMNS = MJ_COLUMNS, BLOCK_K = MJ_BLOCK_K;
 // by the rate at which CTAs start.
 constexpr int ROW_THREADS = MJ_ROW_THREADS, CTA_ROWS = MJ_THREADS / ROW_THREADS;
 
+// Where the sort says which rows to write, the input loads while it still runs. Every thread calls
+// this after its first loads, and before for_each_copy().
+DEV void await_positions(const Params &p)
+{
+    if (p.positions)
+        pdl_wait_and_launch();
+}
+
+// Calls visit() with each row of the output that a row of the input goes to.
+template <class Visit> DEV void for_each_copy(const Params &p, u32 row, Visit visit)
+{
+    ROLLED_FOR (u32 route = row * p.copies; route < (row + 1) * p.copies; route++)
+        if (const int to = p.positions ? p.positions[route] : int(route); to >= 0)
+            visit(u32(to));
+}
+
 // A thread's columns of one row, as floats. Columns past K read as zero.
 struct Columns {
     float values[COLUMNS];
@@ -28,8 +44,6 @@ struct Columns {
     DEV Columns(const Params &p, u32 row, int k)
     {
         constexpr int RUN = 128 / Input::BITS;
-        row = p.routes ? p.routes[row] : row;
-        row = p.top_k > 1 ? row / p.top_k : row;
         UNROLLED_FOR (int first = 0; first < COLUMNS; first += RUN) {
             const auto run =
                 Input{p.input.data, p.input.stride}.run<RUN, K % RUN == 0>(row, k + first, K);
@@ -50,14 +64,16 @@ struct Columns {
         if (k >= K)
             return;
         const Words<COLUMNS / 4> codes = Rounding::codes(values, rounding.inverse());
-        char *to = p.output.data + row * p.output.stride + k;
-        if (Output::ALIGNMENT >= COLUMNS && (K % COLUMNS == 0 || k + COLUMNS <= K)) {
-            *reinterpret_cast<Words<COLUMNS / 4> *>(to) = codes;
-            return;
-        }
-        UNROLLED_FOR (int i = 0; i < COLUMNS; i++)
-            if (k + i < K)
-                to[i] = char(codes.at[i / 4] >> i % 4 * 8);
+        for_each_copy(p, row, [&](u32 copy) {
+            char *to = p.output.data + copy * p.output.stride + k;
+            if (Output::ALIGNMENT >= COLUMNS && (K % COLUMNS == 0 || k + COLUMNS <= K)) {
+                *reinterpret_cast<Words<COLUMNS / 4> *>(to) = codes;
+                return;
+            }
+            UNROLLED_FOR (int i = 0; i < COLUMNS; i++)
+                if (k + i < K)
+                    to[i] = char(codes.at[i / 4] >> i % 4 * 8);
+        });
     }
 };
 
@@ -69,11 +85,14 @@ DEV void quantize_blocks(const Params &p, u32 cta)
     const int k = int(block * BLOCK_K + threadIdx.x % LANES * COLUMNS);
     const Columns own(p, row, k);
     const Rounding rounding = Rounding::covering(largest_of_lanes<LANES>(own.largest()));
+    await_positions(p);
     if (index / BLOCKS != row)
         return;
     own.store(p, row, k, rounding);
     if (threadIdx.x % LANES == 0)
-        rounding.store_scale(p.scales + row * p.row_stride + block * p.block_stride);
+        for_each_copy(p, row, [&](u32 copy) {
+            rounding.store_scale(p.scales + copy * p.row_stride + block * p.block_stride);
+        });
 }
 
 // Gives each thread the maximum over its aligned run of COUNT threads.
@@ -132,10 +151,11 @@ DEV void quantize_rows(const Params &p, u32 cta)
 {
     const u32 row = cta * CTA_ROWS + threadIdx.x / ROW_THREADS;
     const Rounding rounding = rounding_of(p, smaller(row, p.rows - 1));
+    await_positions(p);
     if (row >= p.rows)
         return;
     if (threadIdx.x % ROW_THREADS == 0 && (JOB == Job::rows || (JOB == Job::tensor && row == 0)))
-        rounding.store_scale(p.scales + 4ul * row);
+        for_each_copy(p, row, [&](u32 copy) { rounding.store_scale(p.scales + 4ul * copy); });
     for_own_columns([&](int k) { Columns(p, row, k).store(p, row, k, rounding); });
 }
 
@@ -143,7 +163,8 @@ extern "C" __global__ void __launch_bounds__(MJ_THREADS) MJ_KERNEL(const __grid_
 {
     if (!p.beside)
         pdl_wait();
-    pdl_launch();
+    if (!p.positions)
+        pdl_launch();
     for_each_cta<true>(p.ctas, [&](u32 cta) {
         if constexpr (JOB == Job::blocks)
             quantize_blocks(p, cta);

@@ -11,10 +11,10 @@ typedef struct mj_quantize_params {
     uint64_t row_stride, block_stride;
     uint32_t *maxima; /* for a tensor's scale: one from each CTA of the first launch */
     uint32_t rows, maxima_count, ctas;
-    /* With a `top_k` above 0, the output has a row for each route, made from the route's token. The
-     * rows are in the order of `routes`, or in the routes' own order if that is NULL. */
-    uint32_t top_k;
-    const int32_t *routes;
+    /* A layer may want a row of the output for each route, and so `copies` of each token. They lie
+     * at the routes' `positions`, or in the routes' own order if that is NULL. */
+    uint32_t copies;
+    const int32_t *positions;
     uint32_t beside; /* 1 if it may run beside the previous kernel, which is a layer's sort */
 } mj_quantize_params;
 

@@ -70,6 +70,15 @@ DEV void prefetch_l1(const char *address)
     asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
+// Lets L2 drop an aligned line of 128 bytes without writing it to DRAM. Its contents are then
+// undefined. Cards before sm_80 do nothing.
+DEV void discard_l2(const char *line)
+{
+#if __CUDA_ARCH__ >= 800
+    asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
+#endif
+}
+
 // Starts loading a run of 16-byte pieces into L2. Cards before sm_90 do nothing.
 DEV void cp_async_bulk_prefetch(const char *from, int bytes)
 {

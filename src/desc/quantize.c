@@ -41,6 +41,7 @@ moejit_status mj_quantize_params_init(const mj_quantize_shape *shape, const moej
                               .scales = a->scales,
                               .maxima = a->workspace,
                               .rows = a->rows,
+                              .copies = 1,
                               .maxima_count = (uint32_t)mj_min(a->rows, MJ_MOST_MAXIMA)};
     if (!a->rows)
         return MOEJIT_OK;

@@ -156,12 +156,14 @@ static moejit_status encode_maps(const run *r, const mj_step *step, const mj_gem
 
 /* If most experts have one row of tiles, their weights are read once. Evicting them first keeps the
  * rows, which several tiles read, in L2. But L2 fetches weights in place 256 bytes at a time, and
- * would evict whatever part of that a later stage needs. */
+ * would evict whatever part of that a later stage needs. Pairing the stages prevents that, at a
+ * cost that only a layer repays, and only if it never has to write its terms to DRAM. */
 static bool streams_weights(const mj_gemm_shape *shape, const mj_step *step,
                             const mj_gemm_params *p)
 {
     const bool is_aligned = ((uintptr_t)p->weights.data | p->weights.stride) % 256 == 0;
-    return step->grid.may_stream && (shape->packed || is_aligned) &&
+    const bool may = step->grid.may_stream || (step->grid.may_pair && p->links.terms_fit_l2);
+    return may && (shape->packed || is_aligned) &&
            (uint64_t)p->rows <= (uint64_t)shape->desc.experts * step->grid.tile_rows;
 }
 

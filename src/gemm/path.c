@@ -27,6 +27,16 @@ static bool is_awkward(const mj_gemm_shape *s)
            (uint64_t)s->layout.k * moejit_type_bits(s->input.type) % 128;
 }
 
+/* Whether a layer's tokens are better copied into sorted order, from where TMA loads them.
+ * Gathering slows a GEMM of 16-bit weights in place by up to a tenth, which costs more than the
+ * copy only if the GEMM is very wide. */
+static bool repays_sorted_copy(const mj_gemm_shape *s)
+{
+    return s->fusion.layer_type && !s->packed && s->desc.input_rows == MOEJIT_ROWS_TOKEN &&
+           s->input.type == s->weights.type && moejit_type_bits(s->input.type) == 16 &&
+           s->layout.n >= 8192;
+}
+
 static void prepare(mj_operand *o, bool to_bf16)
 {
     o->type = to_bf16 ? MOEJIT_TYPE_BF16 : o->type;
@@ -54,7 +64,8 @@ mj_gemm_path mj_gemm_path_of(const mj_gemm_shape *s, mj_loop loop)
                           moejit_type_bits(path.weights.type) < moejit_type_bits(path.mma_type);
     const bool rounds = mj_rounds_input(s), permutes = path.widens_weights || s->layout.columns_at;
     path.prepares_input = path.prepares_weights || permutes || (has_mma && is_awkward(s)) ||
-                          (rounds && has_mma && loop != MJ_LOOP_ROUNDING_MMA);
+                          (rounds && has_mma && loop != MJ_LOOP_ROUNDING_MMA) ||
+                          (loop == MJ_LOOP_MMA && repays_sorted_copy(s));
     path.copies_tokens =
         path.prepares_input && rounds && !permutes && s->desc.input_rows == MOEJIT_ROWS_TOKEN;
     if (path.prepares_input)

@@ -11,9 +11,12 @@
  * that sorts_input() asks for. */
 enum { SORTED_FROM_FEATURES = 1536 };
 
+/* How much of a large GPU's L2 a layer's terms can keep while the weights stream past. */
+enum { RESIDENT_TERM_BYTES = 36 << 20 };
+
 /* Whether the quantizer writes a row for each route, in sorted order, so that the linear gathers
  * nothing. Gathering slows a GEMM with weights in place by about a tenth, which in a wide GEMM
- * costs more than quantizing a token top_k times. Under expert parallelism it doesn't pay, as most
+ * costs more than writing a token top_k times. Under expert parallelism it doesn't pay, as most
  * routes belong to other ranks. */
 static bool sorts_input(const mj_layer_shape *s, int mlp, int linear)
 {
@@ -166,15 +169,27 @@ static uint32_t unsorted_tokens(const mj_layer_shape *s, int mlp)
         mj_min(mj_or(d->global_experts, d->experts) / 4, MJ_MOST_UNSORTED_ROUTES) / d->top_k);
 }
 
-/* Above this many tokens, up quantizes its own output by blocks. Its tiles must then span a whole
- * scale block, which rules out the skinny family, and split-K. That costs nothing from 4 rows an
- * expert if there are enough such tiles to fill a GPU, and otherwise only from 32. */
-static uint32_t unfused_tokens(const mj_layer_shape *s, int mlp)
+/* Whether the Hopper loop streams the weights of up faster than the skinny family even at one row
+ * an expert. It does if they are in place, in rows that are whole fetches of L2. */
+static bool streams_up(const mj_layer_plan *plan, int mlp)
 {
-    const moejit_layer_desc *d = &s->desc;
-    const uint64_t experts = mlp == MJ_ROUTED ? d->experts : 1,
-                   rows = experts * s->widths[mlp] / 128 >= 128 ? 4 : 32;
-    return mj_power_of_two_in(rows * (mj_is_routed(s, mlp) ? mj_ceil_div(experts, d->top_k) : 1));
+    const moejit_matrix *up = &mj_linear_of(&plan->shape, mlp, MJ_UP)->weights;
+    return plan->base.context->jit.target.has_wgmma && mj_is_routed(&plan->shape, mlp) &&
+           up->layout == MOEJIT_LAYOUT_ROW_MAJOR && up->k % 256 == 0;
+}
+
+/* Above this many tokens, up quantizes its own output by blocks. Its tiles must then span a whole
+ * scale block, which rules out the skinny family, and split-K. If there are too few such tiles to
+ * fill a GPU, that pays only above 32 rows an expert. */
+static uint32_t unfused_tokens(const mj_layer_plan *plan, int mlp)
+{
+    const mj_layer_shape *s = &plan->shape;
+    const uint64_t experts = mlp == MJ_ROUTED ? s->desc.experts : 1,
+                   for_one_row = mj_is_routed(s, mlp) ? mj_ceil_div(experts, s->desc.top_k) : 1;
+    if (experts * s->widths[mlp] / 128 < 128)
+        return mj_power_of_two_in(32 * for_one_row);
+    return streams_up(plan, mlp) ? mj_power_of_two_in(for_one_row) / 2
+                                 : mj_power_of_two_in(4 * for_one_row);
 }
 
 /* The unsorted variants and the one that quantizes by blocks are only faster ways to run the MLP,
@@ -199,7 +214,7 @@ moejit_status mj_choose_variants(mj_layer_plan *plan, int mlp)
     if (!is_e4m3 || !mj_recipes[down->input_recipe].type || s->desc.batch_invariant)
         return add_variant(plan, mlp, (mj_variant){UINT32_MAX, .quantizes = has_given_scale});
 
-    MJ_TRY(add_variant(plan, mlp, (mj_variant){unfused_tokens(s, mlp)}));
+    MJ_TRY(add_variant(plan, mlp, (mj_variant){unfused_tokens(plan, mlp)}));
     status = add_variant(plan, mlp, (mj_variant){UINT32_MAX, .quantizes = true});
     return status == MOEJIT_ERR_UNSUPPORTED ? add_variant(plan, mlp, (mj_variant){UINT32_MAX})
                                             : status;
@@ -281,11 +296,13 @@ static moejit_status bind_quantizer(const mj_chunk *chunk, mj_call *call)
                                        .scales = (void *)output.scales};
     MJ_TRY(mj_quantize_params_init(mj_quantize_shape_of(l->part.plan), &args, &call->quantize));
     if (sorts_input(s, l->mlp, l->linear)) {
-        call->quantize.routes = mj_chunk_sorted_routes(chunk);
-        call->quantize.top_k = s->desc.top_k;
-    } else if (call->follows_sort) {
-        call->quantize.beside = call->is_routing_open = true;
+        call->quantize.rows = chunk->args.tokens;
+        call->quantize.copies = s->desc.top_k;
+        if (chunk->args.tokens >= mj_first_sorted_tokens(chunk->plan))
+            call->quantize.positions = mj_address_in(chunk, MJ_POSITIONS);
     }
+    call->quantize.beside = call->follows_sort;
+    call->is_routing_open = call->follows_sort && !call->quantize.positions;
     return MOEJIT_OK;
 }
 
@@ -362,6 +379,9 @@ static mj_gemm_links links_of(const mj_chunk *chunk, const mj_call *call, operan
     } else if (!l->variant.unsorted && mj_is_routed(s, l->mlp)) {
         links.counters = (uint32_t *)mj_address_in(chunk, MJ_COUNTERS) + (l->linear == MJ_DOWN);
         links.guesses = !call->has_routing;
+        links.terms_fit_l2 =
+            mj_linear_rows(s, l->mlp, MJ_DOWN, chunk->args.tokens) * links.terms.routed.stride <=
+            RESIDENT_TERM_BYTES;
         links.handover.given = experts_to_hand_over(s, l);
     }
     return links;

@@ -146,8 +146,5 @@ mj_strided mj_chunk_shared_logits(const mj_chunk *chunk);
 mj_ids mj_chunk_ids(const mj_chunk *chunk);
 const float *mj_chunk_router_weights(const mj_chunk *chunk);
 
-/* The chunk's routes in sorted order; NULL if it is too short to be sorted. */
-const int32_t *mj_chunk_sorted_routes(const mj_chunk *chunk);
-
 /* The terms and the destination of the sum over each token's routes. */
 mj_terms mj_routed_terms(const mj_chunk *chunk);

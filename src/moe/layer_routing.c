@@ -98,8 +98,7 @@ static void reserve_sort(const mj_layer_plan *plan, const mj_layer_launch *l, ui
     mj_reserve(space, l->mlp, MJ_SORTED_LIST, mj_sorted_layout_of(d->experts, routes).bytes);
     mj_reserve(space, l->mlp, MJ_SORTED_WEIGHTS, routes * sizeof(float));
     mj_reserve(space, l->mlp, MJ_COUNTERS, MJ_TILE_COUNTERS * sizeof(uint32_t));
-    if (mj_combines(&plan->shape))
-        mj_reserve(space, l->mlp, MJ_POSITIONS, routes * sizeof(int32_t));
+    mj_reserve(space, l->mlp, MJ_POSITIONS, routes * sizeof(int32_t));
 }
 
 static mj_sort_params sort_params(const mj_chunk *chunk)
@@ -108,17 +107,11 @@ static mj_sort_params sort_params(const mj_chunk *chunk)
     mj_sort_params params = mj_sort_params_of(mj_chunk_ids(chunk), s->desc.experts,
                                               (int32_t)(chunk->args.tokens * s->desc.top_k),
                                               mj_address_in(chunk, MJ_SORTED_LIST));
-    params.positions = mj_combines(s) ? mj_address_in(chunk, MJ_POSITIONS) : NULL;
+    params.positions = mj_address_in(chunk, MJ_POSITIONS);
     params.tile_counters = mj_address_in(chunk, MJ_COUNTERS);
     params.weights = mj_chunk_router_weights(chunk);
     params.sorted_weights = mj_address_in(chunk, MJ_SORTED_WEIGHTS);
     return params;
-}
-
-const int32_t *mj_chunk_sorted_routes(const mj_chunk *chunk)
-{
-    return chunk->args.tokens >= mj_first_sorted_tokens(chunk->plan) ? sort_params(chunk).routes
-                                                                     : NULL;
 }
 
 static moejit_status bind_sort(const mj_chunk *chunk, mj_call *call)

@@ -24,6 +24,9 @@ mj_terms mj_routed_terms(const mj_chunk *chunk)
     return output_terms(chunk, routed);
 }
 
+/* With more terms than this, too few are still in L2 to repay discarding them all. */
+enum { MOST_DISCARDED_BYTES = 128 << 20 };
+
 /* A chunk that is too short to be sorted has no such launch: the epilogue of down combines. */
 static moejit_status plan_combine(mj_layer_plan *plan, mj_layer_launch l)
 {
@@ -47,8 +50,12 @@ static void reserve_combine(const mj_layer_plan *plan, const mj_layer_launch *l,
 
 static moejit_status bind_combine(const mj_chunk *chunk, mj_call *call)
 {
-    call->combine = (mj_combine_params){mj_address_in(chunk, MJ_POSITIONS), mj_routed_terms(chunk),
-                                        chunk->args.tokens};
+    const mj_terms terms = mj_routed_terms(chunk);
+    const uint64_t routes = (uint64_t)chunk->args.tokens * chunk->plan->shape.desc.top_k;
+    call->combine =
+        (mj_combine_params){mj_address_in(chunk, MJ_POSITIONS), terms, chunk->args.tokens,
+                            .discards = (uintptr_t)terms.routed.data % 128 == 0 &&
+                                        routes * terms.routed.stride <= MOST_DISCARDED_BYTES};
     return MOEJIT_OK;
 }
 

@@ -25,6 +25,7 @@ typedef struct mj_grid {
      * only if it has finished them well before its last wave. */
     bool hands_over;
     bool may_stream; /* whether each load of weights takes all that L2 fetches for it */
+    bool may_pair;   /* whether it can make up for that, by loading two stages together */
 } mj_grid;
 
 /* The box that one TMA copy moves: `lines` lines of `along` contiguous elements. If `lines` is 0,

@@ -374,6 +374,14 @@ inline void pdl_wait() {}
 inline void pdl_launch() {}
 inline void pdl_wait_and_launch() {}
 inline void cluster_wait() {}
+// These bytes are NaNs, so a test sees any later read of the line.
+inline void discard_l2(const char *line)
+{
+    if (reinterpret_cast<u64>(line) % 128)
+        __builtin_trap();
+    __builtin_memset(const_cast<char *>(line), 0xff, 128);
+}
+
 inline void prefetch_l1(const char *) {}
 inline void tma_store_commit_group() {}
 template <int PENDING> void tma_store_wait_group() {}

@@ -57,8 +57,12 @@ template <class P, int ROWS> struct QuantizedInput {
 // SPLIT_K warps divide a strip's K. Each takes DEPTH K blocks out of every SPLIT_K * DEPTH, and has
 // that many in flight. Call start_weights(), start_input() and multiply(), in that order.
 template <class P, int ROWS, int SPLIT_K, int DEPTH> struct WarpStream {
-    using Input =
-        Either<P::ROUTES_PER_UNQUANTIZED_ROW != 0, QuantizedInput<P, ROWS>, CopiedInput<P, ROWS>>;
+    static constexpr bool QUANTIZES = P::ROUTES_PER_UNQUANTIZED_ROW != 0;
+    using Input = Either<QUANTIZES, QuantizedInput<P, ROWS>, CopiedInput<P, ROWS>>;
+
+    // Input that is quantized here passes through registers, so a slot's next loads can start
+    // before its MMAs. The input goes first, and is then quantized while the weights still load.
+    static constexpr bool REFILLS_EARLY = QUANTIZES && !P::PACKED;
 
     // A slot holds one K block: the rows, their scales, and any weights in place. Those are staged
     // so that global memory is read in whole lines. Packed weights go straight to registers.
@@ -99,7 +103,6 @@ template <class P, int ROWS, int SPLIT_K, int DEPTH> struct WarpStream {
     {
         if (exists(first, index))
             inputs[index] = input.start(smem.slots[index], tile, first + index);
-        cp_async_commit_group();
     }
 
     DEV KBlock<P> k_block(int index) const
@@ -124,8 +127,10 @@ template <class P, int ROWS, int SPLIT_K, int DEPTH> struct WarpStream {
 
     DEV void start_input(const Input &input)
     {
-        UNROLLED_FOR (int i = 0; i < DEPTH; i++)
+        UNROLLED_FOR (int i = 0; i < DEPTH; i++) {
             fetch_input(input, start, i);
+            cp_async_commit_group();
+        }
     }
 
     template <class Visit> DEV void for_each_k_block(const Input &input, Visit visit)
@@ -138,13 +143,23 @@ template <class P, int ROWS, int SPLIT_K, int DEPTH> struct WarpStream {
                 input.finish(slot, slot + SCALES_AT, inputs[i]);
                 cp_async_wait_group<DEPTH - 1>();
                 __syncwarp(); // Every lane's copies into this slot have landed.
-                visit(k_block(i), StagedInput<P, ROWS>{slot, slot + SCALES_AT});
+                const KBlock<P> landed = k_block(i);
+                const int next = first + SPLIT_K * DEPTH;
+                if constexpr (REFILLS_EARLY) {
+                    fetch_input(input, next, i);
+                    __syncwarp(); // No lane still reads the slot's weights.
+                    fetch_weights(next, i);
+                }
+                visit(landed, StagedInput<P, ROWS>{slot, slot + SCALES_AT});
                 if constexpr (P::PACKED)
-                    fetch_weights(first + SPLIT_K * DEPTH, i);
+                    fetch_weights(next, i);
                 __syncwarp(); // No lane still reads the slot.
-                if constexpr (!P::PACKED)
-                    fetch_weights(first + SPLIT_K * DEPTH, i);
-                fetch_input(input, first + SPLIT_K * DEPTH, i);
+                if constexpr (!REFILLS_EARLY) {
+                    if constexpr (!P::PACKED)
+                        fetch_weights(next, i);
+                    fetch_input(input, next, i);
+                }
+                cp_async_commit_group();
             }
         }
     }

@@ -153,6 +153,8 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
                            .tile_ctas = c->share,
                            .spans_list = c->split > 1};
     step->grid.may_stream = problem->shape.packed || (c->depth % 2 == 0 && c->share == 1);
+    step->grid.may_pair =
+        mj_hopper_is_ss(problem) && c->share == 1 && c->depth == 1 && c->stages >= MJ_PAIRED_STAGES;
     step->grid.hands_over = c->split == 1 && mj_waves(load, &step->grid, c->blocks) > 2;
     mj_define(&step->spec, "PRODUCER_REGISTERS", producer_registers(problem, c));
     mj_define(&step->spec, "CONSUMER_REGISTERS",

@@ -12,8 +12,8 @@ static const struct tile {
     double from, to;
     uint32_t rows, step, consumers, blocks;
 } tiles[] = {
-    {0, 8, 16, 8, 2, 2},    {4, 16, 32, 8, 3, 1},   {8, 32, 48, 8, 2, 1},     {8, 32, 48, 8, 3, 1},
-    {32, 128, 80, 0, 2, 1}, {32, 128, 80, 0, 3, 1}, {64, 1e9, 144, 16, 2, 1},
+    {0, 8, 16, 8, 2, 2},  {4, 16, 32, 8, 3, 1},   {8, 32, 48, 8, 2, 1},
+    {8, 32, 48, 8, 3, 1}, {32, 128, 80, 0, 2, 1}, {64, 1e9, 144, 16, 2, 1},
 };
 
 static void propose_packed(const mj_problem *problem, mj_load load, mj_configs *configs)
@@ -199,6 +199,14 @@ static void propose_in_place(const mj_problem *problem, mj_load load, mj_configs
         mj_propose(configs, all[i].config);
     if (!configs->count)
         mj_propose(configs, (mj_config){0});
+    /* The model does not know that stages of two K blocks read DRAM more efficiently. They fit
+     * beside such rows only with one consumer. */
+    if (mj_hopper_is_ss(problem) && !rough && load.rows_per_expert > 16 &&
+        load.rows_per_expert <= 64 && !mj_has_even_experts(problem))
+        mj_propose(configs, (mj_config){.rows = load.rows_per_expert <= 32 ? 48 : 80,
+                                        .consumers = 1,
+                                        .depth = 2,
+                                        .blocks = 1});
 }
 
 /* Widening costs a copy of the input, and a dequantization of each weight for every tile. Only

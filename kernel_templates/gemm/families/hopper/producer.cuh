@@ -54,12 +54,22 @@ DEV void tma_load_k_block(Pipeline<P, C> &pipeline, const Maps<P> &maps, const T
                      pipeline.full());
 }
 
+// L2 fetches two K blocks of weights in place at once. If it evicts them first, the second stage
+// must be loaded right after the first, and so must be free by then too.
+template <class P, class C> DEV void await_partner(Pipeline<P, C> pipeline)
+{
+    pipeline.advance();
+    pipeline.empty().wait(pipeline.phase ^ 1);
+}
+
 // One warp calls this to start all of a stage's TMA loads and bulk copies. In a tile's first stage,
 // it also writes the tile to smem, and its arrival on the mbarrier publishes it.
 template <class P, class C>
 DEV void copy_bulk_stage(Pipeline<P, C> &pipeline, const Maps<P> &maps, const Tile<P> &tile,
                          int first)
 {
+    if (C::PAIRS_STAGES && maps.gemm.streams_weights && first % 2 == 0)
+        await_partner(pipeline);
     const CachePolicy policy(maps.gemm.streams_weights);
     if (!elect_one())
         return;
