@@ -68,7 +68,8 @@ typedef struct moejit_source {
 /* Checks the parts, which are stacked along N (gate, then up), and describes the packed matrix.
  * It reads no tensor's data, so it takes any `group_index` to mean act-order; leave out one that is
  * already in order. Before packing, you may set the matrix's `interleaved`, as a layer needs, and
- * change its layout to MOEJIT_LAYOUT_PACKED_8BIT_V2 for 8-bit activations. */
+ * change its layout for 8-bit activations: to MOEJIT_LAYOUT_PACKED_8BIT_V2 if the element is e2m1,
+ * and otherwise to MOEJIT_LAYOUT_PACKED_8BIT_V1. */
 MOEJIT_API moejit_status moejit_describe(const moejit_source *parts, uint32_t count,
                                          moejit_matrix *matrix);
 
