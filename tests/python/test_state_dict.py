@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import load, load_file, save
 
 import moejit
+from moejit.enums import Layout
 from moejit.torch import Linear, Source, pack
 
 from common import DEVICE, LAYER_BOUNDS, ROOT, error
@@ -54,9 +55,9 @@ def mxfp4(layout):
 
 @pytest.mark.parametrize("records_format", [True, False])
 def test_mxfp4_in_the_earlier_8bit_layout_is_migrated(records_format):
-    earlier, wanted = mxfp4(moejit.Layout.PACKED_8BIT_V1), mxfp4(moejit.Layout.PACKED_8BIT_V2)
+    earlier, wanted = mxfp4(Layout.PACKED_8BIT_V1), mxfp4(Layout.PACKED_8BIT_V2)
     assert not torch.equal(earlier.weight, wanted.weight)
-    state, module = earlier.state_dict(), mxfp4(moejit.Layout.PACKED_8BIT_V2)
+    state, module = earlier.state_dict(), mxfp4(Layout.PACKED_8BIT_V2)
     before = earlier.weight.clone()
     module.weight.zero_()
     if not records_format:
