@@ -22,7 +22,7 @@ typedef struct mj_gemm_params {
     uint8_t *written;         /* for scatter-add: gets a 1 for each row that an expert wrote */
     uint32_t blocks;          /* the CTAs' worth of work, which a capped grid loops over */
     uint32_t tiles_per_block; /* of a block-padded list */
-    uint32_t streams_weights; /* 1 if L2 should evict them first */
+    uint32_t streams_weights; /* 1 to load the weights with `evict_first` */
     mj_ids ids;
     mj_gemm_links links;
     mj_scales weight_scales, input_scales;

@@ -7,9 +7,9 @@
 
 constexpr u32 RUNS = MJ_N / MJ_RUN, RUN_BYTES = MJ_RUN * BYTES<Type::MJ_TERM_TYPE>;
 
-// Nothing reads a term twice. Writing it to DRAM would interrupt the next kernel's stream of loads,
-// which costs twice what its bytes do. Eight adjacent lanes have read the same line of each slot,
-// and they divide those lines among them.
+// Nothing reads a term again once it is summed, so L2 is told to drop it. Otherwise L2 would write
+// it back to DRAM later, in the middle of the next kernel's loads. Eight adjacent lanes have read
+// the same 128-byte line of each of a token's terms, so they take turns at discarding those lines.
 DEV void discard_terms(const mj_combine_params &p, u64 index)
 {
     if constexpr (MJ_SORTED && RUN_BYTES == 16 && RUNS % 8 == 0) {

@@ -154,16 +154,18 @@ static moejit_status encode_maps(const run *r, const mj_step *step, const mj_gem
                       &p->output);
 }
 
-/* If most experts have one row of tiles, their weights are read once. Evicting them first keeps the
- * rows, which several tiles read, in L2. But L2 fetches weights in place 256 bytes at a time, and
- * would evict whatever part of that a later stage needs. Pairing the stages prevents that, at a
- * cost that only a layer repays, and only if it never has to write its terms to DRAM. */
+/* Whether to load the weights with `evict_first`, which leaves L2 to the rows that several tiles
+ * read. That needs weights that are read once, as they are if an average expert's rows fit one
+ * tile. The kernel must also use each 256-byte fetch at once, or L2 would evict the rest and fetch
+ * it again. Pairing stages for that purpose slows the kernel a little, which pays only in a layer
+ * whose terms then stay in L2 until the combine. */
 static bool streams_weights(const mj_gemm_shape *shape, const mj_step *step,
                             const mj_gemm_params *p)
 {
     const bool is_aligned = ((uintptr_t)p->weights.data | p->weights.stride) % 256 == 0;
-    const bool may = step->grid.may_stream || (step->grid.may_pair && p->links.terms_fit_l2);
-    return may && (shape->packed || is_aligned) &&
+    const bool uses_fetches =
+        step->grid.loads_whole_fetches || (step->grid.pairs_stages && p->links.terms_fit_l2);
+    return uses_fetches && (shape->packed || is_aligned) &&
            (uint64_t)p->rows <= (uint64_t)shape->desc.experts * step->grid.tile_rows;
 }
 

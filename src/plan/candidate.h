@@ -24,8 +24,10 @@ typedef struct mj_grid {
     /* Whether the kernel, as a layer's up GEMM, hands its first experts over to down. That pays
      * only if it has finished them well before its last wave. */
     bool hands_over;
-    bool may_stream; /* whether each load of weights takes all that L2 fetches for it */
-    bool may_pair;   /* whether it can make up for that, by loading two stages together */
+    /* L2 fetches weights from DRAM 256 bytes at a time. These say whether one stage of the kernel's
+     * pipeline uses all of those bytes, and if not, whether it can load two stages together. With
+     * either, L2 need not keep the weights: see streams_weights() in gemm/launch.c. */
+    bool loads_whole_fetches, pairs_stages;
 } mj_grid;
 
 /* The box that one TMA copy moves: `lines` lines of `along` contiguous elements. If `lines` is 0,

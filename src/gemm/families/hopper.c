@@ -86,10 +86,9 @@ static bool third_consumer_pays(const mj_problem *problem, mj_load load, const m
     static const double relative_time[] = {[2] = 2, [3] = 2.8};
     double times[4];
     for (uint32_t consumers = 2; consumers <= 3; consumers++) {
-        const uint64_t tiles =
-            (uint64_t)load.active_experts * mj_columns(problem, MJ_CONSUMER_STRIPS * consumers);
-        times[consumers] =
-            (double)mj_ceil_div(tiles, MJ_MULTIPROCESSORS) * relative_time[consumers];
+        const mj_grid grid = {.tile_rows = c->rows,
+                              .columns = mj_columns(problem, MJ_CONSUMER_STRIPS * consumers)};
+        times[consumers] = ceil(mj_waves(load, &grid, 1)) * relative_time[consumers];
     }
     const bool is_free =
         !c->split && !c->blocks && !c->depth && !c->stages && !mj_scale_strips(&problem->shape);
@@ -126,6 +125,13 @@ static moejit_status choose_cluster(const mj_problem *problem, mj_config *c)
     return mj_check_knob("split", c->split, 1, mj_most_cluster_split(problem));
 }
 
+/* Whether the producer can load two stages of weights in place together. The consumers may hold two
+ * others meanwhile, so that takes four. */
+static bool can_pair_stages(const mj_problem *problem, const mj_config *c)
+{
+    return mj_hopper_is_ss(problem) && c->share == 1 && c->depth == 1 && c->stages >= 4;
+}
+
 static void define_arithmetic(const mj_problem *problem, mj_spec *spec)
 {
     static const char *const scalers[] = {"PlainScaler", "PlainScaler", "FoldingScaler",
@@ -152,15 +158,15 @@ static moejit_status configure(const mj_problem *problem, mj_load load, mj_confi
                            .k_parts = c->split,
                            .tile_ctas = c->share,
                            .spans_list = c->split > 1};
-    step->grid.may_stream = problem->shape.packed || (c->depth % 2 == 0 && c->share == 1);
-    step->grid.may_pair =
-        mj_hopper_is_ss(problem) && c->share == 1 && c->depth == 1 && c->stages >= MJ_PAIRED_STAGES;
+    step->grid.loads_whole_fetches = problem->shape.packed || (c->depth % 2 == 0 && c->share == 1);
+    step->grid.pairs_stages = can_pair_stages(problem, c);
     step->grid.hands_over = c->split == 1 && mj_waves(load, &step->grid, c->blocks) > 2;
     mj_define(&step->spec, "PRODUCER_REGISTERS", producer_registers(problem, c));
     mj_define(&step->spec, "CONSUMER_REGISTERS",
               moves_registers(c) ? consumer_registers(problem, c) : 0);
     mj_define(&step->spec, "WGMMA_SS", mj_hopper_is_ss(problem));
     mj_define(&step->spec, "HALVES_LAST_WAVE", mj_halves_last_wave(c));
+    mj_define(&step->spec, "PAIRS_STAGES", step->grid.pairs_stages);
     mj_define(&step->spec, "SWAP_AB", mj_hopper_policy_of(c)->swaps_ab);
     mj_define(&step->spec, "SPARE_REGISTERS", (uint64_t)mj_hopper_spare_registers(problem, c));
     define_arithmetic(problem, &step->spec);

@@ -38,9 +38,7 @@ static void propose_clusters(const mj_problem *problem, mj_load load, mj_configs
         if (ctas < 64 || ctas > 400 || k_blocks < 4)
             continue;
         const uint64_t most = mj_min(16, RESIDENT_WARPS / ctas), depth = k_blocks > most ? 2 : 1;
-        const uint64_t iterations = mj_ceil_div(k_blocks, depth);
-        mj_propose(configs, (mj_config){.split = (uint32_t)mj_ceil_div(
-                                            iterations, mj_ceil_div(iterations, most)),
+        mj_propose(configs, (mj_config){.split = mj_even_split(mj_ceil_div(k_blocks, depth), most),
                                         .cluster = cluster,
                                         .depth = (uint32_t)depth});
     }
@@ -59,10 +57,9 @@ static void propose_one_wave(const mj_problem *problem, mj_load load, uint32_t c
     if (load.rows_per_expert > 4 || most < 2 || cluster > mj_most_cluster_split(problem) ||
         (cluster > 1 && (ctas > 2ul * MJ_MULTIPROCESSORS || iterations < 4)))
         return;
-    mj_propose(configs, (mj_config){.split = (uint32_t)mj_ceil_div(iterations,
-                                                                   mj_ceil_div(iterations, most)),
-                                    .cluster = cluster,
-                                    .depth = depth});
+    mj_propose(
+        configs,
+        (mj_config){.split = mj_even_split(iterations, most), .cluster = cluster, .depth = depth});
 }
 
 static void propose(const mj_problem *problem, mj_load load, mj_configs *configs)

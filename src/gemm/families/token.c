@@ -57,8 +57,7 @@ static bool is_one_wave(const mj_problem *problem, mj_load load, const mj_config
            resident * (c->cluster > 2 ? IN_LARGER_CLUSTERS : MULTIPROCESSORS);
 }
 
-/* Proposes three degrees of split-K, each in large and in small CTAs. Each uses the fewest warps
- * that need no more iterations of the main loop than the power of two that it starts from. */
+/* Proposes three degrees of split-K, each in large and in small CTAs. */
 static void propose_splits(const mj_problem *problem, mj_load load, bool one_wave,
                            mj_configs *configs)
 {
@@ -66,8 +65,7 @@ static void propose_splits(const mj_problem *problem, mj_load load, bool one_wav
                    most = mj_stream_usual_split(problem, load);
     const uint64_t iterations = mj_ceil_div(mj_k_blocks(problem), depth);
     for (uint32_t parts = most; parts && 4 * parts >= most; parts /= 2) {
-        mj_config c = {.split = (uint32_t)mj_ceil_div(iterations, mj_ceil_div(iterations, parts)),
-                       .depth = depth};
+        mj_config c = {.split = mj_even_split(iterations, parts), .depth = depth};
         for (uint32_t i = 0; i < 2; i++) {
             /* Small CTAs divide several waves more evenly among the SMs. */
             c.cluster =

@@ -24,3 +24,9 @@ uint32_t mj_stream_shared_bytes(const mj_problem *problem, uint32_t rows, uint32
                                 uint32_t warps);
 
 void mj_stream_define_arithmetic(const mj_problem *problem, mj_spec *spec);
+
+/* The fewest warps that divide a main loop's iterations as finely as `most` warps would. */
+static inline uint32_t mj_even_split(uint64_t iterations, uint64_t most)
+{
+    return (uint32_t)mj_ceil_div(iterations, mj_ceil_div(iterations, most));
+}

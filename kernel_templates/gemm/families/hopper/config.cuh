@@ -27,10 +27,6 @@ template <class P, class Knobs> struct HopperConfig : Knobs {
     static constexpr bool RELAYS = !Knobs::INPUT_BOX;
     static constexpr int PRODUCERS = RELAYS ? 96 : P::InputScales::HAS_BLOCKS ? 128 : 32;
 
-    // Whether streamed weights in place are loaded two stages at a time: see await_partner().
-    static constexpr bool PAIRS_STAGES = Knobs::WGMMA_SS && Knobs::MULTICAST == 1 &&
-                                         STAGE_K_BLOCKS == 1 && Knobs::STAGES >= MJ_PAIRED_STAGES;
-
     using Rows = StagedRows<P, ROWS, 128>;
     using Maxima = RowMaxima<P, ROWS, TILE_STRIPS>;
     using Parts = ClusterSum<Knobs::SPLIT_K, ROWS>;

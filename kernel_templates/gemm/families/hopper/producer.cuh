@@ -54,8 +54,9 @@ DEV void tma_load_k_block(Pipeline<P, C> &pipeline, const Maps<P> &maps, const T
                      pipeline.full());
 }
 
-// L2 fetches two K blocks of weights in place at once. If it evicts them first, the second stage
-// must be loaded right after the first, and so must be free by then too.
+// A miss makes L2 fetch 256 bytes of a row, which is two K blocks of weights in place. Under
+// `evict_first`, the second K block could be gone before its stage asks for it. So the first stage
+// waits until the second is free too, and both then load one right after the other.
 template <class P, class C> DEV void await_partner(Pipeline<P, C> pipeline)
 {
     pipeline.advance();

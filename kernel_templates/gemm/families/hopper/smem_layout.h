@@ -17,7 +17,6 @@ enum {
     MJ_CONSUMER_STRIPS = 4, /* one for each warp of a warpgroup */
     MJ_ROW_BLOCK = 64,      /* the M of a wgmma, which counts rows in the flipped family */
     MJ_FLIPPED_MOST_SCALE_GROUPS = 8, /* of the weights, for each consumer and span */
-    MJ_PAIRED_STAGES = 4, /* the fewest that can be loaded in pairs while the consumers hold two */
 
     /* What the control part may take: once, and for each stage. */
     MJ_HOPPER_CONTROL_BYTES = 16,
