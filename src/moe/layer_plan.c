@@ -1,6 +1,8 @@
 /* The list of a layer's launches, and making a plan from it. */
 #include "moe/layer_plan.h"
 
+#include "moe/layer_variants.h"
+
 enum { MOST_CHUNK_TOKENS = 32768 };
 
 /* Every launch that a layer can have, in the order in which they run. Each kind leaves out the

@@ -94,9 +94,6 @@ extern const mj_op mj_layer_op;
 void mj_add_launch(mj_layer_plan *plan, mj_layer_launch launch, const char *name, uint32_t first,
                    uint32_t last);
 
-/* Decides at which token counts an MLP changes from one variant to the next. */
-moejit_status mj_choose_variants(mj_layer_plan *plan, int mlp);
-
 /* Checks the arguments of a linear whose work another launch does, and gives its parameters. */
 moejit_status mj_bind_absorbed(const mj_chunk *chunk, int mlp, int linear, mj_gemm_params *params);
 

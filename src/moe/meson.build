@@ -5,6 +5,7 @@ sources += files(
   'layer_plan.c',
   'layer_routing.c',
   'layer_sums.c',
+  'layer_variants.c',
   'pack.c',
   'quantize.c',
   'route.c',
