@@ -101,12 +101,19 @@ template <WgmmaType T, int WIDTH, bool ADD> struct Wgmma;
     MJ_WGMMA_##type(64, 32, 33, 34, 35, 36, 37) \
     MJ_WGMMA_##type(72, 36, 37, 38, 39, 40, 41) \
     MJ_WGMMA_##type(80, 40, 41, 42, 43, 44, 45) \
+    MJ_WGMMA_##type(88, 44, 45, 46, 47, 48, 49) \
     MJ_WGMMA_##type(96, 48, 49, 50, 51, 52, 53) \
+    MJ_WGMMA_##type(104, 52, 53, 54, 55, 56, 57) \
     MJ_WGMMA_##type(112, 56, 57, 58, 59, 60, 61) \
+    MJ_WGMMA_##type(120, 60, 61, 62, 63, 64, 65) \
     MJ_WGMMA_##type(128, 64, 65, 66, 67, 68, 69) \
+    MJ_WGMMA_##type(136, 68, 69, 70, 71, 72, 73) \
     MJ_WGMMA_##type(144, 72, 73, 74, 75, 76, 77) \
+    MJ_WGMMA_##type(152, 76, 77, 78, 79, 80, 81) \
     MJ_WGMMA_##type(160, 80, 81, 82, 83, 84, 85) \
+    MJ_WGMMA_##type(168, 84, 85, 86, 87, 88, 89) \
     MJ_WGMMA_##type(176, 88, 89, 90, 91, 92, 93) \
+    MJ_WGMMA_##type(184, 92, 93, 94, 95, 96, 97) \
     MJ_WGMMA_##type(192, 96, 97, 98, 99, 100, 101)
 
 // Defines Wgmma for one type. A kernel says this once for each type that it multiplies, because

@@ -54,6 +54,7 @@ static const gemm_case large_cases[] = {
     {"empty groups", "int4-g128", 6, 1, 3268, 672, 320, ROUTE_BY_SIZES, {162, 0, 2577, 446, 0, 83}},
     {"more tiles than blocks", "int4-g128", 8, 2, 1500, 3000, 128, ROUTE_INVALID, .options = {DOWN}},
     {"bf16 prefill in place", "bf16", 6, 1, 3300, 264, 328, ROUTE_BY_SIZES, {162, 0, 2577, 446, 0, 83}, {OFFSETS}, .row_major = true},
+    {"tall tiles of odd numbers of octets", "bf16", 7, 1, 931, 2560, 192, ROUTE_BY_SIZES, {85, 101, 117, 133, 149, 165, 181}, {OFFSETS, .config = "hopper,rows=184,step=8"}, .row_major = true},
     {"f16 prefill under bf16 scales", "int4-g32", 4, 2, 400, 264, 672, .options = {.input_type = F16}},
     {"prefill by sizes", "int4-g128", 6, 1, 3300, 264, 320, ROUTE_BY_SIZES, {162, 0, 2577, 446, 0, 83}, {SIZES}},
     {"prefill by capacity", "int4-g128", 4, 1, 300, 264, 320, ROUTE_BY_SIZES, {162, 0, 300, 9}, {CAPACITY}},

@@ -9,7 +9,7 @@ enum { MOST_ROWS = 192 };
 /* wgmma on integers has fewer widths than on floats. */
 static uint32_t finest_step(const mj_problem *problem, uint32_t rows)
 {
-    return rows <= (problem->path.mma_type == MOEJIT_TYPE_I8 ? 32 : 80) ? 8 : 16;
+    return problem->path.mma_type == MOEJIT_TYPE_I8 && rows > 32 ? 16 : 8;
 }
 
 /* Compile time grows with the number of widths. Experts that all have as many rows need few. */
@@ -17,6 +17,9 @@ static uint32_t default_step(const mj_problem *problem, uint32_t rows)
 {
     if (mj_has_even_experts(problem))
         return rows % 32 ? rows : rows / 2;
+    /* A loop that neither dequantizes nor promotes is short, and can afford more widths. */
+    if (mj_hopper_is_ss(problem) && !mj_hopper_promotes(problem))
+        return mj_alignment_of(rows, rows <= 144 ? finest_step(problem, rows) : 16);
     /* Packed weights are few bytes, so MMAs bound a tile of 80 rows, and padding slows it. */
     const bool is_fine = rows <= 48 || (rows == 80 && problem->shape.packed);
     return mj_alignment_of(rows, is_fine ? finest_step(problem, rows) : rows <= 96 ? 16 : 32);

@@ -146,6 +146,17 @@ static bool may_flip(const mj_problem *problem)
            !mj_flipped.declines(problem);
 }
 
+/* Multicast saves L2 bandwidth, which only tall tiles run short of. In a layer it has a cost too:
+ * clusters can't claim their tiles, and so end unevenly. There it pays neither in a loop that
+ * promotes, nor in a down GEMM with a short K. */
+static bool may_multicast(const mj_problem *problem, mj_load load)
+{
+    const mj_fusion *f = &problem->shape.fusion;
+    if (load.rows_per_expert < 256 || f->most_ctas || mj_has_short_spans(problem))
+        return false;
+    return !f->layer_type || (!mj_hopper_promotes(problem) && (f->gating || problem->k >= 4096));
+}
+
 static bool is_possible(const mj_problem *problem, mj_load load, const mj_config *way)
 {
     const mj_gemm_shape *shape = &problem->shape;
@@ -156,8 +167,7 @@ static bool is_possible(const mj_problem *problem, mj_load load, const mj_config
     if (way->consumers == 3 && !mj_has_short_spans(problem) &&
         (mj_can_scale_fragments(problem) || problem->path.input.has_blocks))
         return false;
-    if (way->share > 1 &&
-        (load.rows_per_expert < 256 || shape->fusion.most_ctas || mj_has_short_spans(problem)))
+    if (way->share > 1 && !may_multicast(problem, load))
         return false;
     if (way->split > 1 &&
         way->split > mj_min(mj_most_cluster_split(problem), mj_k_blocks(problem) / 2))
