@@ -65,6 +65,9 @@ typedef struct mj_handover {
     int32_t given, taken;
 } mj_handover;
 
+/* How much of a large GPU's L2 a layer's terms can keep while the weights stream past. */
+enum { MJ_RESIDENT_TERM_BYTES = 36 << 20 };
+
 /* What connects a layer's GEMM to the launches around it. */
 typedef struct mj_gemm_links {
     /* 1 if the previous kernel wrote neither the routing nor the weights. Under PDL the GEMM may

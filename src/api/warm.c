@@ -81,7 +81,7 @@ static moejit_status collect_bucket(void *data, moejit_plan *plan, uint32_t buck
         mj_winners_visit(&plan->context->jit, plan->identity, c->tokens, add_winner, c);
     MJ_TRY(mj_plan_lineup(plan, bucket, &c->lineup));
     const bool tunes = c->coverage == MJ_TO_TUNE_AFRESH || (c->coverage == MJ_TO_TUNE && !settled);
-    for (size_t i = 0; i < (tunes ? c->lineup.count + 2 : 1); i++)
+    for (size_t i = 0; i < (tunes ? c->lineup.count + MJ_HELPERS : 1); i++)
         add_steps(c, &c->lineup.at[i]);
     return MOEJIT_OK;
 }

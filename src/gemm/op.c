@@ -15,6 +15,8 @@ enum { LAST_BUCKET_ROWS = 512, LAST_DENSE_ROWS = 4096 };
 typedef struct gemm_plan {
     moejit_plan base;
     mj_problem problem;
+    mj_pairing pairing;
+    const moejit_plan *partner;
 } gemm_plan;
 
 static const mj_problem *problem_of(const moejit_plan *plan)
@@ -39,16 +41,22 @@ static uint64_t workspace_bytes(const moejit_plan *plan, uint32_t tokens)
 }
 
 static moejit_status build_helpers(const moejit_plan *plan, uint32_t tokens,
-                                   mj_candidate helpers[2])
+                                   mj_candidate helpers[MJ_HELPERS])
 {
-    return mj_trial_helpers(problem_of(plan), tokens, helpers);
+    const gemm_plan *gemm = (const gemm_plan *)plan;
+    bool settled;
+    if (mj_trial_pairs(&gemm->pairing, tokens))
+        MJ_TRY(mj_plan_choose(gemm->partner, mj_bucket_of(&gemm->partner->buckets, tokens),
+                              &helpers[MJ_PARTNER], &settled));
+    return mj_trial_helpers(&gemm->problem, tokens, helpers);
 }
 
 static moejit_status race(const moejit_plan *plan, uint32_t tokens, const mj_candidate *candidates,
-                          const mj_candidate helpers[2], mj_race *result)
+                          const mj_candidate helpers[MJ_HELPERS], mj_race *result)
 {
-    return mj_trial_run(plan->context, &problem_of(plan)->shape, tokens, candidates, helpers,
-                        result);
+    const gemm_plan *gemm = (const gemm_plan *)plan;
+    return mj_trial_run(plan->context, &gemm->problem.shape, &gemm->pairing, tokens, candidates,
+                        helpers, result);
 }
 
 static const mj_op gemm_op = {"gemm", propose, build, workspace_bytes, build_helpers, race};
@@ -126,6 +134,15 @@ moejit_status moejit_gemm_supported(moejit_context *context, const moejit_gemm_d
 const mj_gemm_shape *mj_gemm_shape_of(const moejit_plan *plan)
 {
     return &problem_of(plan)->shape;
+}
+
+void mj_gemm_pair(moejit_plan *up, moejit_plan *down, int32_t handed_experts)
+{
+    gemm_plan *first = (gemm_plan *)up, *second = (gemm_plan *)down;
+    first->pairing = second->pairing =
+        (mj_pairing){&first->problem.shape, &second->problem.shape, handed_experts};
+    first->partner = down;
+    second->partner = up;
 }
 
 moejit_status mj_gemm_enqueue(moejit_plan *plan, const moejit_gemm_args *args,

@@ -1,9 +1,6 @@
 /* A layer's linears and the quantizers of their inputs, as launches. */
 #include "moe/layer_variants.h"
 
-/* How much of a large GPU's L2 a layer's terms can keep while the weights stream past. */
-enum { RESIDENT_TERM_BYTES = 36 << 20 };
-
 /* The input or the output of a GEMM. */
 typedef struct operand {
     mj_strided rows;
@@ -98,6 +95,33 @@ static moejit_status enqueue_quantizer(const mj_call *call, mj_queue *queue)
 const mj_launch_kind mj_quantize_launch = {plan_quantizer, reserve_quantizer, bind_quantizer,
                                            enqueue_quantizer};
 
+/* Whether a variant launches down right after its only GEMM for up, with no quantizer between. */
+static bool down_follows_up(const mj_layer_shape *s, int mlp, const mj_variant *variant)
+{
+    if (mlp >= MJ_MLPS || mj_is_mixed(s, mlp, MJ_UP))
+        return false;
+    return !mj_linear_of(s, mlp, MJ_DOWN)->input_type || variant->quantizes ||
+           mj_quantizes_on_load(s, mlp, MJ_DOWN, variant);
+}
+
+/* The experts that a launch may hand over to down. A capped grid can't, since its CTAs take tiles
+ * of any expert until they end. */
+static int32_t experts_to_hand_over(const mj_layer_shape *s, const mj_layer_launch *l)
+{
+    const bool may = l->linear == MJ_UP && mj_is_routed(s, l->mlp) && !l->variant.unsorted &&
+                     down_follows_up(s, l->mlp, &l->variant) && !s->desc.max_multiprocessors;
+    return may ? (int32_t)s->desc.experts / 2 : 0;
+}
+
+/* Tells the tuner of a down GEMM and of the same variant's up GEMM that they overlap. */
+static void pair_with_up(const mj_layer_plan *plan, const mj_layer_launch *down)
+{
+    for (const mj_layer_launch *l = plan->launches; l < plan->launches + plan->launch_count; l++)
+        if (l->kind == &mj_linear_launch && l->mlp == down->mlp && l->linear == MJ_UP &&
+            l->variant.last_tokens == down->variant.last_tokens)
+            mj_gemm_pair(l->part.plan, down->part.plan, experts_to_hand_over(&plan->shape, l));
+}
+
 static moejit_status plan_linear(mj_layer_plan *plan, mj_layer_launch l)
 {
     static const char *const second_names[] = {"mixed.gate", "mixed.up", "mixed.down"};
@@ -115,6 +139,8 @@ static moejit_status plan_linear(mj_layer_plan *plan, mj_layer_launch l)
         MJ_TRY(mj_blame(mj_gemm_plan_fused(plan->base.context, &desc, &fusion, &l.part.plan), l.mlp,
                         l.linear));
         mj_add_launch(plan, l, name, first, l.variant.last_tokens);
+        if (l.linear == MJ_DOWN && !l.is_second && down_follows_up(&plan->shape, l.mlp, &l.variant))
+            pair_with_up(plan, &l);
     }
     return MOEJIT_OK;
 }
@@ -131,16 +157,6 @@ static void reserve_linear(const mj_layer_plan *plan, const mj_layer_launch *l, 
                     mj_linear_rows(s, l->mlp, MJ_DOWN, tokens) + shared_rows,
                     mj_padded_row(columns, mj_gemm_shape_of(l->part.plan)->desc.output_type));
     mj_reserve(space, l->mlp, MJ_GEMM_WORKSPACE, moejit_plan_workspace_bytes(l->part.plan, tokens));
-}
-
-/* The experts that up may hand over to down, if down is the next kernel. A capped grid can't, since
- * its CTAs take tiles of any expert until they end. */
-static int32_t experts_to_hand_over(const mj_layer_shape *s, const mj_layer_launch *l)
-{
-    const bool has_quantizer = s->desc.routed.down.input_type && !l->variant.quantizes;
-    const bool may = l->linear == MJ_UP && !has_quantizer && !mj_is_mixed(s, MJ_ROUTED, MJ_UP) &&
-                     !s->desc.max_multiprocessors;
-    return may ? (int32_t)s->desc.experts / 2 : 0;
 }
 
 /* What a layer's GEMM needs beyond the arguments of one that stands alone. */
@@ -165,7 +181,7 @@ static mj_gemm_links links_of(const mj_chunk *chunk, const mj_call *call, operan
         links.guesses = !call->has_routing;
         links.terms_fit_l2 =
             mj_linear_rows(s, l->mlp, MJ_DOWN, chunk->args.tokens) * links.terms.routed.stride <=
-            RESIDENT_TERM_BYTES;
+            MJ_RESIDENT_TERM_BYTES;
         links.handover.given = experts_to_hand_over(s, l);
     }
     return links;

@@ -9,6 +9,10 @@
 
 #include <stdatomic.h>
 
+/* The kernels that a race runs besides its candidates: one that computes a reference, one that
+ * compares a candidate with it, and any that the candidates are timed together with. */
+enum { MJ_REFERENCE, MJ_COMPARER, MJ_PARTNER, MJ_HELPERS };
+
 /* What an op gives the code that all plans share. Except in `workspace_bytes`, `tokens` is a
  * bucket's bound. */
 typedef struct mj_op {
@@ -17,14 +21,14 @@ typedef struct mj_op {
     moejit_status (*build)(const moejit_plan *plan, uint32_t tokens, const char *config,
                            mj_candidate *candidate);
     uint64_t (*workspace_bytes)(const moejit_plan *plan, uint32_t tokens); /* may be NULL */
-    /* For ops that propose several configs: builds the two helpers, which compute a reference and
-     * compare a candidate with it. */
+    /* For ops that propose several configs: builds the helpers. One that is not needed keeps its
+     * step count of 0. */
     moejit_status (*build_helpers)(const moejit_plan *plan, uint32_t tokens,
-                                   mj_candidate helpers[2]);
+                                   mj_candidate helpers[MJ_HELPERS]);
     /* Checks and times the candidates. Their kernels and the helpers' are loaded. A candidate with
      * no steps failed to compile, and is skipped. */
     moejit_status (*race)(const moejit_plan *plan, uint32_t tokens, const mj_candidate *candidates,
-                          const mj_candidate helpers[2], mj_race *race);
+                          const mj_candidate helpers[MJ_HELPERS], mj_race *race);
 } mj_op;
 
 /* What one bucket runs. */
@@ -109,10 +113,10 @@ static inline moejit_status mj_plan_candidate(moejit_plan *plan, uint32_t tokens
 moejit_status mj_plan_choose(const moejit_plan *plan, uint32_t bucket, mj_candidate *candidate,
                              bool *settled);
 
-/* Everything that tuning a bucket runs: the candidates, then two helpers. */
+/* Everything that tuning a bucket runs: the candidates, then the helpers. */
 typedef struct mj_lineup {
     size_t count; /* without the helpers; 1 if there is nothing to tune */
-    mj_candidate at[MJ_MAX_CANDIDATES + 2];
+    mj_candidate at[MJ_MAX_CANDIDATES + MJ_HELPERS];
 } mj_lineup;
 
 moejit_status mj_plan_lineup(const moejit_plan *plan, uint32_t bucket, mj_lineup *lineup);

@@ -15,7 +15,8 @@ moejit_status mj_plan_lineup(const moejit_plan *plan, uint32_t bucket, mj_lineup
     for (size_t i = 0; i < proposals.count; i++)
         MJ_TRY(plan->op->build(plan, tokens, proposals.configs[i], &lineup->at[i]));
     mj_candidate *helpers = &lineup->at[lineup->count];
-    helpers[0].step_count = helpers[1].step_count = 0;
+    for (int i = 0; i < MJ_HELPERS; i++)
+        helpers[i].step_count = 0;
     return lineup->count > 1 ? plan->op->build_helpers(plan, tokens, helpers) : MOEJIT_OK;
 }
 
@@ -31,10 +32,10 @@ static bool has_kernels(const mj_candidate *candidate)
  * since a slower candidate would otherwise be stored as the winner. */
 static moejit_status load_lineup(mj_jit *jit, mj_lineup *lineup)
 {
-    const moejit_status status = mj_get_kernels(jit, lineup->at, lineup->count + 2);
+    const moejit_status status = mj_get_kernels(jit, lineup->at, lineup->count + MJ_HELPERS);
     if (status != MOEJIT_OK && status != MOEJIT_ERR_COMPILE)
         return status;
-    for (size_t i = 0; i < lineup->count + 2; i++) {
+    for (size_t i = 0; i < lineup->count + MJ_HELPERS; i++) {
         if (has_kernels(&lineup->at[i])) {
             MJ_TRY(mj_load_kernels(jit, &lineup->at[i]));
         } else if (i < lineup->count) {

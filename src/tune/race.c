@@ -3,8 +3,6 @@
 
 enum { HEAT_ROUNDS = 5, FINAL_ROUNDS = 9 };
 
-static const double margin = 1.01;
-
 /* A graph shorter than this gets an untimed replay before each timed one. Otherwise the GPU would
  * be idle at the start, and the launch latency would be a visible part of its time. */
 static const double short_microseconds = 1000;
@@ -23,7 +21,7 @@ static moejit_status time_rounds(const mj_timer *timer, const mj_graph_exec *gra
     return MOEJIT_OK;
 }
 
-moejit_status mj_race_run(const mj_timer *timer, mj_race *race)
+moejit_status mj_race_run(const mj_timer *timer, double margin, mj_race *race)
 {
     double samples[MJ_MAX_CANDIDATES][FINAL_ROUNDS] = {{0}};
     MJ_TRY(time_rounds(timer, race->graphs, race->count, HEAT_ROUNDS, samples));

@@ -14,5 +14,5 @@ typedef struct mj_race {
     size_t winner;
 } mj_race;
 
-/* At least one graph must be set. */
-moejit_status mj_race_run(const mj_timer *timer, mj_race *race);
+/* At least one graph must be set. To win, another must beat the default by the factor `margin`. */
+moejit_status mj_race_run(const mj_timer *timer, double margin, mj_race *race);
