@@ -17,7 +17,8 @@ enum {
     POISON = 0xff, /* NaN in every output type */
 };
 
-/* Longer launches gain too little from their overlap to repay the partner's memory and time. */
+/* Beyond so many rows an expert, or so many bytes of weights, the launches are long. Their overlap
+ * then matters too little to repay the partner's memory and time. */
 enum { MOST_PAIRED_ROWS = 64, MOST_PAIRED_BYTES = 1536 << 20 };
 
 /* A GEMM with its operands. */
@@ -33,8 +34,8 @@ typedef struct trial {
     const mj_kernel *compare;
     mj_timer timer;
     entrant own, partner;
-    entrant *first,
-        *second; /* in the order of their launches; `second` is NULL without a partner */
+    /* Those two in the order of their launches. Without a partner, `second` is NULL. */
+    entrant *first, *second;
     mj_compare_params compared;
     void *reference, *sums;
 } trial;
