@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Draws docs/performance.svg from docs/performance.csv, and prints the tables of the page.
 
-That file comes from `tools/compare_peers.py --op layer --csv`. Needs: pip install matplotlib
+That file is an H100's, and performance-h200.csv an H200's. Both come from
+`tools/compare_peers.py --op layer --csv`. Needs: pip install matplotlib
 """
 
 import csv
@@ -22,9 +23,9 @@ class Cell(NamedTuple):
     speed_up: float
 
 
-def read_cells() -> dict[tuple[str, str], list[Cell]]:
+def read_cells(name: str) -> dict[tuple[str, str], list[Cell]]:
     """The cells that have a rival, by format and rival."""
-    with open(DOCS / "performance.csv") as file:
+    with open(DOCS / name) as file:
         times = {
             (row["library"], row["format"], row["model"], int(row["tokens"])): float(row["us"])
             for row in csv.DictReader(file)
@@ -74,14 +75,20 @@ def draw(tables: dict[tuple[str, str], list[Cell]]) -> None:
     figure.savefig(DOCS / "performance.svg", metadata={"Date": None})
 
 
-def main() -> None:
-    tables = read_cells()
+def print_tables(name: str) -> None:
+    tables = read_cells(name)
+    print(name)
     for (format, rival), cells in tables.items():
         print_row(format, rival, cells)
     for (format, _), cells in tables.items():
         for cell in (own for own in cells if own.speed_up < 1):
             print(f"lost: {format}, {cell.model} at {cell.tokens}: {cell.speed_up:.3f}")
-    draw(tables)
+
+
+def main() -> None:
+    print_tables("performance.csv")
+    print_tables("performance-h200.csv")
+    draw(read_cells("performance.csv"))
 
 
 if __name__ == "__main__":
