@@ -83,7 +83,7 @@ static const struct config {
     {"volta", INVALID, "known: skinny hopper ampere generic"},
     {"hopper,warps=4", INVALID, "\"warps=4\" sets no knob of hopper"},
     {"hopper,rows=x", INVALID, "needs a number"},
-    {"hopper,rows=88", UNSUPPORTED, "rows is 88"},
+    {"hopper,rows=84", UNSUPPORTED, "rows is 84"},
     {"hopper,rows=192,consumers=3", UNSUPPORTED, "registers"},
     {"hopper,rows=160,stages=16", UNSUPPORTED, "bytes of shared memory"},
     {"hopper,share=2", UNSUPPORTED, "share is 2"},
