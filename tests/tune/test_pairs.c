@@ -25,7 +25,10 @@ static double time_by_predecessor(const char *kernel)
 static void *lend(void *user, uint64_t bytes)
 {
     (void)user;
-    return loans_left && loans_left-- ? must_alloc(bytes) : NULL;
+    if (!loans_left)
+        return NULL;
+    loans_left--;
+    return must_alloc(bytes);
 }
 
 static void take_back(void *user, void *memory)
