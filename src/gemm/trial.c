@@ -230,7 +230,7 @@ static moejit_status run_trial(trial *t, const mj_gemm_shape *shape, const mj_pa
         MJ_TRY(add_partner(t, pairing, shape == pairing->up));
 
     MJ_TRY(enter_candidates(t, candidates, race));
-    /* A partner's time dilutes the gain, so the margin is then half as wide. */
+    /* With a partner, the times cover both GEMMs, so the same gain is a smaller share of them. */
     MJ_TRY(mj_race_run(&t->timer, t->second ? 1.005 : 1.01, race));
     for (size_t i = 0; i < race->count; i++)
         race->microseconds[i] /= t->own.workload.launches;

@@ -9,7 +9,7 @@
  * is timed together with the other, which is its partner. */
 typedef struct mj_pairing {
     const mj_gemm_shape *up, *down; /* NULL for a GEMM that has no partner */
-    int32_t handed_experts;         /* what the layer lets up hand over: see mj_handover */
+    int32_t handed_experts;         /* those that down may start on before up has ended */
 } mj_pairing;
 
 /* Whether a bucket is worth timing with the partner. */
@@ -20,7 +20,7 @@ moejit_status mj_trial_helpers(const mj_problem *problem, uint32_t tokens,
                                mj_candidate helpers[MJ_HELPERS]);
 
 /* `race->count` is the number of candidates. The race's times come back in microseconds per
- * launch, and include the partner's if the helpers have one. */
+ * launch, and include the partner's if it ran too. */
 moejit_status mj_trial_run(const moejit_context *context, const mj_gemm_shape *shape,
                            const mj_pairing *pairing, uint32_t tokens,
                            const mj_candidate *candidates, const mj_candidate helpers[MJ_HELPERS],

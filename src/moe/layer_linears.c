@@ -104,8 +104,8 @@ static bool down_follows_up(const mj_layer_shape *s, int mlp, const mj_variant *
            mj_quantizes_on_load(s, mlp, MJ_DOWN, variant);
 }
 
-/* The experts that a launch may hand over to down. A capped grid can't, since its CTAs take tiles
- * of any expert until they end. */
+/* How many experts down may start on while this launch of up still runs: see gemm/handover.cuh. A
+ * grid that `max_multiprocessors` caps allows none, as its CTAs take any expert until they end. */
 static int32_t experts_to_hand_over(const mj_layer_shape *s, const mj_layer_launch *l)
 {
     const bool may = l->linear == MJ_UP && mj_is_routed(s, l->mlp) && !l->variant.unsorted &&

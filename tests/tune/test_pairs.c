@@ -5,7 +5,7 @@
 
 enum { EXPERTS = 4, FEW_TOKENS = 4, MANY_TOKENS = 1024 };
 
-static moejit_plan *layer, *up, *down;
+static moejit_plan *layer;
 static char default_down[160];
 static unsigned loans_left;
 
@@ -56,8 +56,8 @@ static bool default_wins(moejit_layer_desc options, uint32_t tokens)
     host.options.mode = MOEJIT_MODE_TUNE;
     restart();
     assert_ok(moejit_layer_plan(host.context, &desc, &layer));
-    up = part_for("routed.up", tokens);
-    down = part_for("routed.down", tokens);
+    moejit_plan *up = part_for("routed.up", tokens);
+    moejit_plan *down = part_for("routed.down", tokens);
     assert_true(is_up(kernel_of(up, tokens).name));
     snprintf(default_down, sizeof default_down, "%s", kernel_of(down, tokens).name);
     fake.microseconds = time_by_predecessor;

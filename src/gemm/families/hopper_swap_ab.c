@@ -17,7 +17,8 @@ static uint32_t default_step(const mj_problem *problem, uint32_t rows)
 {
     if (mj_has_even_experts(problem))
         return rows % 32 ? rows : rows / 2;
-    /* A loop that neither dequantizes nor promotes is short, and can afford more widths. */
+    /* The main loop is compiled once for each wgmma width. One that neither dequantizes nor
+     * promotes is little code, so it can afford more widths, which waste less on padding rows. */
     if (mj_hopper_is_ss(problem) && !mj_hopper_promotes(problem))
         return mj_alignment_of(rows, rows <= 144 ? finest_step(problem, rows) : 16);
     /* Packed weights are few bytes, so MMAs bound a tile of 80 rows, and padding slows it. */

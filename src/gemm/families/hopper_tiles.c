@@ -146,9 +146,10 @@ static bool may_flip(const mj_problem *problem)
            !mj_flipped.declines(problem);
 }
 
-/* Multicast saves L2 bandwidth, which only tall tiles run short of. In a layer it has a cost too:
- * clusters can't claim their tiles, and so end unevenly. There it pays neither in a loop that
- * promotes, nor in a down GEMM with a short K. */
+/* Multicast lets two CTAs share one load of the weights, which helps only if an expert has rows for
+ * both. In a layer it also has a cost. Single CTAs take their next tile from a common counter, and
+ * so end together, while clusters take a fixed share of the tiles. In layers, multicast has been
+ * seen to pay only without promotion, and only for up or for a down with a long K. */
 static bool may_multicast(const mj_problem *problem, mj_load load)
 {
     const mj_fusion *f = &problem->shape.fusion;
