@@ -9,12 +9,17 @@ DEV u32 magnitude(float value)
     return __float_as_uint(value) & 0x7fffffff;
 }
 
-// Gives each lane the maximum over its aligned run of LANES lanes.
+// Gives each lane the maximum over its aligned run of LANES lanes. For a whole warp, one redux
+// replaces five dependent shuffles, which a GEMM that quantizes on load would wait for.
 template <int LANES> DEV u32 largest_of_lanes(u32 largest)
 {
-    UNROLLED_FOR (int distance = 1; distance < LANES; distance *= 2)
-        largest = larger(largest, __shfl_xor_sync(ALL_LANES, largest, distance));
-    return largest;
+    if constexpr (LANES == 32) {
+        return redux_max(largest);
+    } else {
+        UNROLLED_FOR (int distance = 1; distance < LANES; distance *= 2)
+            largest = larger(largest, __shfl_xor_sync(ALL_LANES, largest, distance));
+        return largest;
+    }
 }
 
 template <Type CODE, Type SCALE> struct Quantizer {
