@@ -111,7 +111,7 @@ struct Knobs {
     // If the last wave would idle half the CTAs, two CTAs split each of its tiles' rows.
     static constexpr bool HALVES_LAST_WAVE = MJ_HALVES_LAST_WAVE;
 
-    // Whether weights that L2 evicts first are loaded two stages at a time: see await_partner().
+    // Whether weights that L2 evicts first are loaded two stages at a time: see await_next_stage().
     static constexpr bool PAIRS_STAGES = MJ_PAIRS_STAGES;
 
     // The features or rows in a box of each tensor map, or 0 where the operand has no such map.

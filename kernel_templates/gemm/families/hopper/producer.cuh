@@ -57,7 +57,7 @@ DEV void tma_load_k_block(Pipeline<P, C> &pipeline, const Maps<P> &maps, const T
 // A miss makes L2 fetch 256 bytes of a row, which is two K blocks of weights in place. Under
 // `evict_first`, the second K block could be gone before its stage asks for it. So the first stage
 // waits until the second is free too, and both then load one right after the other.
-template <class P, class C> DEV void await_partner(Pipeline<P, C> pipeline)
+template <class P, class C> DEV void await_next_stage(Pipeline<P, C> pipeline)
 {
     pipeline.advance();
     pipeline.empty().wait(pipeline.phase ^ 1);
@@ -70,7 +70,7 @@ DEV void copy_bulk_stage(Pipeline<P, C> &pipeline, const Maps<P> &maps, const Ti
                          int first)
 {
     if (C::PAIRS_STAGES && maps.gemm.streams_weights && first % 2 == 0)
-        await_partner(pipeline);
+        await_next_stage(pipeline);
     const CachePolicy policy(maps.gemm.streams_weights);
     if (!elect_one())
         return;
