@@ -210,12 +210,13 @@ static void propose_in_place(const mj_problem *problem, mj_load load, mj_configs
         mj_propose(configs, all[i].config);
     if (!configs->count)
         mj_propose(configs, (mj_config){0});
-    /* The model does not know that stages of two K blocks read DRAM more efficiently. They fit
-     * beside such rows only with one consumer. */
+    /* The model does not know that stages of two K blocks read DRAM more efficiently. Few of them
+     * fit beside such rows, so the tile has one consumer, unless it must span a scale block. */
+    const bool needs_two = mj_scale_strips(&problem->shape) > MJ_CONSUMER_STRIPS;
     if (mj_hopper_is_ss(problem) && !rough && load.rows_per_expert > 16 &&
-        load.rows_per_expert <= 64 && !mj_has_even_experts(problem))
+        load.rows_per_expert <= (needs_two ? 32 : 64) && !mj_has_even_experts(problem))
         mj_propose(configs, (mj_config){.rows = load.rows_per_expert <= 32 ? 48 : 80,
-                                        .consumers = 1,
+                                        .consumers = needs_two ? 2 : 1,
                                         .depth = 2,
                                         .blocks = 1});
 }

@@ -55,7 +55,7 @@ static void propose_one_wave(const mj_problem *problem, mj_load load, uint32_t c
                    most = mj_min(16, mj_stream_resident_warps(problem, 8, depth) /
                                          mj_ceil_div(ctas, MJ_MULTIPROCESSORS));
     if (load.rows_per_expert > 4 || most < 2 || cluster > mj_most_cluster_split(problem) ||
-        (cluster > 1 && (ctas > 2ul * MJ_MULTIPROCESSORS || iterations < 4)))
+        (cluster > 1 && (ctas > 4ul * MJ_MULTIPROCESSORS || iterations < 4)))
         return;
     mj_propose(
         configs,
