@@ -79,9 +79,14 @@ static moejit_status collect_bucket(void *data, moejit_plan *plan, uint32_t buck
         return MOEJIT_OK;
     if (plan->op->race)
         mj_winners_visit(&plan->context->jit, plan->identity, c->tokens, add_winner, c);
-    MJ_TRY(mj_plan_lineup(plan, bucket, &c->lineup));
     const bool tunes = c->coverage == MJ_TO_TUNE_AFRESH || (c->coverage == MJ_TO_TUNE && !settled);
-    for (size_t i = 0; i < (tunes ? c->lineup.count + MJ_HELPERS : 1); i++)
+    if (!tunes) {
+        MJ_TRY(mj_plan_default(plan, bucket, &choice, &settled));
+        add_steps(c, &choice);
+        return MOEJIT_OK;
+    }
+    MJ_TRY(mj_plan_lineup(plan, bucket, &c->lineup));
+    for (size_t i = 0; i < c->lineup.count + MJ_HELPERS; i++)
         add_steps(c, &c->lineup.at[i]);
     return MOEJIT_OK;
 }

@@ -89,9 +89,10 @@ moejit_status mj_load_kernels(mj_jit *jit, const mj_candidate *candidate)
     return MOEJIT_OK;
 }
 
-static moejit_status build_default(const moejit_plan *plan, uint32_t tokens,
-                                   mj_candidate *candidate, bool *settled)
+moejit_status mj_plan_default(const moejit_plan *plan, uint32_t bucket, mj_candidate *candidate,
+                              bool *settled)
 {
+    const uint32_t tokens = plan->buckets.bounds[bucket];
     mj_proposals proposals;
     plan->op->propose(plan, tokens, &proposals);
     *settled = proposals.count == 1;
@@ -118,7 +119,7 @@ moejit_status mj_plan_choose(const moejit_plan *plan, uint32_t bucket, mj_candid
         mj_log(&plan->context->reporter, MOEJIT_LOG_WARNING, "ignoring a stored winner: %s",
                moejit_last_error());
     }
-    return build_default(plan, tokens, candidate, settled);
+    return mj_plan_default(plan, bucket, candidate, settled);
 }
 
 /* If a stored winner's kernel is not cached and can't be compiled, the bucket falls back on its
@@ -131,7 +132,7 @@ static moejit_status load_untuned(const moejit_plan *plan, uint32_t bucket, mj_c
         bool settled;
         mj_log(jit->reporter, MOEJIT_LOG_WARNING, "the stored winner %s yields to the default: %s",
                candidate->config, moejit_last_error());
-        MJ_TRY(build_default(plan, plan->buckets.bounds[bucket], candidate, &settled));
+        MJ_TRY(mj_plan_default(plan, bucket, candidate, &settled));
         status = mj_get_kernels(jit, candidate, 1);
     }
     return status == MOEJIT_OK ? mj_load_kernels(jit, candidate) : status;

@@ -113,6 +113,10 @@ static inline moejit_status mj_plan_candidate(moejit_plan *plan, uint32_t tokens
 moejit_status mj_plan_choose(const moejit_plan *plan, uint32_t bucket, mj_candidate *candidate,
                              bool *settled);
 
+/* The default alone. `settled` is true if the bucket has no other candidate. */
+moejit_status mj_plan_default(const moejit_plan *plan, uint32_t bucket, mj_candidate *candidate,
+                              bool *settled);
+
 /* Everything that tuning a bucket runs: the candidates, then the helpers. */
 typedef struct mj_lineup {
     size_t count; /* without the helpers; 1 if there is nothing to tune */
