@@ -195,10 +195,12 @@ template <class C, class P> DEV void prefetch_tensormaps(const Maps<P> &maps)
         prefetch_tensormap(maps.output);
 }
 
+// Only the thread that signals may wait for the stage. The consumers of an up GEMM release it once
+// more, and any other thread that came to the wait after that would see the wrong phase for ever.
 template <class P, class C> DEV void dismiss_consumers(Pipeline<P, C> &pipeline)
 {
-    pipeline.empty().wait(pipeline.phase ^ 1);
     if (threadIdx.x % 128 == 0) {
+        pipeline.empty().wait(pipeline.phase ^ 1);
         pipeline.smem.tiles[pipeline.stage].rows = EXIT_ROWS;
         pipeline.full().arrive(C::ARRIVALS);
     }
