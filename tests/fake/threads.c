@@ -98,12 +98,15 @@ static void run_another(void)
 {
     fiber *from = &fibers[cluster.running];
     /* Prefer another lane of the same warp, so that warps drift far apart and a missing barrier
-     * shows. */
+     * shows. The next warp is drawn at random, because a fixed order would hide every race that its
+     * earlier warp always wins. */
+    static unsigned seed = 1;
     const unsigned first = cluster.running / 32 * 32,
-                   count = cluster.grid.cluster * cluster.grid.threads;
+                   count = cluster.grid.cluster * cluster.grid.threads,
+                   drawn = (unsigned)rand_r(&seed) / 32 * 32 % count;
     for (unsigned i = 0; i < 32 + count; i++) {
         const unsigned index =
-            i < 32 ? first + (cluster.running + 1 + i) % 32 : (first + i) % count;
+            i < 32 ? first + (cluster.running + 1 + i) % 32 : (drawn + i) % count;
         fiber *next = &fibers[index];
         if (!next->done && (!next->word || *next->word != next->value)) {
             enter(index);
