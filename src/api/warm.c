@@ -79,15 +79,14 @@ static moejit_status collect_bucket(void *data, moejit_plan *plan, uint32_t buck
         return MOEJIT_OK;
     if (plan->op->race)
         mj_winners_visit(&plan->context->jit, plan->identity, c->tokens, add_winner, c);
-    const bool tunes = c->coverage == MJ_TO_TUNE_AFRESH || (c->coverage == MJ_TO_TUNE && !settled);
-    if (!tunes) {
+    if (c->coverage == MJ_TO_TUNE_AFRESH || (c->coverage == MJ_TO_TUNE && !settled)) {
+        MJ_TRY(mj_plan_lineup(plan, bucket, &c->lineup));
+        for (size_t i = 0; i < c->lineup.count + MJ_HELPERS; i++)
+            add_steps(c, &c->lineup.at[i]);
+    } else if (choice.choice == MOEJIT_CHOICE_STORED) { /* Otherwise it was the default already. */
         MJ_TRY(mj_plan_default(plan, bucket, &choice, &settled));
         add_steps(c, &choice);
-        return MOEJIT_OK;
     }
-    MJ_TRY(mj_plan_lineup(plan, bucket, &c->lineup));
-    for (size_t i = 0; i < c->lineup.count + MJ_HELPERS; i++)
-        add_steps(c, &c->lineup.at[i]);
     return MOEJIT_OK;
 }
 
