@@ -9,8 +9,9 @@ DEV u32 magnitude(float value)
     return __float_as_uint(value) & 0x7fffffff;
 }
 
-// Gives each lane the maximum over its aligned run of LANES lanes. For a whole warp, one redux
-// replaces five dependent shuffles, which a GEMM that quantizes on load would wait for.
+// Gives each lane the maximum over its aligned run of LANES lanes. For a whole warp, one
+// redux.sync replaces five dependent shuffles. That matters to the GEMMs that quantize their input
+// in their main loop, where each K block waits for this maximum.
 template <int LANES> DEV u32 largest_of_lanes(u32 largest)
 {
     if constexpr (LANES == 32) {

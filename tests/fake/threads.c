@@ -98,8 +98,8 @@ static void run_another(void)
 {
     fiber *from = &fibers[cluster.running];
     /* Prefer another lane of the same warp, so that warps drift far apart and a missing barrier
-     * shows. The next warp is drawn at random, because a fixed order would hide every race that its
-     * earlier warp always wins. */
+     * shows. The next warp is drawn at random. In a fixed order, the same warp would always win a
+     * race between two, and a fault in the other outcome would never show. */
     static unsigned seed = 1;
     const unsigned first = cluster.running / 32 * 32,
                    count = cluster.grid.cluster * cluster.grid.threads,

@@ -210,8 +210,9 @@ static void propose_in_place(const mj_problem *problem, mj_load load, mj_configs
         mj_propose(configs, all[i].config);
     if (!configs->count)
         mj_propose(configs, (mj_config){0});
-    /* The model does not know that stages of two K blocks read DRAM more efficiently. Few of them
-     * fit beside such rows, so the tile has one consumer, unless it must span a scale block. */
+    /* The model does not know that stages of two K blocks read DRAM more efficiently. Such stages
+     * take much smem, so the tile has one consumer. It needs two if the GEMM quantizes its output
+     * in blocks of more features than one consumer has, and then only the shorter tile is tried. */
     const bool needs_two = mj_scale_strips(&problem->shape) > MJ_CONSUMER_STRIPS;
     if (mj_hopper_is_ss(problem) && !rough && load.rows_per_expert > 16 &&
         load.rows_per_expert <= (needs_two ? 32 : 64) && !mj_has_even_experts(problem))

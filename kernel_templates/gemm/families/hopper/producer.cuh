@@ -195,8 +195,9 @@ template <class C, class P> DEV void prefetch_tensormaps(const Maps<P> &maps)
         prefetch_tensormap(maps.output);
 }
 
-// Only the thread that signals may wait for the stage. The consumers of an up GEMM release it once
-// more, and any other thread that came to the wait after that would see the wrong phase for ever.
+// Tells the consumers to exit, through the next stage of the pipeline. Only the thread that writes
+// that stage may wait for it to be free. In a layer's up GEMM the consumers release the stage again
+// as they exit, which flips its mbarrier's phase, so a thread that began to wait later would hang.
 template <class P, class C> DEV void dismiss_consumers(Pipeline<P, C> &pipeline)
 {
     if (threadIdx.x % 128 == 0) {
