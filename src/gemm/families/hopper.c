@@ -99,12 +99,11 @@ static bool third_consumer_pays(const mj_problem *problem, mj_load load, const m
 static moejit_status choose_tile(const mj_problem *problem, mj_load load, mj_config *c)
 {
     MJ_TRY(mj_hopper_policy_of(c)->choose_rows(problem, load, c));
-    if (mj_scale_strips(&problem->shape) > 4)
-        mj_choose(&c->consumers, 2);
     if (third_consumer_pays(problem, load, c))
         mj_choose(&c->consumers, 3);
-    mj_choose(&c->consumers,
-              c->rows <= 32 || (problem->shape.packed && problem->shape.layout.bits >= 16) ? 1 : 2);
+    const bool prefers_one =
+        c->rows <= 32 || (problem->shape.packed && problem->shape.layout.bits >= 16);
+    mj_choose(&c->consumers, prefers_one ? mj_fewest_consumers(problem) : 2);
     MJ_TRY(mj_check_knob("consumers", c->consumers, 1, 3));
     MJ_TRY(mj_check_scale_strips(problem, MJ_CONSUMER_STRIPS * c->consumers));
     mj_choose(&c->blocks, c->rows <= 48 && c->consumers == 1 && c->split <= 1 ? 2 : 1);

@@ -59,6 +59,13 @@ static inline bool mj_has_short_spans(const mj_problem *problem)
     return mj_is_8bit_mma(problem) && mj_span(problem) == 32 && mj_hopper_promotes(problem);
 }
 
+/* A block of the output that shares one scale must lie in one tile, and a large block has more
+ * features than one consumer warpgroup computes. */
+static inline uint32_t mj_fewest_consumers(const mj_problem *problem)
+{
+    return mj_scale_strips(&problem->shape) > MJ_CONSUMER_STRIPS ? 2 : 1;
+}
+
 /* Whether every expert has the same number of rows. */
 static inline bool mj_has_even_experts(const mj_problem *problem)
 {

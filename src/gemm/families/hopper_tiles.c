@@ -160,7 +160,6 @@ static bool may_multicast(const mj_problem *problem, mj_load load)
 
 static bool is_possible(const mj_problem *problem, mj_load load, const mj_config *way)
 {
-    const mj_gemm_shape *shape = &problem->shape;
     if (way->family == &mj_flipped && (!may_flip(problem) || way->blocks > 1))
         return false;
     /* A third consumer only helps to hide promotion, and leaves no registers for the rows'
@@ -173,7 +172,7 @@ static bool is_possible(const mj_problem *problem, mj_load load, const mj_config
     if (way->split > 1 &&
         way->split > mj_min(mj_most_cluster_split(problem), mj_k_blocks(problem) / 2))
         return false;
-    return MJ_CONSUMER_STRIPS * way->consumers >= mj_scale_strips(shape);
+    return way->consumers >= mj_fewest_consumers(problem);
 }
 
 static void propose_in_place(const mj_problem *problem, mj_load load, mj_configs *configs)
@@ -211,13 +210,13 @@ static void propose_in_place(const mj_problem *problem, mj_load load, mj_configs
     if (!configs->count)
         mj_propose(configs, (mj_config){0});
     /* The model does not know that stages of two K blocks read DRAM more efficiently. Such stages
-     * take much smem, so the tile has one consumer. It needs two if the GEMM quantizes its output
-     * in blocks of more features than one consumer has, and then only the shorter tile is tried. */
-    const bool needs_two = mj_scale_strips(&problem->shape) > MJ_CONSUMER_STRIPS;
+     * take much smem, so the tile has as few consumers as it can, and with two of them only the
+     * shorter tile is tried. */
+    const uint32_t consumers = mj_fewest_consumers(problem);
     if (mj_hopper_is_ss(problem) && !rough && load.rows_per_expert > 16 &&
-        load.rows_per_expert <= (needs_two ? 32 : 64) && !mj_has_even_experts(problem))
+        load.rows_per_expert <= (consumers > 1 ? 32 : 64) && !mj_has_even_experts(problem))
         mj_propose(configs, (mj_config){.rows = load.rows_per_expert <= 32 ? 48 : 80,
-                                        .consumers = needs_two ? 2 : 1,
+                                        .consumers = consumers,
                                         .depth = 2,
                                         .blocks = 1});
 }
