@@ -91,7 +91,7 @@ test(
   suite: 'cpu',
 )
 
-foreach name : ['cache', 'commands', 'install', 'warm']
+foreach name : ['cache', 'commands', 'defaults', 'install', 'warm']
   test(
     name,
     python,

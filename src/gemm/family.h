@@ -24,6 +24,13 @@ typedef struct mj_problem {
  * GPU. */
 enum { MJ_MULTIPROCESSORS = 132 };
 
+/* Whether every expert has the same number of rows. */
+static inline bool mj_has_even_experts(const mj_problem *problem)
+{
+    const moejit_gemm_desc *d = &problem->shape.desc;
+    return d->rows || d->grouping == MOEJIT_GROUPING_BATCHED;
+}
+
 /* The work in a bucket, assuming that its rows are spread evenly over the experts. */
 typedef struct mj_load {
     double rows_per_expert;

@@ -92,8 +92,7 @@ static bool third_consumer_pays(const mj_problem *problem, mj_load load, const m
     }
     const bool is_free =
         !c->split && !c->blocks && !c->depth && !c->stages && !mj_scale_strips(&problem->shape);
-    return is_free && c->rows == 48 && mj_hopper_scaler(problem) == MJ_FOLDING_SCALER &&
-           times[3] < times[2];
+    return is_free && c->rows == 48 && mj_hopper_dequantizes(problem) && times[3] < times[2];
 }
 
 static moejit_status choose_tile(const mj_problem *problem, mj_load load, mj_config *c)

@@ -13,6 +13,12 @@ static inline bool mj_hopper_is_ss(const mj_problem *problem)
            !path->weights.by_column;
 }
 
+/* Whether the weights are packed codes, which the consumers dequantize for 16-bit MMAs. */
+static inline bool mj_hopper_dequantizes(const mj_problem *problem)
+{
+    return problem->shape.packed && problem->shape.layout.bits < 16 && !mj_is_8bit_mma(problem);
+}
+
 /* How the loop applies the weights' scales: by promotion, or by a scaler of hopper/scaler.cuh. */
 typedef enum mj_scaler {
     MJ_PROMOTION,
@@ -64,13 +70,6 @@ static inline bool mj_has_short_spans(const mj_problem *problem)
 static inline uint32_t mj_fewest_consumers(const mj_problem *problem)
 {
     return mj_scale_strips(&problem->shape) > MJ_CONSUMER_STRIPS ? 2 : 1;
-}
-
-/* Whether every expert has the same number of rows. */
-static inline bool mj_has_even_experts(const mj_problem *problem)
-{
-    const moejit_gemm_desc *d = &problem->shape.desc;
-    return d->rows || d->grouping == MOEJIT_GROUPING_BATCHED;
 }
 
 /* The smem buffers through which a consumer warp stores its output. Each holds one box. */

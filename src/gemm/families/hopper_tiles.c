@@ -7,17 +7,32 @@
 #include <stdlib.h>
 
 /* For packed weights, a tile is tried above `from` and up to `to` rows per expert. Its compile time
- * grows with rows / step, which is its number of MMA widths. A step of 0 takes the default. */
+ * grows with rows / step, which is its number of MMA widths. A step of 0 takes the default. Where
+ * the loop dequantizes, a favoured tile is the fastest on average, and so it is the default. */
 static const struct tile {
     double from, to;
     uint32_t rows, step, consumers, blocks;
+    bool is_favoured;
 } tiles[] = {
-    {0, 8, 16, 8, 2, 2},  {4, 16, 32, 8, 3, 1},   {8, 32, 48, 8, 2, 1},
-    {8, 32, 48, 8, 3, 1}, {32, 128, 80, 0, 2, 1}, {64, 1e9, 144, 16, 2, 1},
+    {0, 8, 16, 8, 2, 2, true}, {4, 16, 32, 8, 3, 1},   {8, 32, 48, 8, 2, 1},
+    {8, 32, 48, 8, 3, 1},      {32, 128, 80, 0, 2, 1}, {64, 1e9, 144, 16, 2, 1, true},
 };
+
+static void propose_tiles(mj_load load, bool only_favoured, mj_configs *configs)
+{
+    for (const struct tile *t = tiles; t < tiles + MJ_COUNT(tiles); t++)
+        if (load.rows_per_expert > t->from && load.rows_per_expert <= t->to &&
+            (t->is_favoured || !only_favoured))
+            mj_propose(configs, (mj_config){.rows = t->rows,
+                                            .step = t->step,
+                                            .consumers = t->consumers,
+                                            .blocks = t->blocks});
+}
 
 static void propose_packed(const mj_problem *problem, mj_load load, mj_configs *configs)
 {
+    if (mj_hopper_dequantizes(problem))
+        propose_tiles(load, true, configs);
     mj_propose(configs, (mj_config){0});
     /* The default for 16-bit weights has only one consumer. */
     if (problem->shape.layout.bits == 16 && load.rows_per_expert > 64)
@@ -25,12 +40,7 @@ static void propose_packed(const mj_problem *problem, mj_load load, mj_configs *
     /* The partial accumulator of 8-bit MMAs leaves fewer registers for rows. */
     if (mj_is_8bit_mma(problem) && mj_hopper_promotes(problem) && load.rows_per_expert > 32)
         mj_propose(configs, (mj_config){.rows = 80, .consumers = 2});
-    for (const struct tile *t = tiles; t < tiles + MJ_COUNT(tiles); t++)
-        if (load.rows_per_expert > t->from && load.rows_per_expert <= t->to)
-            mj_propose(configs, (mj_config){.rows = t->rows,
-                                            .step = t->step,
-                                            .consumers = t->consumers,
-                                            .blocks = t->blocks});
+    propose_tiles(load, false, configs);
 }
 
 /* Weights in place also serve dense GEMMs, where the number of waves matters, so a cost model ranks

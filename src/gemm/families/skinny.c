@@ -62,6 +62,33 @@ static void propose_one_wave(const mj_problem *problem, mj_load load, uint32_t c
         (mj_config){.split = mj_even_split(iterations, most), .cluster = cluster, .depth = depth});
 }
 
+/* Proposes a better default than the usual split, where sm_90 has one. These rules count its SMs,
+ * and were timed on it alone. */
+static void propose_for_sm90(const mj_problem *problem, mj_load load, mj_configs *configs)
+{
+    const bool packed = problem->shape.packed;
+    const uint64_t tiles = (uint64_t)problem->shape.layout.strips * load.active_experts;
+    /* One wave can be planned only if the number of tiles is known. Once there are about as many
+     * routes as experts, chance leaves many experts without a route. */
+    if (load.rows_per_expert <= 0.5 || problem->shape.fusion.unsorted ||
+        mj_has_even_experts(problem)) {
+        const uint32_t depth = packed ? 2 : 1;
+        if (tiles <= MJ_MULTIPROCESSORS / (packed ? 2.0 : 1.5))
+            propose_one_wave(problem, load, packed ? 2 : 4, depth, configs);
+        propose_one_wave(problem, load, 1, depth, configs);
+    }
+    /* Over several waves, 8-bit MMAs on weights in place do best with two K blocks in flight. */
+    if (!packed && mj_is_8bit_mma(problem) && load.rows_per_expert <= 4 && mj_k_blocks(problem) > 1)
+        mj_propose(configs, (mj_config){.depth = 2});
+    /* Each part of a split K costs a warp's start and its share of the reduction. So packed weights
+     * get half as many parts, if those still make two waves. */
+    const uint32_t depth = mj_stream_usual_depth(problem),
+                   half = mj_stream_usual_split(problem, load) / 2;
+    if (packed &&
+        tiles * half >= 2ul * MJ_MULTIPROCESSORS * mj_stream_resident_warps(problem, 8, depth))
+        mj_propose(configs, (mj_config){.split = half});
+}
+
 static void propose(const mj_problem *problem, mj_load load, mj_configs *configs)
 {
     const uint32_t depth = mj_stream_usual_depth(problem),
@@ -72,6 +99,8 @@ static void propose(const mj_problem *problem, mj_load load, mj_configs *configs
     if (problem->shape.fusion.folds_shared && split == 16 &&
         problem->shape.layout.strips * load.active_experts > MJ_MULTIPROCESSORS)
         mj_propose(configs, (mj_config){.split = mj_stream_resident_warps(problem, 8, depth) / 2});
+    if (problem->target->has_wgmma)
+        propose_for_sm90(problem, load, configs);
     mj_propose(configs, (mj_config){0});
     for (uint32_t cluster = 1; cluster <= 4; cluster *= 4)
         for (uint32_t its_depth = 1; its_depth <= 2; its_depth++)
