@@ -18,7 +18,7 @@ static const struct kernel_case {
     {"hopper, clusters", "sm_90", "int4-g128", 1, 0, "skinny", "try_wait.parity.acquire.cluster",
      .config = "skinny,cluster=2"},
     {"hopper, 16 rows", "sm_90", "int4-g128", 128, 0, "hopper", "m64n32k16.f32.bf16"},
-    {"hopper, prefill", "sm_90a", "int4-g128", 4096, 0, "hopper", "m64n160k16.f32.bf16"},
+    {"hopper, prefill", "sm_90a", "int4-g128", 4096, 0, "hopper", "m64n144k16.f32.bf16"},
     {"hopper, promotion", "sm_90", "mxfp4", 256, F16, "hopper", "k16.f32.f16", .may_spill = true},
     {"hopper, in place", "sm_90", "bf16", 256, 0, "hopper", "wgmma", .row_major = true},
     {"hopper, offsets", "sm_90", "q4_k", 256, 0, "hopper", "wgmma"},
