@@ -73,7 +73,8 @@ static void propose_for_sm90(const mj_problem *problem, mj_load load, mj_configs
     if (load.rows_per_expert <= 0.5 || problem->shape.fusion.unsorted ||
         mj_has_even_experts(problem)) {
         const uint32_t depth = packed ? 2 : 1;
-        if (tiles <= MJ_MULTIPROCESSORS / (packed ? 2.0 : 1.5))
+        /* If the tiles would leave many SMs idle, a cluster of CTAs shares each one. */
+        if (tiles <= (packed ? MJ_MULTIPROCESSORS / 2 : MJ_MULTIPROCESSORS * 2 / 3))
             propose_one_wave(problem, load, packed ? 2 : 4, depth, configs);
         propose_one_wave(problem, load, 1, depth, configs);
     }
