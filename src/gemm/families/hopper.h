@@ -65,8 +65,8 @@ static inline bool mj_has_short_spans(const mj_problem *problem)
     return mj_is_8bit_mma(problem) && mj_span(problem) == 32 && mj_hopper_promotes(problem);
 }
 
-/* A block of the output that shares one scale must lie in one tile, and a large block has more
- * features than one consumer warpgroup computes. */
+/* The fewest consumer warpgroups that a CTA may have. A GEMM that quantizes its output needs each
+ * scale block's maximum, so one CTA must compute the whole block, and a wide block takes two. */
 static inline uint32_t mj_fewest_consumers(const mj_problem *problem)
 {
     return mj_scale_strips(&problem->shape) > MJ_CONSUMER_STRIPS ? 2 : 1;

@@ -7,8 +7,9 @@
 #include <stdlib.h>
 
 /* For packed weights, a tile is tried above `from` and up to `to` rows per expert. Its compile time
- * grows with rows / step, which is its number of MMA widths. A step of 0 takes the default. Where
- * the loop dequantizes, a favoured tile is the fastest on average, and so it is the default. */
+ * grows with rows / step, which is its number of MMA widths. A step of 0 takes the default. The
+ * favoured tiles were the fastest on average for quantized weights in 16-bit MMAs. For those they
+ * are proposed first, which makes them the config that runs when nothing is tuned. */
 static const struct tile {
     double from, to;
     uint32_t rows, step, consumers, blocks;

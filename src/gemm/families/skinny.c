@@ -29,7 +29,7 @@ static mj_rank rank(const mj_problem *problem, mj_load load, const mj_family *ti
  * SM work. */
 static void propose_clusters(const mj_problem *problem, mj_load load, mj_configs *configs)
 {
-    const uint64_t tiles = (uint64_t)problem->shape.layout.strips * load.active_experts;
+    const uint64_t tiles = mj_stream_tiles(problem, load);
     if (load.rows_per_expert > (problem->shape.packed ? 4 : 16))
         return;
     for (uint32_t cluster = 2; cluster <= mj_most_cluster_split(problem); cluster *= 2) {
@@ -50,7 +50,7 @@ static void propose_clusters(const mj_problem *problem, mj_load load, mj_configs
 static void propose_one_wave(const mj_problem *problem, mj_load load, uint32_t cluster,
                              uint32_t depth, mj_configs *configs)
 {
-    const uint64_t ctas = (uint64_t)problem->shape.layout.strips * load.active_experts * cluster,
+    const uint64_t ctas = mj_stream_tiles(problem, load) * cluster,
                    iterations = mj_ceil_div(mj_k_blocks(problem), (uint64_t)cluster * depth),
                    most = mj_min(16, mj_stream_resident_warps(problem, 8, depth) /
                                          mj_ceil_div(ctas, MJ_MULTIPROCESSORS));
@@ -62,27 +62,28 @@ static void propose_one_wave(const mj_problem *problem, mj_load load, uint32_t c
         (mj_config){.split = mj_even_split(iterations, most), .cluster = cluster, .depth = depth});
 }
 
-/* Proposes a better default than the usual split, where sm_90 has one. These rules count its SMs,
- * and were timed on it alone. */
+/* The first config that is proposed becomes the default. This puts configs that are usually faster
+ * on sm_90 ahead of the split-K that all targets share. The rules assume 132 SMs, and were timed on
+ * no other architecture. */
 static void propose_for_sm90(const mj_problem *problem, mj_load load, mj_configs *configs)
 {
     const bool packed = problem->shape.packed;
-    const uint64_t tiles = (uint64_t)problem->shape.layout.strips * load.active_experts;
-    /* One wave can be planned only if the number of tiles is known. Once there are about as many
-     * routes as experts, chance leaves many experts without a route. */
+    const uint64_t tiles = mj_stream_tiles(problem, load);
+    /* A grid can be sized to one wave only if the number of tiles is known ahead. With about as
+     * many routes as experts it is not, as routing leaves an unknown number of experts idle. */
     if (load.rows_per_expert <= 0.5 || problem->shape.fusion.unsorted ||
         mj_has_even_experts(problem)) {
         const uint32_t depth = packed ? 2 : 1;
         /* If the tiles would leave many SMs idle, a cluster of CTAs shares each one. */
-        if (tiles <= (packed ? MJ_MULTIPROCESSORS / 2 : MJ_MULTIPROCESSORS * 2 / 3))
+        if ((double)tiles <= MJ_MULTIPROCESSORS / (packed ? 2.0 : 1.5))
             propose_one_wave(problem, load, packed ? 2 : 4, depth, configs);
         propose_one_wave(problem, load, 1, depth, configs);
     }
     /* Over several waves, 8-bit MMAs on weights in place do best with two K blocks in flight. */
     if (!packed && mj_is_8bit_mma(problem) && load.rows_per_expert <= 4 && mj_k_blocks(problem) > 1)
         mj_propose(configs, (mj_config){.depth = 2});
-    /* Each part of a split K costs a warp's start and its share of the reduction. So packed weights
-     * get half as many parts, if those still make two waves. */
+    /* Every part of a split-K adds a warp's prologue and a term to the reduction. So packed weights
+     * get half the usual split, if that still fills the GPU twice over. */
     const uint32_t depth = mj_stream_usual_depth(problem),
                    half = mj_stream_usual_split(problem, load) / 2;
     if (packed &&

@@ -30,7 +30,7 @@ static uint32_t most_cluster(const mj_problem *problem)
 
 static uint64_t tiles_of(const mj_problem *problem, mj_load load)
 {
-    return (uint64_t)problem->shape.layout.strips * load.active_experts / problem->shape.desc.top_k;
+    return mj_stream_tiles(problem, load) / problem->shape.desc.top_k;
 }
 
 static uint32_t warps_of(const mj_problem *problem, const mj_config *c)

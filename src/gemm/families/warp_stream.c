@@ -49,8 +49,8 @@ uint32_t mj_stream_usual_depth(const mj_problem *problem)
 uint32_t mj_stream_usual_split(const mj_problem *problem, mj_load load)
 {
     const uint64_t iterations = mj_ceil_div(mj_k_blocks(problem), mj_stream_usual_depth(problem));
-    const uint64_t strips = (uint64_t)problem->shape.layout.strips * load.active_experts *
-                            (uint64_t)(load.rows_per_expert / 32 + 1);
+    const uint64_t strips =
+        mj_stream_tiles(problem, load) * (uint64_t)(load.rows_per_expert / 32 + 1);
     uint32_t split = 1;
     while (split < 8 && 2ul * split * 3 <= iterations)
         split *= 2;

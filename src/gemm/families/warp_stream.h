@@ -4,6 +4,13 @@
 
 #include "gemm/family.h"
 
+/* A bucket's tiles, if each is one strip of one expert's weights and holds all of that expert's
+ * rows. */
+static inline uint64_t mj_stream_tiles(const mj_problem *problem, mj_load load)
+{
+    return (uint64_t)problem->shape.layout.strips * load.active_experts;
+}
+
 /* The depth that keeps about 2 KiB of weights in flight in each warp. With scales of 4 bits,
  * dequantizing is the limit, and the registers serve that better. */
 uint32_t mj_stream_usual_depth(const mj_problem *problem);
